@@ -1,0 +1,168 @@
+"""Declare tensors: inputs, rules for each element, and arithmetic on whole tensors."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tekit.dsl.axes import IterVar, Range, defining, several, to_shape
+from tekit.dsl.tensor import ComputeOp, PlaceholderOp, Tensor
+from tekit.errors import DefinitionError
+from tekit.ir import dtypes, index, promote
+from tekit.ir.expr import Expr, Load, Reduce
+from tekit.ir.rewrite import nodes
+
+_tag: ContextVar[str] = ContextVar("tag", default="")
+
+
+@contextmanager
+def tag_scope(tag: str) -> Iterator[None]:
+    """Give `tag` to each untagged tensor computed inside. It also serves as a decorator."""
+    token = _tag.set(tag)
+    try:
+        yield
+    finally:
+        _tag.reset(token)
+
+
+def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+    """An input tensor, float32 unless `dtype` says otherwise."""
+    type = dtypes.parse("float32" if dtype is None else dtype)
+    return PlaceholderOp(name, "", None, [(to_shape(shape, name), type)]).output(0)
+
+
+def compute(
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Any = None,
+    varargs_names: Sequence[str] | None = None,
+) -> Any:
+    """A tensor whose element at `(i, j...)` is `fcompute(i, j...)`, or several if that returns a tuple.
+
+    The function runs once, on symbols, and its parameters name the axes.
+    """
+    if not isinstance(name, str):
+        raise DefinitionError(f"a tensor's name must be a string, not `{name}`.", "Check the brackets of the lambda.")
+    extents = to_shape(shape, name)
+    names, passed = _axis_names(fcompute, len(extents), name, varargs_names)
+    axis = [IterVar(Range(index.ZERO, extent), label) for extent, label in zip(extents, names, strict=True)]
+    token = defining.set(True)
+    try:
+        result = fcompute(*[each.var for each in axis[:passed]], *[index.ZERO] * (passed - len(axis)))
+    finally:
+        defining.reset(token)
+    body = [promote.to_data(value) for value in several(result)]
+    _check_body(name, axis, body)
+    return ComputeOp(name, tag or _tag.get(), attrs, axis, body).results()
+
+
+def _axis_names(
+    fcompute: Callable[..., Any], rank: int, name: str, extra: Sequence[str] | None
+) -> tuple[list[str], int]:
+    """A name for each axis, and how many indices the function takes."""
+    if not callable(fcompute):
+        raise DefinitionError(f"`{name}` needs a function of its indices, such as `lambda i: A[i] + 1`.")
+    parameters = inspect.signature(fcompute).parameters.values()
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    needed = sum(each.default is each.empty for each in positional)
+    names = [each.name for each in positional[:rank]]
+    variadic = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+    if (needed > rank and (needed, rank) != (1, 0)) or (len(names) < rank and not variadic and names):
+        raise DefinitionError(
+            f"`{name}` has {rank} dimensions, but its function takes {len(positional)} indices.",
+            "Give the function one parameter for each dimension, or `*indices`.",
+        )
+    passed = max(needed, rank if variadic else len(names))
+    rest = list(extra or [f"i{number}" for number in range(rank - len(names))])
+    if len(names) + len(rest) != rank:
+        raise DefinitionError(f"`{name}` needs {rank - len(names)} varargs_names, and was given {len(rest)}.")
+    return names + rest, passed
+
+
+def _check_body(name: str, axis: list[IterVar], body: list[Expr]) -> None:
+    if not body:
+        raise DefinitionError(f"the function of `{name}` returns no values.")
+    first = body[0]
+    for value in body:
+        if isinstance(value, Reduce) != isinstance(first, Reduce) or (
+            isinstance(value, Reduce) and isinstance(first, Reduce) and not _same_reduction(value, first)
+        ):
+            raise DefinitionError(
+                f"the results of `{name}` are not all parts of one reduction.",
+                "Compute them as separate tensors, or reduce a tuple with te.comm_reducer.",
+            )
+    for node in nodes([arg for value in body for arg in value.args]):
+        if isinstance(node, Reduce):
+            raise DefinitionError(
+                f"`{name}` uses the result of `{node.combiner.name}` in a larger expression, "
+                "but a reduction must be the whole of a tensor's rule.",
+                "Compute the reduction as a tensor of its own, and do the rest in a second te.compute.",
+            )
+    for node in nodes(body):
+        if isinstance(node, Load) and not isinstance(node.source, Tensor):
+            raise DefinitionError(f"`{name}` reads the buffer `{node.source.name}`.", "Use te.extern for buffers.")
+    own = {each.var for each in axis}
+    reduced = own | {each.var for each in first.axis} if isinstance(first, Reduce) else own
+    if isinstance(first, Reduce):
+        _check_variables(name, first.init, own)
+        for number, ends in enumerate(zip(first.starts, first.extents, strict=True)):
+            _check_variables(name, ends, own | {each.var for each in first.axis[:number]})
+    _check_variables(name, body, reduced)
+
+
+def _same_reduction(a: Reduce, b: Reduce) -> bool:
+    same_operands = len(a.args) == len(b.args) and all(x is y for x, y in zip(a.args, b.args, strict=True))
+    return a.combiner is b.combiner and same_operands
+
+
+def _check_variables(name: str, exprs: Sequence[Expr], allowed: set[Any]) -> None:
+    for var in [var for expr in exprs for var in expr.free]:
+        if var.role != "size" and var not in allowed:
+            raise DefinitionError(
+                f"`{name}` uses the axis `{var.name}` where it has no value.",
+                f"If it is a reduction axis, list it in `axis=` before any axis that depends on it, "
+                f"as in te.sum(..., axis={var.name}).",
+            )
+
+
+def broadcast_shape(shapes: Sequence[Sequence[Expr]]) -> list[Expr]:
+    """The shape that NumPy's broadcasting gives."""
+    result: list[Expr] = [index.ONE] * max(map(len, shapes))
+    for shape in shapes:
+        for position, extent in enumerate(shape, len(result) - len(shape)):
+            if result[position] is index.ONE:
+                result[position] = extent
+            elif extent is not index.ONE and extent is not result[position]:
+                raise DefinitionError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast together.")
+    return result
+
+
+def elementwise(function: Callable[..., Any], *operands: Any, name: str) -> Tensor:
+    """A tensor of `function` applied to the operands' elements, broadcast as in NumPy. Scalars pass through."""
+    shapes = [operand.shape for operand in operands if isinstance(operand, Tensor)]
+    shape = broadcast_shape(shapes)
+
+    def element(operand: Any, indices: tuple[Expr, ...]) -> Any:
+        if not isinstance(operand, Tensor):
+            return operand
+        places = zip(indices[len(shape) - operand.ndim :], operand.shape, strict=True)
+        return operand(*[index.ZERO if extent is index.ONE else at for at, extent in places])
+
+    tag = "elemwise" if all(each == shape for each in shapes) else "broadcast"
+    names = [f"ax{number}" for number in range(len(shape))]
+    result: Tensor = compute(
+        shape, lambda *at: function(*[element(operand, at) for operand in operands]), name, tag, None, names
+    )
+    return result
+
+
+def arithmetic(name: str, *operands: Any) -> Any:
+    """An operator with a whole tensor on one side. Inside a definition, that tensor must be a scalar."""
+    if defining.get():
+        return promote.call(name, *operands)
+    return elementwise(lambda *elements: promote.call(name, *elements), *operands, name=f"T_{name}")

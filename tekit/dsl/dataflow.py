@@ -1,0 +1,147 @@
+"""The rules of the new stages that `cache_read`, `cache_write` and `rfactor` make, and of the old ones after.
+
+Each function only derives operations, from judged bodies, so the proofs of their reads carry over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tekit.dsl.axes import IterVar, Range
+from tekit.dsl.reads import Judgement
+from tekit.dsl.reducers import reduction
+from tekit.dsl.relations import Relation, ancestors, extents_down, tail_guards, values_down, values_up
+from tekit.dsl.stage import Stage
+from tekit.dsl.tensor import ComputeOp, Tensor
+from tekit.errors import ScheduleError
+from tekit.ir import index, values
+from tekit.ir.expr import Expr, Reduce, Var, is_static, loop_variable
+from tekit.ir.index import ZERO
+from tekit.ir.prove import holds
+from tekit.ir.rewrite import rebuild, substitute, substituter
+from tekit.ir.spans import static_bound
+
+
+def _derived(name: str, like: ComputeOp | None, axis: Sequence[IterVar], body: Iterable[Expr]) -> ComputeOp:
+    op = ComputeOp(name, like.tag if like else "", like.attrs if like else None, axis, body)
+    op.judgement = Judgement(op.body, ())
+    return op
+
+
+def _axis(name: str, extent: Expr, iter_type: int = IterVar.DataPar) -> IterVar:
+    return IterVar(Range(ZERO, extent), name, iter_type)
+
+
+def copy_of(tensor: Tensor, scope: str) -> ComputeOp:
+    """`A.scope[ax0, ax1...] = A[ax0, ax1...]`"""
+    axis = [_axis(f"ax{number}", extent) for number, extent in enumerate(tensor.shape)]
+    return _derived(f"{tensor.name}.{scope}", None, axis, [tensor(*axis)])
+
+
+def reading(op: ComputeOp, old: Tensor, new: Tensor) -> ComputeOp:
+    """`op`, reading `new` wherever it read `old`."""
+    redirect = substituter({}, lambda load, at: values.load(new if load.source is old else load.source, at))
+    return op.with_body(map(redirect, op.judgement.body))
+
+
+def _relations(stage: Stage, of_reduction: bool) -> list[Relation]:
+    return [relation for relation in stage.relations if relation.results[0].is_reduction == of_reduction]
+
+
+def _roots_from(
+    relations: Sequence[Relation], extents: dict[IterVar, Expr], axes: dict[IterVar, IterVar]
+) -> tuple[dict[IterVar, Expr], list[Expr]]:
+    """Every old axis's value in terms of the new `axes` that stand for the leaves, and the guards of the tails."""
+    counters = {leaf: loop_variable(leaf.name, extents[leaf]) for leaf in axes}
+    # Counters know their ranges, so they fold what they can. The new axes, which do not, then take their place.
+    rename = substituter({counters[leaf]: axis.var for leaf, axis in axes.items()})
+    found = values_up(relations, extents, {leaf: ZERO if var.hi == 0 else var for leaf, var in counters.items()})
+    guards = [rename(guard) for guard in tail_guards(relations, extents, found).values() if not holds(guard)]
+    return {axis: rename(value) for axis, value in found.items()}, guards
+
+
+def written_through(stage: Stage, scope: str) -> tuple[ComputeOp, ComputeOp]:
+    """A cache that does the stage's work, laid out as its spatial loops now are, and the stage as a copy of it."""
+    op: ComputeOp = stage.op
+    relations = _relations(stage, of_reduction=False)
+    extents = extents_down(relations, dict(zip(op.axis, op.shape, strict=True)))
+    axes = {leaf: _axis(f"{leaf.name}.c", extents[leaf]) for leaf in stage.leaf_iter_vars if not leaf.is_reduction}
+    roots, guards = _roots_from(relations, extents, axes)
+    move = substituter({axis.var: roots[axis] for axis in op.axis})
+    body = [_only_where(values.all_of(guards), move(value)) for value in op.judgement.body]
+    cache = _derived(f"{op.name}.{scope}", op, list(axes.values()), body)
+    places = values_down(relations, extents, {axis: axis.var for axis in op.axis})
+    results = [values.load(tensor, [places[leaf] for leaf in axes]) for tensor in cache.outputs]
+    return cache, op.with_body(results)
+
+
+def _only_where(inside: Expr, value: Expr) -> Expr:
+    """`value`, reading nothing in the excess that a ragged split adds to a cache's shape."""
+
+    def guard(part: Expr) -> Expr:
+        return values.select(inside, part, values.const(0, part.type)) if part.reads else part
+
+    if not isinstance(value, Reduce):
+        return guard(value)
+    ends = [guard(end) for end in value.starts + value.extents]
+    return rebuild(value, [values.all_of([inside, value.condition]), *ends, *value.source, *map(guard, value.init)])
+
+
+def factored(stage: Stage, axis: IterVar, position: int) -> tuple[ComputeOp, ComputeOp]:
+    """Partial results with `axis` as a dimension at `position`, and the stage as their reduction."""
+    op: ComputeOp = stage.op
+    old = op.judgement.body[0]
+    assert isinstance(old, Reduce)
+    relations = _relations(stage, of_reduction=True)
+    spatial = {each.var: _axis(each.name, extent) for each, extent in zip(op.axis, op.shape, strict=True)}
+    widest = widest_extents(op, old)
+    if unbounded := [each for each in old.axis if each not in widest]:
+        raise ScheduleError(
+            f"cannot rfactor `{axis.name}`: data decides how long `{unbounded[0].name}` runs, "
+            "so the partial results have no shape.",
+            "Reduce over a fixed range, and skip the excess with where=.",
+        )
+    extents = extents_down(relations, widest)
+    leaves = [leaf for leaf in stage.leaf_iter_vars if leaf.is_reduction]
+    axes = {leaf: _axis(leaf.name, extents[leaf], IterVar.CommReduce) for leaf in leaves}
+    axes[axis] = _axis(axis.name, index.maximum(extents[axis], ZERO))
+    untouched = {leaf for leaf in leaves if leaf is not axis and ancestors(relations, [leaf]) == {leaf}}
+    axes |= {leaf: leaf for leaf in untouched if leaf.dom and leaf.dom.min is ZERO and leaf.dom.extent is widest[leaf]}
+    roots, guards = _roots_from(relations, extents, axes)
+    moved: dict[Var, Expr] = {var: each.var for var, each in spatial.items()}
+    for each, start, extent in zip(old.axis, old.starts, old.extents, strict=True):
+        if extent is not widest[each]:
+            guards.append(index.less(roots[each], substitute(extent, moved)))
+        moved[each.var] = index.add(substitute(start, moved), roots[each])
+    move = substituter(moved)
+    remaining = [leaf for leaf in leaves if leaf is not axis]
+    body = reduction(
+        old.combiner,
+        [move(value) for value in old.source],
+        [axes[leaf] for leaf in remaining],
+        [(ZERO, extents[leaf]) for leaf in remaining],
+        values.all_of([*guards, move(old.condition)]),
+    )
+    dimensions = list(spatial.values())
+    dimensions.insert(position, axes[axis])
+    partial = _derived(f"{op.name}.rf", None, dimensions, body)
+    across = _axis(f"{axis.name}.v", partial.shape[position], IterVar.CommReduce)
+    places: list[Expr] = [each.var for each in op.axis]
+    places.insert(position, across.var)
+    parts = [values.load(tensor, places) for tensor in partial.outputs]
+    total = reduction(old.combiner, parts, [across], [(ZERO, partial.shape[position])], init=old.init)
+    return partial, op.with_body(total[value.value_index] for value in op.body)
+
+
+def widest_extents(op: ComputeOp, reduce: Reduce) -> dict[IterVar, Expr]:
+    """The most that each reduction axis's extent can be, leaving out those that data decides."""
+    counters: dict[Var, Expr] = {
+        axis.var: loop_variable(axis.name, extent) for axis, extent in zip(op.axis, op.shape, strict=True)
+    }
+    widest = {}
+    for axis, start, extent in zip(reduce.axis, reduce.starts, reduce.extents, strict=True):
+        bound = extent if is_static(extent) else static_bound(substitute(extent, counters))
+        if bound is not None:
+            widest[axis] = bound
+            counters[axis.var] = index.add(substitute(start, counters), loop_variable(axis.name, bound))
+    return widest

@@ -1,0 +1,281 @@
+"""Write loops by hand, for what a rule for each element cannot say: sorting, NMS, an intrinsic's body."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tekit.dsl.axes import THREAD_TAGS, IterVar, to_shape
+from tekit.dsl.buffers import DeclaredBuffer
+from tekit.dsl.legality import known_scope
+from tekit.errors import DefinitionError, caller
+from tekit.ir import dtypes, index, printer, promote
+from tekit.ir.expr import Call, Const, Expr, Var, is_static, loop_variable, variable
+from tekit.ir.rewrite import nodes
+from tekit.ir.stmt import (
+    Allocate,
+    Barrier,
+    Body,
+    Evaluate,
+    For,
+    If,
+    Kernel,
+    Let,
+    LoopKind,
+    Origin,
+    Stmt,
+    Store,
+    Thread,
+    While,
+)
+from tekit.ir.visit import expressions, substitute_in, walk
+
+_KINDS: dict[str, LoopKind] = {
+    "serial": "serial",
+    "parallel": "parallel",
+    "vectorize": "vectorized",
+    "unroll": "unrolled",
+}
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Sequence(Stmt):
+    """Several statements as one value, until they become part of a body."""
+
+    body: Body
+
+    def __repr__(self) -> str:
+        return printer.show(self.body)
+
+
+def to_body(thing: Any) -> Body:
+    """The statements in a statement, a call, a builder's result or a list of them."""
+    if isinstance(thing, Sequence):
+        return thing.body
+    if isinstance(thing, list | tuple):
+        return tuple(stmt for part in thing for stmt in to_body(part))
+    if isinstance(thing, Evaluate):
+        return to_body(thing.value)
+    if isinstance(thing, Stmt):
+        return (thing,)
+    if thing is None or isinstance(thing, IRBuilder):
+        raise DefinitionError(
+            f"statements were expected here, not {thing!r}.", "End the function with `return ib.get()`."
+        )
+    value = promote.convert(thing)
+    if isinstance(value, Call) and value.name == "tvm_storage_sync":
+        return (Barrier(origin=_here()),)
+    return (Evaluate(value, origin=_here()),) if value.reads else ()
+
+
+def stmt_seq(*statements: Any) -> Stmt:
+    """Statements or calls, one after another."""
+    return Sequence(to_body(statements))
+
+
+def _here() -> Origin:
+    return Origin(location=caller())
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class BufferVar:
+    """A buffer to read and assign by index: one index for each dimension, or one in row-major order."""
+
+    builder: IRBuilder
+    buffer: DeclaredBuffer
+
+    @property
+    def dtype(self) -> str:
+        return self.buffer.dtype
+
+    def __getitem__(self, key: Any) -> Expr:
+        return self.buffer.vload(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.builder.emit(self.buffer.vstore(key, value))
+
+    __iter__ = None
+
+
+@dataclass(slots=True)
+class _Launch:
+    """A kernel that is open from statement `start` of a scope to that scope's end."""
+
+    scope: list[Stmt]
+    start: int
+    origin: Origin
+    threads: dict[str, Thread] = field(default_factory=dict)
+    counters: dict[Var, Expr] = field(default_factory=dict)
+
+
+class IRBuilder:
+    """Collects statements. Expressions are read where they are used; `let` keeps a value as it is now."""
+
+    def __init__(self) -> None:
+        self._scopes: list[list[Stmt]] = [[]]
+        self._launch: _Launch | None = None
+
+    def emit(self, stmt: Any) -> None:
+        """Add a statement, or a call to run for its effect."""
+        self._scopes[-1].extend(to_body(stmt))
+
+    def get(self) -> Stmt:
+        """Everything emitted so far."""
+        if len(self._scopes) > 1:
+            raise DefinitionError("ib.get() was called inside a `with` block.", "Call it after the last block ends.")
+        self._close_launch()
+        return Sequence(tuple(self._scopes[0]))
+
+    @contextmanager
+    def _nested(self) -> Iterator[list[Stmt]]:
+        self._scopes.append([])
+        try:
+            yield self._scopes[-1]
+            self._close_launch()
+        finally:
+            self._scopes.pop()
+
+    def _close_launch(self) -> None:
+        launch = self._launch
+        if launch and launch.scope is self._scopes[-1]:
+            body = substitute_in(tuple(launch.scope[launch.start :]), launch.counters)
+            threads = tuple(launch.threads[tag] for tag in THREAD_TAGS if tag in launch.threads)
+            launch.scope[launch.start :] = [Kernel("kernel", threads, body, origin=launch.origin)]
+            self._launch = None
+
+    @contextmanager
+    def for_range(
+        self, begin: Any, end: Any, name: str = "i", dtype: str = "int32", kind: str = "serial", for_type: str = ""
+    ) -> Iterator[Expr]:
+        """A loop from `begin` to below `end`: "serial", "parallel", "unroll" or "vectorize".
+
+        The steps of a parallel or vectorized loop must not depend on each other; `tekit.trace` checks that.
+        """
+        if (for_type or kind) not in _KINDS or dtypes.parse(dtype) not in dtypes.INTEGERS:
+            raise DefinitionError(
+                f"there is no {for_type or kind!r} loop of {dtype}.", f"The kinds are {', '.join(_KINDS)}."
+            )
+        loop_kind, origin = _KINDS[for_type or kind], _here()
+        start = self._fixed(f"{name}.start", promote.to_index(begin, "a loop's start"))
+        extent = index.sub(self._fixed(f"{name}.stop", promote.to_index(end, "a loop's end")), start)
+        if loop_kind in ("vectorized", "unrolled") and not isinstance(extent, Const):
+            raise DefinitionError(f"`{name}` cannot be {loop_kind}: its extent, `{extent}`, is not a constant.")
+        counter = loop_variable(name, extent)
+        with self._nested() as body:
+            yield index.add(start, counter)
+        if loop_kind == "vectorized":
+            _check_lanes(name, body)
+        self.emit(For(counter, extent, loop_kind, tuple(body), origin=origin))
+
+    def _fixed(self, name: str, value: Expr) -> Expr:
+        return self.let(name, value) if value.reads else value
+
+    @contextmanager
+    def while_loop(self, condition: Any) -> Iterator[None]:
+        """A loop that runs as long as `condition` holds."""
+        test, origin = promote.to_condition(condition), _here()
+        if test is index.TRUE:
+            raise DefinitionError("this loop would never end: its condition is always true.")
+        with self._nested() as body:
+            yield
+        self.emit(While(test, tuple(body), origin=origin))
+
+    @contextmanager
+    def if_scope(self, cond: Any) -> Iterator[None]:
+        """Statements that run only where `cond` holds."""
+        test, origin = promote.to_condition(cond), _here()
+        with self._nested() as body:
+            yield
+        self.emit(If(test, tuple(body), origin=origin))
+
+    @contextmanager
+    def else_scope(self) -> Iterator[None]:
+        """Statements that run where the `if_scope` just before did not."""
+        scope = self._scopes[-1]
+        last = scope[-1] if scope else None
+        if not isinstance(last, If) or last.otherwise:
+            raise DefinitionError("else_scope must come straight after an if_scope.")
+        with self._nested() as body:
+            yield
+        scope[-1] = replace(last, otherwise=tuple(body))
+
+    @contextmanager
+    def new_scope(self) -> Iterator[None]:
+        """A block of its own. A kernel begun inside ends with it, so one body can launch several."""
+        with self._nested() as body:
+            yield
+        self.emit(body)
+
+    def let(self, var_name: str, value: Any) -> Expr:
+        """A name for `value` as it is now. A condition on it can prove an index safe; one on memory cannot."""
+        expr = promote.convert(value)
+        var = variable(var_name, expr.type, "loop", (expr.lo, expr.hi))
+        self.emit(Let(var, expr, origin=_here()))
+        return var
+
+    def allocate(self, dtype: Any, shape: Any, name: str = "buf", scope: str | None = None) -> BufferVar:
+        """Unwritten memory that lasts to the end of the block. In a kernel it is "local" unless it is "shared"."""
+        memory = known_scope(scope or ("local" if self._launch else "global"))
+        if self._launch and memory not in ("local", "shared"):
+            raise DefinitionError(
+                f"a kernel cannot allocate {memory} memory.", "Allocate it before the thread extents."
+            )
+        buffer = DeclaredBuffer(str(name), dtypes.parse(dtype), to_shape(shape, name), memory)
+        self.emit(Allocate(buffer, origin=_here()))
+        return BufferVar(self, buffer)
+
+    def buffer_ptr(self, buf: DeclaredBuffer) -> BufferVar:
+        """Index one of the buffers that `te.extern` or an intrinsic hands you."""
+        if not isinstance(buf, DeclaredBuffer):
+            raise DefinitionError(
+                f"buffer_ptr needs a buffer, not `{buf!r:.60}`.", "Use the `ins` and `outs` of te.extern."
+            )
+        return BufferVar(self, buf)
+
+    def scope_attr(self, node: Any, attr_key: str, value: Any) -> None:
+        """`scope_attr(thread, "thread_extent", n)`: the rest of the block is a kernel, run by `n` of that thread."""
+        if attr_key != "thread_extent" or not isinstance(node, IterVar) or node.thread_tag not in THREAD_TAGS:
+            raise DefinitionError(
+                f"scope_attr cannot set {attr_key!r} on `{node}`.",
+                'It sets "thread_extent" on a blockIdx or threadIdx. For a virtual thread, write an unrolled loop.',
+            )
+        tag, extent, scope = node.thread_tag, promote.to_index(value, "a thread's extent"), self._scopes[-1]
+        if not is_static(extent):
+            raise DefinitionError(f"the extent of {tag}, `{extent}`, must be known from the arguments' shapes.")
+        if self._launch is None:
+            start = len(scope)
+            while start and isinstance(last := scope[start - 1], Allocate) and last.buffer.scope != "global":
+                start -= 1
+            self._launch = _Launch(scope, start, _here())
+        thread = self._launch.threads.setdefault(tag, Thread(tag, loop_variable(tag, extent), extent, _here()))
+        if thread.extent is not extent:
+            raise DefinitionError(
+                f"{tag} already has the extent {thread.extent} in this kernel, so it cannot have {extent}.",
+                "To start another kernel, put each inside `with ib.new_scope():`.",
+            )
+        self._launch.counters[node.var] = thread.var
+
+    def barrier(self) -> None:
+        """Make every thread of the block wait here, and then see what the others wrote."""
+        self.emit(Barrier(origin=_here()))
+
+    def likely(self, expr: Any) -> Expr:
+        """`expr` itself, as a condition."""
+        return promote.to_condition(expr)
+
+
+def _check_lanes(name: str, body: list[Stmt]) -> None:
+    for stmt in walk(body):
+        if not isinstance(stmt, Store | Let | If) or any(isinstance(node, Call) for node in nodes(expressions(stmt))):
+            raise DefinitionError(
+                f"the vectorized loop `{name}` may hold only assignments, ib.let and if_scope.",
+                "Move loops, allocations and calls outside it.",
+                stmt.origin.location,
+            )
+
+
+def create() -> IRBuilder:
+    """A builder with no statements yet."""
+    return IRBuilder()

@@ -1,0 +1,216 @@
+"""The refusals that can be made at the call itself. Those that need the whole schedule are lowering's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tekit.dsl.axes import VTHREAD, IterVar
+from tekit.dsl.reducers import disorder
+from tekit.dsl.relations import descendants
+from tekit.dsl.tensor import ComputeOp, PlaceholderOp
+from tekit.errors import DefinitionError, ScheduleError
+from tekit.ir.expr import Expr, Var, declare_size, is_static
+from tekit.ir.promote import to_index
+from tekit.ir.stmt import TEXTURE_SCOPES
+
+if TYPE_CHECKING:
+    from tekit.dsl.stage import Stage
+
+SCOPES = ("global", "shared", "local", *TEXTURE_SCOPES)
+_SCRATCHPAD = re.compile(r"npu\.\w+")
+_VERBS = {"unrolled": "unroll", "vectorized": "vectorize", "parallel": "parallelise", "tensorized": "tensorize"}
+
+
+def listed(things: Iterable[Any], word: str = "and") -> str:
+    """The things' names, as in: `a`, `b` and `c`."""
+    *most, last = [f"`{thing.name}`" for thing in things] or ["none"]
+    return f"{', '.join(most)} {word} {last}" if most else last
+
+
+def is_computed(stage: Stage, verb: str) -> None:
+    if isinstance(stage.op, PlaceholderOp):
+        raise ScheduleError(
+            f"cannot {verb} `{stage.name}`: it is an input, so nothing computes it.",
+            f"To work on a copy of it, make one with s.cache_read({stage.name}, scope, readers).",
+        )
+    if not isinstance(stage.op, ComputeOp):
+        raise ScheduleError(
+            f"cannot {verb} `{stage.name}`: a scan or an extern runs whole, just as it is written.",
+            "Schedule the stages made by te.compute around or inside it.",
+        )
+
+
+def loop_position(stage: Stage, axis: Any, verb: str) -> int:
+    """Where `axis` stands among the stage's loops."""
+    is_computed(stage, f"{verb} a loop of")
+    for position, leaf in enumerate(stage.leaf_iter_vars):
+        if leaf is axis:
+            return position
+    loops = f"The loops of `{stage.name}` are {listed(stage.leaf_iter_vars)}"
+    if not isinstance(axis, IterVar):
+        raise ScheduleError(f"cannot {verb} `{axis!r:.60}`: it is a {type(axis).__name__}, not an axis.", f"{loops}.")
+    heirs = descendants(stage.relations, [axis])
+    if len(heirs) > 1:
+        parts = [leaf for leaf in stage.leaf_iter_vars if leaf in heirs]
+        raise ScheduleError(
+            f"cannot {verb} `{axis.name}`: it has already become {listed(parts)}.",
+            f"Use {listed(parts, 'or')}. If this cell ran before, create the schedule again first.",
+        )
+    owners = [other for other in stage.schedule.stages if axis in other.all_iter_vars]
+    whose = f" but of {listed(owners)}" if owners else ""
+    raise ScheduleError(
+        f"cannot {verb} `{axis.name}`: it is not an axis of `{stage.name}`{whose}.",
+        f"{loops}: take them from s[{stage.name}].op.axis and s[{stage.name}].op.reduce_axis.",
+    )
+
+
+def distinct_loops(stage: Stage, axes: Sequence[Any], verb: str) -> list[int]:
+    positions = [loop_position(stage, axis, verb) for axis in axes]
+    for number, position in enumerate(positions):
+        if position in positions[:number]:
+            raise ScheduleError(f"cannot {verb} `{axes[number].name}` twice in one call.", "Name each loop once.")
+    return positions
+
+
+def reshapeable_loop(stage: Stage, axis: Any, verb: str) -> int:
+    position = loop_position(stage, axis, verb)
+    mark = stage.marks.get(axis)
+    if mark and mark.target is not None:
+        raise ScheduleError(
+            f"cannot {verb} `{axis.name}`: it is already given to `{mark.target.name}`.",
+            f"{verb.capitalize()} it before `{mark.step}`.",
+        )
+    return position
+
+
+def fusable_loops(stage: Stage, axes: Sequence[Any]) -> list[int]:
+    is_computed(stage, "fuse loops of")
+    positions = sorted(distinct_loops(stage, axes, "fuse"))
+    for axis in axes:
+        reshapeable_loop(stage, axis, "fuse")
+    if positions and positions[-1] - positions[0] >= len(positions):
+        between = [stage.leaf_iter_vars[at] for at in range(positions[0], positions[-1]) if at not in positions]
+        raise ScheduleError(
+            f"cannot fuse {listed(axes)}: they are not adjacent, with {listed(between)} between.",
+            "Bring them together with reorder first.",
+        )
+    if len({axis.is_reduction for axis in axes}) > 1:
+        raise ScheduleError(
+            f"cannot fuse {listed(axes)}: a reduction axis and a spatial one make no loop that is either.",
+            "Fuse the spatial axes with each other, and the reduction axes with each other.",
+        )
+    if len({stage.marks[axis].kind for axis in axes if axis in stage.marks}) > 1:
+        raise ScheduleError(f"cannot fuse {listed(axes)}: they are marked differently.", "Fuse first, then mark.")
+    return positions
+
+
+def count(value: Any, what: str, least: int) -> int:
+    """A whole number that a primitive was given."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or int(value) < least:
+        raise ScheduleError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def split_counts(axis: IterVar, factor: Any, nparts: Any) -> tuple[Expr | None, Expr | None]:
+    if (factor is None) == (nparts is None):
+        raise ScheduleError(f"cannot split `{axis.name}`: give either a factor or nparts.")
+    word, given = ("factor", factor) if nparts is None else ("nparts", nparts)
+    try:
+        size = to_index(given)
+    except DefinitionError:
+        size = None
+    if size is None or size.hi < 1 or not is_static(size):
+        raise ScheduleError(
+            f"cannot split `{axis.name}` with {word} {given!r}.", f"The {word} must be a whole number of at least 1."
+        )
+    if isinstance(size, Var):
+        declare_size(size)
+    return (size, None) if nparts is None else (None, size)
+
+
+def order_is_free(stage: Stage, action: str, regrouped: bool) -> None:
+    """The stage's reducer gives one result whatever the order, and the grouping too if asked."""
+    if example := disorder(stage.op.reduction, regrouped):
+        raise ScheduleError(
+            f"`{stage.name}` cannot {action}: its reducer `{stage.op.reduction.combiner.name}` is not "
+            f"associative and commutative with a neutral identity ({example}).",
+            "Leave the reduction in its order, or move the part that is not into the value being reduced.",
+        )
+
+
+def markable_loop(stage: Stage, axis: Any, kind: str, target: Any) -> None:
+    verb = _VERBS.get(kind, "bind")
+    reshapeable_loop(stage, axis, verb)
+    for other, mark in stage.marks.items():
+        same_thread = kind == "thread" == mark.kind and mark.target.thread_tag == target.thread_tag
+        if same_thread or (mark.target is target and kind == VTHREAD) or kind == "tensorized" == mark.kind:
+            raise ScheduleError(
+                f"cannot {verb} `{axis.name}`: `{stage.name}` already gave `{other.name}` to `{mark.target.name}`.",
+                "Fuse the two loops and use the result." if kind != "tensorized" else "Tensorize a stage once.",
+            )
+    if not axis.is_reduction or kind in ("unrolled", "tensorized"):
+        return
+    if kind == "thread" and target.thread_tag.startswith("threadIdx"):
+        order_is_free(stage, f"share `{axis.name}` among threads", regrouped=True)
+        return
+    action, workers = {
+        "parallel": (f"run `{axis.name}` in parallel", "threads"),
+        "vectorized": (f"vectorize `{axis.name}`", "lanes"),
+    }.get(kind) or (f"bind `{axis.name}` to {target.thread_tag}", "blocks" if kind == "thread" else "virtual threads")
+    spatial = [leaf for leaf in stage.leaf_iter_vars if not leaf.is_reduction]
+    instead = f"{verb.capitalize()} {listed(spatial, 'or')}, or give" if spatial else "Give"
+    raise ScheduleError(
+        f"cannot {action}: it is a reduction axis of `{stage.name}`, so {workers} would overwrite each other's results.",
+        f"{instead} each its own partial result with s.rfactor({stage.name}, {axis.name}).",
+    )
+
+
+def pragma_value(name: Any, value: Any) -> None:
+    if not isinstance(name, str):
+        raise ScheduleError(f"a pragma's name must be a string, not {name!r}.")
+    if name == "auto_unroll_max_step":
+        count(value, name, 0)
+    elif name == "unroll_explicit" and value not in (0, 1):
+        raise ScheduleError(f"unroll_explicit must be True or False, not {value!r}.")
+
+
+def attachable(stage: Stage, parent: Any, axis: Any) -> None:
+    if not isinstance(parent, type(stage)) or parent.schedule is not stage.schedule:
+        raise ScheduleError(
+            f"compute_at needs a stage of the same schedule, and was given `{parent!r:.60}`.",
+            f"Write s[{stage.name}].compute_at(s[consumer], axis).",
+        )
+    if parent is stage:
+        raise ScheduleError(f"cannot compute `{stage.name}` inside itself.", "Name a stage that reads it.")
+    if not isinstance(axis, IterVar) or axis not in parent.all_iter_vars:
+        loop_position(parent, axis, f"compute `{stage.name}` at")
+
+
+def inlinable(stage: Stage) -> None:
+    is_computed(stage, "inline")
+    if stage.op.reduction is not None:
+        raise ScheduleError(
+            f"cannot inline `{stage.name}`: a reduction needs loops and somewhere to keep its running result.",
+            "Use compute_at with the consumer's innermost loop, which needs just one element of memory.",
+        )
+    if stage.is_output:
+        raise ScheduleError(f"cannot inline `{stage.name}`: it is an output of the schedule, so it must be stored.")
+
+
+def is_dimension(stage: Stage, axis: Any) -> None:
+    is_computed(stage, "align")
+    if not any(axis is each for each in stage.op.axis):
+        raise ScheduleError(
+            f"cannot align `{getattr(axis, 'name', axis)}`: it is not a dimension of `{stage.name}`.",
+            f"Name one of {listed(stage.op.axis, 'or')}, from s[{stage.name}].op.axis.",
+        )
+
+
+def known_scope(scope: Any) -> str:
+    if scope not in SCOPES and not (isinstance(scope, str) and _SCRATCHPAD.fullmatch(scope)):
+        raise ScheduleError(
+            f"there is no scope called {scope!r}.", f"Use {', '.join(SCOPES)}, or a scratchpad such as npu.buffer0."
+        )
+    return str(scope)

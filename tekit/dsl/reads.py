@@ -1,0 +1,233 @@
+"""Judge every index and divisor once: proved safe, refused, required of the sizes, or checked as it runs.
+
+A[i + 1] for i < 16, with 17 elements    costs nothing
+A[i + 1] for i < 16, with 16 elements    is refused, with i = 15
+A[index[i]]                              becomes A[checked(index[i])]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tekit.errors import DefinitionError, Location
+from tekit.ir import index, values
+from tekit.ir.dtypes import INDEX
+from tekit.ir.evaluate import evaluate, find_point, grid
+from tekit.ir.expr import Checked, Const, Expr, Fault, Load, Op, Select, Var, Window, is_static, loop_variable
+from tekit.ir.index import TRUE, ZERO
+from tekit.ir.operators import DIVISIONS
+from tekit.ir.prove import Facts, facts_from, facts_inside, holds
+from tekit.ir.rewrite import Rewriter, nodes, rebuild, substituter
+from tekit.ir.spans import relax
+from tekit.ir.stmt import Requirement
+
+if TYPE_CHECKING:
+    from tekit.dsl.tensor import ComputeOp
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Judgement:
+    body: tuple[Expr, ...]
+    requirements: tuple[Requirement, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """Where an expression runs: for every value of `loops` at which all of `conditions` hold."""
+
+    loops: dict[Var, Expr] = field(default_factory=dict)
+    conditions: tuple[Expr, ...] = ()
+    ranged: Rewriter = lambda expr: expr  # writes an expression in terms of `loops`
+    certain: bool = True  # False when conditions that cannot be listed apply too
+
+    @cached_property
+    def facts(self) -> Facts:
+        return facts_from(self.conditions) + facts_inside(self.loops.values())
+
+    def given(self, condition: Expr) -> Context:
+        return replace(self, conditions=(*self.conditions, *values.conjuncts(self.ranged(condition))))
+
+    def inside(self, var: Var, extent: Expr) -> Context:
+        if is_static(extent):
+            return replace(self, loops=self.loops | {var: extent})
+        widest = index.number(var.hi + 1) if not extent.reads and var.hi < 1 << 62 else None
+        loops = self.loops | {var: widest} if widest is not None else self.loops
+        below = index.less(var, extent)
+        return replace(
+            self, loops=loops, conditions=(*self.conditions, below), certain=self.certain and widest is not None
+        )
+
+    def proves(self, condition: Expr) -> bool:
+        return condition is TRUE or holds(condition, self.facts)
+
+    @property
+    def never_runs(self) -> bool:
+        return any(extent.hi <= 0 for extent in self.loops.values()) or any(c is index.FALSE for c in self.conditions)
+
+
+def _divides(node: Expr) -> bool:
+    return type(node) is Op and node.name in DIVISIONS and node.args[1].lo <= 0 <= node.args[1].hi
+
+
+def _already_checked(at: Expr, extent: Expr) -> bool:
+    return isinstance(at, Checked) and at.args[1] is values.within(at.args[0], extent)
+
+
+class Judge:
+    """Makes the expressions of one definition or hand-written body safe, and gathers what it needs of sizes."""
+
+    def __init__(self, owner: str, location: Location | None) -> None:
+        self.owner = owner
+        self.location = location
+        self.requirements: dict[Expr, Requirement] = {}
+
+    def expression(self, expr: Expr, context: Context) -> Expr:
+        doubtful: set[Expr] = set()  # nodes that hold something which the loops alone do not prove
+        for node in sorted(nodes([expr]), key=lambda node: node.depth):
+            if not doubtful.isdisjoint(node.args) or not self._plainly_safe(node, context):
+                doubtful.add(node)
+        done: dict[tuple[Expr, Context], Expr] = {}
+
+        def visit(node: Expr, context: Context) -> Expr:
+            if node not in doubtful or context.never_runs:
+                return node
+            if (node, context) not in done:
+                done[node, context] = self._guard(rebuild(node, operands(node, context)), context)
+            return done[node, context]
+
+        def operands(node: Expr, context: Context) -> list[Expr]:
+            match node:
+                case Select((test, then, otherwise)):
+                    taken, skipped = context.given(test), context.given(values.apply("not", test))
+                    return [visit(test, context), visit(then, taken), visit(otherwise, skipped)]
+                case Op("and" | "or" as name, (a, b)):
+                    return [visit(a, context), visit(b, context.given(a if name == "and" else values.apply("not", a)))]
+            return [visit(arg, context) for arg in node.args]
+
+        return visit(expr, context)
+
+    @staticmethod
+    def _plainly_safe(node: Expr, context: Context) -> bool:
+        if type(node) is Load and len(node.args) == len(node.source.shape):
+            for at, extent in zip(node.args, node.source.shape, strict=True):
+                position = context.ranged(at)
+                if position.lo < 0 or position.hi >= extent.lo:
+                    return False
+            return True
+        return not (type(node) in (Load, Window) or _divides(node))
+
+    def _guard(self, node: Expr, context: Context) -> Expr:
+        if isinstance(node, Load):
+            return values.load(node.source, self.indices(node.source, node.args, context, "reads"))
+        if isinstance(node, Window):
+            ends = [index.mul(index.shift(n, -1), step) for n, step in zip(node.shape, node.strides, strict=True)]
+            room = index.sub(node.source.size, index.combine([(end, 1) for end in ends]))
+            offset = self._index(node.offset, room, f"points into `{node.source.name}` at offset", context)
+            return rebuild(node, [offset, *node.args[1:]])
+        if _divides(node) and not isinstance(node.args[1], Checked):
+            return rebuild(node, [node.args[0], self._divisor(node.args[1], context)])
+        return node
+
+    def indices(self, source: Any, indices: Iterable[Expr], context: Context, verb: str) -> list[Expr]:
+        """The indices of one access, each proved or checked."""
+        places = list(indices)
+        extents = source.shape if len(places) == len(source.shape) else (source.size,)
+        result: list[Expr] = []
+        for number, (at, extent) in enumerate(zip(places, extents, strict=True)):
+            dimension = f" in dimension {number}" if len(places) > 1 else ""
+            result.append(self._index(at, extent, f"{verb} `{source.name}`{dimension} at index", context))
+        return result
+
+    def _index(self, at: Expr, extent: Expr, action: str, context: Context) -> Expr:
+        position = context.ranged(at)
+        safe = values.within(position, extent)
+        if context.never_runs or context.proves(safe) or _already_checked(at, extent):
+            return at
+        remedy = "Keep the index in range, or guard the access with te.if_then_else."
+        fault = Fault(f"`{self.owner}` {action} {{value}}, outside its extent of {extent}.", remedy, self.location)
+        if self._search(safe, position, fault, context):
+            return at
+        span = relax(position, context.loops.keys())
+        linear = all(type(atom) is Var or is_static(atom) for atom in index.terms_of(position)[0])
+        if span and linear and is_static(span.base) and not context.conditions and context.certain:
+            self._require(index.not_negative(span.base), span.base, fault, context)
+            self._require(index.less(span.last, extent), span.last, fault, context)
+            return at
+        return values.checked(at, values.within(at, extent), fault)
+
+    def _divisor(self, divisor: Expr, context: Context) -> Expr:
+        value = context.ranged(divisor)
+        exact = values.cast(value, INDEX)
+        safe = values.apply("ne", exact, ZERO)
+        fault = Fault(
+            f"`{self.owner}` divides an integer by zero: `{divisor}` is {{value}}.",
+            "Guard the division with te.if_then_else.",
+            self.location,
+        )
+        if context.proves(safe) or self._search(safe, value, fault, context):
+            return divisor
+        tested = values.apply("ne", value, values.const(0, value.type))
+        if any(condition is tested for condition in context.conditions):
+            return divisor
+        if is_static(value) and not context.conditions and context.certain:
+            self._require(safe, value, fault, context)
+            return divisor
+        return values.checked(divisor, values.apply("ne", divisor, values.const(0, divisor.type)), fault)
+
+    def _search(self, safe: Expr, value: Expr, fault: Fault, context: Context) -> bool:
+        """Try the points themselves. True if all are safe; a point that is surely reached and unsafe is refused."""
+        known = {var for var, extent in context.loops.items() if type(extent) is Const}
+        if safe.reads or not (safe.free | value.free) <= known:
+            return False
+        usable = [condition for condition in context.conditions if not condition.reads and condition.free <= known]
+        unsafe = values.all_of([*usable, values.apply("not", safe)])
+        points, complete = grid(
+            {var: int(context.loops[var]) for var in context.loops if var in unsafe.free | value.free}
+        )
+        point = find_point(unsafe, points)
+        if point is not None and context.certain and len(usable) == len(context.conditions):
+            cause, remedy, location = fault.explain(evaluate(value, point))
+            where = ", ".join(f"{var.name} = {at}" for var, at in point.items())
+            raise DefinitionError(f"{cause} That is `{value}` when {where}." if where else cause, remedy, location)
+        return point is None and complete
+
+    def _require(self, condition: Expr, value: Expr, fault: Fault, context: Context) -> None:
+        if context.proves(condition):
+            return
+        if context.proves(values.apply("not", condition)):
+            raise DefinitionError(*fault.explain(value))
+        empty = [index.less(extent, index.ONE) for extent in dict.fromkeys(context.loops.values())]
+        needed = values.any_of([condition, *empty])
+        self.requirements.setdefault(needed, Requirement(needed, Fault(*fault.explain(value))))
+
+
+def judge_definition(op: ComputeOp, first_row: Expr = ZERO) -> Judgement:
+    """Judge `op` over its own shape. A scan's update only runs from `first_row` on."""
+    judge, context = Judge(op.name, op.location), Context()
+    counters: dict[Var, Expr] = {}
+
+    def enter(context: Context, var: Var, start: Expr, extent: Expr) -> Context:
+        start, extent = context.ranged(start), context.ranged(extent)
+        counter = loop_variable(var.name, extent)
+        counters[var] = index.add(start, counter)
+        return replace(context.inside(counter, extent), ranged=substituter(counters))
+
+    for number, (axis, extent) in enumerate(zip(op.axis, op.shape, strict=True)):
+        start = first_row if number == 0 else ZERO
+        context = enter(context, axis.var, start, index.sub(extent, start))
+    if (reduce := op.reduction) is None:
+        body = [judge.expression(value, context) for value in op.body]
+    else:
+        init = [judge.expression(value, context) for value in reduce.init]
+        starts, extents = [], []
+        for axis, start, extent in zip(reduce.axis, reduce.starts, reduce.extents, strict=True):
+            starts.append(judge.expression(start, context))
+            extents.append(judge.expression(extent, context))
+            context = enter(context, axis.var, start, extent)
+        condition = judge.expression(reduce.condition, context)
+        source = [judge.expression(value, context.given(reduce.condition)) for value in reduce.source]
+        body = [rebuild(value, [condition, *starts, *extents, *source, *init]) for value in op.body]
+    return Judgement(tuple(body), tuple(judge.requirements.values()))

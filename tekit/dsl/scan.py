@@ -1,0 +1,114 @@
+"""Recurrences: tensors whose rows are computed in order, each from the ones before."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tekit.dsl.axes import Array, IterVar, Range, several
+from tekit.dsl.reads import judge_definition
+from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, upstream
+from tekit.errors import DefinitionError
+from tekit.ir import index
+from tekit.ir.expr import Expr, loop_variable
+from tekit.ir.prove import facts_from, holds
+from tekit.ir.rewrite import loads, substitute
+
+
+class ScanOp(Operation):
+    """Its first rows are `init`, and each later one is that row of `update`, which reads `state_placeholder`."""
+
+    def __init__(
+        self, name: str, tag: str, attrs: Any, init: Sequence[Tensor], update: Sequence[Tensor], state: Sequence[Tensor]
+    ) -> None:
+        super().__init__(name, tag, attrs, [(tensor.shape, tensor.dtype) for tensor in state])
+        self.init, self.update, self.state_placeholder = Array(init), Array(update), Array(state)
+        self.stored = self.input_tensors = self.init + self.update  # these live in the scan's own memory
+        self.first_row: Expr = init[0].shape[0]
+        self.rows = index.sub(state[0].shape[0], self.first_row)
+        self.scan_axis = IterVar(Range(self.first_row, self.rows), f"{name}.idx", IterVar.Ordered)
+        self.axis = Array([self.scan_axis])
+
+
+def scan(
+    init: Any,
+    update: Any,
+    state_placeholder: Any,
+    inputs: Any = None,
+    name: str = "scan",
+    tag: str = "",
+    attrs: Any = None,
+) -> Any:
+    """A tensor that starts with the rows of `init`, and whose row t is then `update[t]`.
+
+    `update` reads earlier rows through the placeholder `state_placeholder`. Lists scan several states together.
+    The `inputs` are found from the definitions, so naming them is optional.
+    """
+    inits, updates, states = several(init), several(update), several(state_placeholder)
+    if not len(inits) == len(updates) == len(states) or len(set(inits + updates)) < 2 * len(states):
+        raise DefinitionError(f"`{name}` needs an init and an update of its own for each state.")
+    for first, later, state in zip(inits, updates, states, strict=True):
+        kinds = (first, ComputeOp), (later, ComputeOp), (state, PlaceholderOp)
+        if not all(isinstance(getattr(tensor, "op", None), kind) for tensor, kind in kinds):
+            raise DefinitionError(f"`{name}` needs an init and an update from te.compute, and a placeholder as state.")
+        alike = first.dtype == later.dtype == state.dtype and later.shape == state.shape and state.ndim > 0
+        if (
+            not alike
+            or first.shape != [inits[0].shape[0], *state.shape[1:]]
+            or state.shape[0] is not states[0].shape[0]
+        ):
+            raise DefinitionError(
+                f"the parts of `{name}` do not fit: init is `{first}`, update `{later}` and state `{state}`.",
+                "Give them one type and shape, but for the number of rows of init.",
+            )
+    op = ScanOp(name, tag, attrs, inits, updates, states)
+    for step in cell(op, upstream(tensor.op for tensor in updates)):
+        _check_order(op, step)
+        assert isinstance(step, ComputeOp)
+        step.judgement = judge_definition(step, op.first_row)
+    if any(each.output(0) in states for each in upstream(tensor.op for tensor in inits)):
+        raise DefinitionError(f"the init of `{name}` reads its state, which has no rows yet.")
+    return op.results()
+
+
+def cell(scan: ScanOp, ops: Sequence[Operation]) -> list[Operation]:
+    """Those of `ops`, which come inputs first, that run once for each row: the updates and what they use of the state."""
+    inside = set(scan.state_placeholder)
+    found = []
+    for op in ops:
+        if op is scan:
+            break
+        if not inside.isdisjoint(op.input_tensors) or any(tensor in scan.update for tensor in op.outputs):
+            inside.update(op.outputs)
+            found.append(op)
+    return found
+
+
+def _check_order(scan: ScanOp, op: Operation) -> None:
+    """`op` reads only rows of the state that are done, and only the current row of the stages before it."""
+    if not isinstance(op, ComputeOp) or not op.axis:
+        raise DefinitionError(
+            f"`{op.name}` is inside `{scan.name}`, so it must be a te.compute with time as first axis."
+        )
+    time = op.axis[0].var
+    others = op.axis[1:] + op.reduce_axis
+    counters = {axis.var: index.add(axis.dom.min, loop_variable(axis.name, axis.dom.extent)) for axis in others}
+    facts = facts_from(
+        [index.less_equal(scan.first_row, time), *[axis.var < axis.dom.min + axis.dom.extent for axis in others]]
+    )
+    steps = {tensor for step in cell(scan, upstream([op])) for tensor in step.outputs}
+    for read in loads(op.body):
+        if read.source in scan.state_placeholder:
+            earlier = index.less(read.args[0], time)
+            if not (holds(earlier, facts) or holds(substitute(earlier, counters), facts)):
+                raise DefinitionError(
+                    f"`{op.name}` reads `{read}`, which may not be computed yet when row `{time}` is.",
+                    f"Read only earlier rows of the state, such as row {time} - 1.",
+                    op.location,
+                )
+        elif read.source in steps and read.args[0] is not time:
+            raise DefinitionError(
+                f"`{op.name}` reads `{read}`, but a stage inside a scan holds only the current row.",
+                f"Make `{read.source.name}` a second state.",
+                op.location,
+            )

@@ -1,0 +1,204 @@
+"""A schedule: a stage for each operation, the primitives that add stages, and the log of every call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tekit.dsl import dataflow, legality
+from tekit.dsl.axes import Array, IterVar, several
+from tekit.dsl.stage import Stage
+from tekit.dsl.steps import Step, primitive
+from tekit.dsl.tensor import ComputeOp, Operation, Tensor, upstream
+from tekit.errors import ScheduleError
+from tekit.ir.expr import Load
+from tekit.ir.rewrite import loads
+
+
+class Schedule:
+    """How a set of tensors is computed. `s[C]` is the stage of `C`; `s.steps` logs every call so far."""
+
+    def __init__(self, ops: Any) -> None:
+        """Start from the plain loops of one or several tensors or operations, and of all that they read."""
+        outputs = [op.op if isinstance(op, Tensor) else op for op in several(ops)]
+        if not outputs or not all(isinstance(op, Operation) for op in outputs):
+            raise ScheduleError(f"cannot schedule {ops!r:.80}.", "Pass a tensor's operation, C.op, or a list of them.")
+        self.outputs: Array[Any] = Array(dict.fromkeys(op.output(0).op for op in outputs))
+        self.stages = [Stage(self, op) for op in upstream(self.outputs)]
+        self.stage_map = {stage.origin_op: stage for stage in self.stages}
+        self.steps: list[Step] = []
+        self.current_step: Step | None = None
+
+    def __getitem__(self, key: Any) -> Stage:
+        if not isinstance(key, Tensor | Operation):
+            raise ScheduleError(f"a schedule is indexed by a tensor or an operation, not by {key!r:.60}.")
+        op = key.op if isinstance(key, Tensor) else key.output(0).op
+        if op not in self.stage_map:
+            raise ScheduleError(
+                f"`{op.name}` is not part of this schedule, which computes {legality.listed(self.outputs)}.",
+                "If a cell that defines it ran again, create the schedule again too.",
+            )
+        return self.stage_map[op]
+
+    def __repr__(self) -> str:
+        return "\n".join([f"schedule of {legality.listed(self.outputs)}", *[f"  {step}" for step in self.steps]])
+
+    def normalize(self) -> Schedule:
+        """The schedule itself: lowering needs no preparation, and changes nothing."""
+        return self
+
+    def _insert(self, op: ComputeOp, scope: str, position: int) -> Stage:
+        stage = self.stage_map[op] = Stage(self, op, scope)
+        self.stages.insert(position, stage)
+        step = self.current_step
+        assert step is not None
+        stage.steps = (step,)
+        stage.axis_steps = dict.fromkeys(stage.leaf_iter_vars, (step,))
+        step.made += [stage, *op.outputs, *stage.leaf_iter_vars]
+        return stage
+
+    def _hand_over(self, stage: Stage, helper: ComputeOp, rest: ComputeOp, scope: str) -> None:
+        """Let a new stage do `stage`'s work, and start the loops of what is left afresh."""
+        step = self.current_step
+        assert step is not None
+        kept = set(rest.axis) & set(stage.leaf_iter_vars)
+        marked = [*stage.marks.items(), *[(note.axis, note) for note in stage.pragmas + stage.prefetches]]
+        for axis, mark in marked:
+            if axis not in kept:
+                raise ScheduleError(
+                    f"{step.primitive} gives `{stage.name}` fresh loops, which would undo `{mark.step}`.",
+                    f"Call {step.primitive} first, and mark the loops after it.",
+                )
+        self._insert(helper, scope, self.stages.index(stage))
+        stage.op = rest
+        stage.reset_loops()
+        stage.steps += (step,)
+        step.made += rest.reduce_axis
+
+    @primitive
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        """Make a copy of `tensor` in `scope`, which `readers` then read instead. Place it with compute_at."""
+        source = self[tensor]
+        tensor = tensor if isinstance(tensor, Tensor) else source.op.output(0)
+        stages = list(dict.fromkeys(self[reader] for reader in several(readers)))
+        for stage in stages:
+            if tensor not in stage.op.input_tensors:
+                actual = [other for other in self.stages if tensor in other.op.input_tensors]
+                raise ScheduleError(
+                    f"cannot cache `{tensor.name}` for `{stage.name}`, which does not read it.",
+                    f"Its readers are now {legality.listed(actual)}.",
+                )
+            legality.is_computed(stage, "redirect the reads of")
+        if not stages:
+            raise ScheduleError(f"a cache of `{tensor.name}` needs at least one reader.")
+        cache = dataflow.copy_of(tensor, legality.known_scope(scope))
+        redirected = [dataflow.reading(stage.op, tensor, cache.output(0)) for stage in stages]
+        self._insert(cache, scope, self.stages.index(source) + 1)
+        for stage, op in zip(stages, redirected, strict=True):
+            stage.op = op
+        return cache.output(0)
+
+    @primitive
+    def cache_write(self, tensor: Any, scope: str) -> Any:
+        """Compute `tensor` into a new stage in `scope`, and leave its own stage to copy the result out.
+
+        The cache's dimensions are the stage's spatial loops as they now stand; the stage's loops start afresh.
+        """
+        stage, *others = dict.fromkeys(self[each] for each in several(tensor))
+        legality.is_computed(stage, "cache the writes of")
+        if others:
+            raise ScheduleError("cache_write takes the results of one operation.", "Call it once for each.")
+        cache, rest = dataflow.written_through(stage, legality.known_scope(scope))
+        self._hand_over(stage, cache, rest, scope)
+        if isinstance(tensor, list | tuple):
+            return [cache.output(each.value_index) for each in tensor]
+        return cache.output(getattr(tensor, "value_index", 0))
+
+    @primitive
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+        """Turn a reduction axis into dimension `factor_axis` of a new tensor of partial results.
+
+        That axis can then be parallel or vectorized. The stage of `tensor` is left to reduce the parts.
+        """
+        stage = self[tensor]
+        legality.loop_position(stage, axis, "rfactor")
+        if not axis.is_reduction:
+            choices = [leaf for leaf in stage.leaf_iter_vars if leaf.is_reduction]
+            raise ScheduleError(
+                f"cannot rfactor `{axis.name}`: it is not a reduction axis of `{stage.name}`.",
+                f"Its reduction axes are {legality.listed(choices)}.",
+            )
+        places = len(stage.op.axis) + 1
+        if legality.count(factor_axis, "factor_axis", -places) >= places:
+            raise ScheduleError(f"factor_axis is {factor_axis}, but the partial results have {places} dimensions.")
+        legality.order_is_free(stage, "be split into partial results", regrouped=True)
+        partial, rest = dataflow.factored(stage, axis, factor_axis % places)
+        self._hand_over(stage, partial, rest, "")
+        return partial.results()
+
+    def replay(
+        self, count: int | None = None, changes: Mapping[int, Mapping[str, Any] | None] | None = None
+    ) -> Schedule:
+        """A new schedule made by the first `count` steps, or by all.
+
+        `changes` maps a step's number to new values for some of its parameters, or to None to leave it out.
+        A "primitive" among them names another method to call. Values are given in this schedule's axes and stages.
+        """
+        fresh = Schedule(self.outputs)
+        twins: dict[Any, Any] = {self: fresh} | {self[stage.origin_op]: stage for stage in fresh.stages}
+
+        def twin(value: Any) -> Any:
+            if isinstance(value, list | tuple):
+                return [twin(each) for each in value]
+            if isinstance(value, Operation):
+                return twin(self[value]).op
+            return twins.get(value, value) if isinstance(value, Schedule | Stage | Tensor | IterVar) else value
+
+        for step in self.steps[:count]:
+            change = (changes or {}).get(step.number, {})
+            if change is None:
+                continue
+            call, name = step.call, change.get("primitive", step.primitive)
+            if name != step.primitive:
+                call.arguments = {}
+            call.arguments.update({key: value for key, value in change.items() if key != "primitive"})
+            positional, named = (call.args, call.kwargs) if name == step.primitive else ((), call.arguments)
+            try:
+                getattr(twin(step.owner), name)(*twin(positional), **{key: twin(named[key]) for key in named})
+            except ScheduleError as error:
+                error.location = step.location
+                raise
+            fresh.steps[-1].location = step.location
+            twins.update(zip(step.made, fresh.steps[-1].made, strict=False))
+        return fresh
+
+
+def create_schedule(ops: Any) -> Schedule:
+    """The plain schedule of an operation such as `C.op`, or of a list of them: one loop nest for each stage."""
+    return Schedule(ops)
+
+
+def _inline_where(schedule: Schedule, test: Callable[[ComputeOp, Iterable[Load]], bool]) -> None:
+    scanned = {tensor.op for stage in schedule.stages for tensor in getattr(stage.op, "stored", ())}
+    for stage in schedule.stages:
+        op = stage.op
+        if not isinstance(op, ComputeOp) or op.reduction is not None or stage.is_output:
+            continue
+        untouched = not (stage.relations or stage.marks or stage.attachment or stage.inlined or stage.scope)
+        if untouched and stage.origin_op not in scanned and test(op, loads(op.body)):
+            stage.compute_inline()
+
+
+def AutoInlineInjective(schedule: Schedule) -> None:
+    """Inline every stage that is no reduction or output, and has not been scheduled."""
+    _inline_where(schedule, lambda op, reads: True)
+
+
+def AutoInlineElemWise(schedule: Schedule) -> None:
+    """Inline every such stage that reads its inputs just at its own indices."""
+    _inline_where(schedule, lambda op, reads: all(Array(axis.var for axis in op.axis) == read.args for read in reads))
+
+
+def AutoInlineBroadcast(schedule: Schedule) -> None:
+    """Inline every such stage whose reads use only its own axes and constants as indices."""
+    _inline_where(schedule, lambda op, reads: all(not at.args for read in reads for at in read.args))

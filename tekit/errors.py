@@ -1,0 +1,93 @@
+"""Every refusal, and the line of the user's program that it points at."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from dataclasses import dataclass
+from types import FrameType
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+# The operator library is written on the public API, so its lines count as a user's.
+_LIBRARY = _PACKAGE + "ops" + os.sep
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A line of a file or of a notebook's cell."""
+
+    file: str
+    line: int
+
+    @property
+    def text(self) -> str:
+        """The source line, or "" when Python no longer has it."""
+        return linecache.getline(self.file, self.line).strip()
+
+    @property
+    def place(self) -> str:
+        """For example "cell 4, line 6" or "blur.py, line 6"."""
+        ipython = sys.modules.get("IPython")
+        shell = ipython.get_ipython() if ipython else None
+        cell = shell.compile.format_code_name(self.file) if shell else None
+        name = f"cell {cell[1].removeprefix('In[').rstrip(']')}" if cell else os.path.basename(self.file)
+        return f"{name}, line {self.line}"
+
+    def __str__(self) -> str:
+        return f"{self.place}:  {self.text}" if self.text else self.place
+
+
+def caller() -> Location | None:
+    """The innermost line on the stack that is not tekit's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        file = frame.f_code.co_filename
+        if not file.startswith(_PACKAGE) or file.startswith(_LIBRARY):
+            return Location(file, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+class TekitError(RuntimeError):
+    """A refusal: its cause, the user's line (the calling one unless given), and what to do."""
+
+    def __init__(self, cause: str, remedy: str = "", location: Location | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.remedy = remedy
+        self.location = location or caller()
+
+    def __str__(self) -> str:
+        lines = [self.cause, f"  {self.location}" if self.location else "", self.remedy]
+        return "\n".join(line for line in lines if line)
+
+
+class DefinitionError(TekitError):
+    """An expression, a tensor or hand-written IR has no meaning."""
+
+
+class ScheduleError(TekitError):
+    """A schedule cannot be followed, or would change the answer."""
+
+
+class TensorizeError(ScheduleError):
+    """A stage's loops are not what an intrinsic computes. `match` holds the whole comparison."""
+
+    match: object = None
+
+
+class ArgumentError(TekitError):
+    """The arguments given to `lower`, `build` or a built function do not fit."""
+
+
+class TargetError(TekitError):
+    """A target is unknown or absent, or cannot hold this program."""
+
+
+class LimitError(TekitError):
+    """A program is past one of tekit's stated limits, or a device's."""
+
+
+class RunError(TekitError):
+    """A running program met an index out of range, a division by zero or another fault."""

@@ -1,0 +1,337 @@
+"""The nodes of an expression.
+
+Nodes are immutable and interned: two equal expressions are one object, so `is` compares them and a
+dictionary finds common subexpressions. Build them with `index`, `values` and `promote`, never directly.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import threading
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, Protocol, TypeVar
+from weakref import WeakValueDictionary
+
+from tekit import ir
+from tekit.errors import DefinitionError, LimitError, Location
+from tekit.ir.dtypes import INDEX, LIMITS, Bound, stored
+from tekit.ir.operand import Operand
+
+MAX_DEPTH = 2500
+
+
+class Source(Protocol):
+    """What a `Load` reads: a tensor in a definition, a buffer once lowered."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[Expr, ...]: ...
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False, weakref_slot=True)
+class Expr(Operand):
+    """A scalar value, with what is known about it worked out once."""
+
+    type: str
+    args: tuple[Expr, ...]
+    lo: Bound  # an integer's value is always within [lo, hi]
+    hi: Bound
+    free: frozenset[Var]
+    reads: bool  # it loads, calls or may fault, so it must not run where the program does not ask for it
+    depth: int
+    order: int  # sorts the terms of a sum: by newest variable, then by creation
+
+    @property
+    def dtype(self) -> str:
+        """The type as users see it."""
+        return stored(self.type)
+
+    def as_expr(self) -> Expr:
+        return self
+
+    def __repr__(self) -> str:
+        return ir.printer.show(self)
+
+    def __bool__(self) -> bool:
+        raise DefinitionError(
+            f"Python cannot tell whether `{self}` is true: that is only known when the program runs.",
+            "Use te.if_then_else(condition, a, b) for `if`, te.all and te.any for `and` and `or`, "
+            "and te.min and te.max for `min` and `max`.",
+        )
+
+    def __float__(self) -> float:
+        self._not_a_number()
+
+    def __int__(self) -> int:
+        self._not_a_number()
+
+    def _not_a_number(self) -> NoReturn:
+        raise DefinitionError(
+            f"`{self}` is not a constant, so Python cannot make a number of it.",
+            "Convert it with .astype(dtype), and use te's functions (te.exp, te.sqrt...) rather than math's.",
+        )
+
+    def __copy__(self) -> Expr:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Expr:
+        return self
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Const(Expr):
+    """A number or a truth value."""
+
+    value: Any
+    __match_args__ = ("value",)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __index__(self) -> int:
+        return int(self.value.__index__())
+
+
+# size: a symbolic size or scalar argument.  axis: stands for an axis in a definition, and has no range.
+# loop: a loop's counter, a thread's number or a `Let`, in lowered or hand-written IR.
+Role = Literal["size", "axis", "loop"]
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Var(Expr):
+    """A variable. Names are only for people: two variables may share one."""
+
+    name: str
+    role: Role
+    extent: Expr | None  # a loop's counter is always below this, which holds only sizes
+    __match_args__ = ("name",)
+
+    @property
+    def var(self) -> Var:
+        """Itself, so that a variable serves where TVM code expects an axis."""
+        return self
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Sum(Expr):
+    """The index `constant + sum(coefficient * atom)`. The atoms are `args`: anything but a Sum or Const."""
+
+    coefficients: tuple[int, ...]
+    constant: int
+    __match_args__ = ("args", "coefficients", "constant")
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Op(Expr):
+    """A row of the operator table, applied to `args`."""
+
+    name: str
+    __match_args__ = ("name", "args")
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Cast(Expr):
+    """`args[0]` converted to `type`."""
+
+    __match_args__ = ("args",)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Select(Expr):
+    """`args` are the condition and two branches. The branch not taken neither loads nor faults."""
+
+    __match_args__ = ("args",)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Load(Expr):
+    """The element of `source` at `args`. One index into a buffer of another rank is a flat offset."""
+
+    source: Any
+    __match_args__ = ("source", "args")
+
+    def __getitem__(self, index: object) -> NoReturn:
+        rank = len(self.source.shape)
+        raise DefinitionError(f"`{self.source.name}` has {rank} dimensions, and was given more indices than that.")
+
+    __iter__ = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """What to tell the user when a run-time check fails. `{value}` in `cause` is the offending number."""
+
+    cause: str
+    remedy: str
+    location: Location | None
+
+    def explain(self, value: object) -> tuple[str, str, Location | None]:
+        """The arguments of the error to raise."""
+        head, mark, tail = self.cause.rpartition("{value}")
+        return f"{head}{value if mark else ''}{tail}", self.remedy, self.location
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Checked(Expr):
+    """`args[0]` where the condition `args[1]` holds. Otherwise it is 0 and the call ends in `fault`."""
+
+    fault: Fault
+    __match_args__ = ("args", "fault")
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Call(Expr):
+    """A call to a function outside the program: one written in Python, or an accelerator's instruction."""
+
+    name: str
+    __match_args__ = ("name", "args")
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Text(Expr):
+    """A string, as an argument of a `Call`."""
+
+    value: str
+    __match_args__ = ("value",)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Window(Expr):
+    """A strided view of a buffer, as an argument of a `Call`. Offset and strides count elements.
+
+    One with no sides at all is a pointer: the function gets the buffer's memory from `offset` on, as a flat array.
+    """
+
+    source: Any
+    access: str  # "r", "w" or "rw"
+    __match_args__ = ("source",)
+
+    @property
+    def offset(self) -> Expr:
+        return self.args[0]
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return self.args[1::2]
+
+    @property
+    def strides(self) -> tuple[Expr, ...]:
+        return self.args[2::2]
+
+    @property
+    def is_pointer(self) -> bool:
+        """Whether it is just the rest of the buffer's memory, from `offset` on."""
+        return len(self.args) == 1
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Reduce(Expr):
+    """One result of a reduction. It is only ever a definition's whole body; lowering makes loops of it."""
+
+    combiner: Any
+    axis: tuple[Any, ...]
+    value_index: int
+
+    @property
+    def condition(self) -> Expr:
+        return self.args[0]
+
+    @property
+    def starts(self) -> tuple[Expr, ...]:
+        return self.args[1 : 1 + len(self.axis)]
+
+    @property
+    def extents(self) -> tuple[Expr, ...]:
+        return self.args[1 + len(self.axis) : 1 + 2 * len(self.axis)]
+
+    @property
+    def source(self) -> tuple[Expr, ...]:
+        return self.args[1 + 2 * len(self.axis) :][: len(self.combiner.result)]
+
+    @property
+    def init(self) -> tuple[Expr, ...]:
+        """The starting values, or () to start from the reducer's identity."""
+        return self.args[1 + 2 * len(self.axis) + len(self.combiner.result) :]
+
+
+Node = TypeVar("Node", bound=Expr)
+
+_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_interning = threading.RLock()
+_serial = itertools.count(1)
+_SERIAL_BITS = 48
+_NO_VARIABLES: frozenset[Var] = frozenset()
+_READERS = (Load, Checked, Call, Window)
+
+
+def intern(kind: type[Node], type: str, args: tuple[Expr, ...], lo: Bound, hi: Bound, *fields: Any) -> Node:
+    """The one node with these parts."""
+    # 0.0 equals -0.0 and NaN equals nothing, so a constant is known by its spelling.
+    key = (kind, type, args, fields) if args else (kind, type, repr(fields) if kind is Const else fields)
+    found: Node | None = _interned.get(key)
+    if found is not None:
+        return found
+    free, reads, depth, newest = _NO_VARIABLES, kind in _READERS, 0, 0
+    for arg in args:
+        if not arg.free <= free:
+            free = free | arg.free if free else arg.free
+        if arg.reads:
+            reads = True
+        if arg.depth > depth:
+            depth = arg.depth
+        if arg.order > newest:
+            newest = arg.order
+    if depth >= 50:
+        make_room(depth)
+    order = newest >> _SERIAL_BITS << _SERIAL_BITS | next(_serial)
+    made = kind(type, args, lo, hi, free, reads, depth + 1, order, *fields)
+    with _interning:
+        made = _interned.setdefault(key, made)
+    return made
+
+
+def make_room(depth: int) -> None:
+    """Let Python recurse through a tree this deep, or refuse it."""
+    if depth >= MAX_DEPTH:
+        raise LimitError(
+            f"this is nested more than {MAX_DEPTH} levels deep, which is tekit's limit.",
+            "Use a reduction for a long sum, or break the expression into stages and do not inline them.",
+        )
+    if sys.getrecursionlimit() < 1000 + 10 * depth:
+        sys.setrecursionlimit(1000 + 10 * MAX_DEPTH)
+
+
+def variable(name: str, type: str = INDEX, role: Role = "size", within: tuple[Bound, Bound] | None = None) -> Var:
+    """A new variable, unlike any other."""
+    lo, hi = within or LIMITS[type]
+    made = Var(type, (), lo, hi, _NO_VARIABLES, False, 1, next(_serial) << _SERIAL_BITS, name, role, None)
+    object.__setattr__(made, "free", frozenset((made,)))
+    return made
+
+
+def loop_variable(name: str, extent: Expr) -> Var:
+    """A new counter that runs from 0 to below `extent`, and knows it."""
+    made = variable(name, INDEX, "loop", (0, max(extent.hi - 1, 0)))
+    if is_static(extent):
+        object.__setattr__(made, "extent", extent)
+    return made
+
+
+def declare_size(var: Var) -> None:
+    """Record that `var` is a tensor's extent, so never negative. Calls check that it is not."""
+    object.__setattr__(var, "lo", max(var.lo, 0))
+
+
+def is_static(expr: Expr) -> bool:
+    """Whether `expr` is known once the arguments' shapes and scalars are."""
+    return not expr.reads and all(var.role == "size" for var in expr.free)

@@ -1,0 +1,186 @@
+"""What users write, made well typed: Python numbers become constants and mixed types meet, as in TVM."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tekit.errors import DefinitionError
+from tekit.ir import dtypes, index, values
+from tekit.ir.dtypes import BOOL, FLOATS, HANDLE, INDEX, INTEGERS
+from tekit.ir.expr import Const, Expr
+from tekit.ir.operand import Operand
+from tekit.ir.operators import DIVISIONS, OPERATORS
+
+# Before TVM 0.6, `/` on two integers truncated. `tekit.classic` turns this on for programs of that age.
+division_truncates: ContextVar[bool] = ContextVar("division_truncates", default=False)
+
+_SCALARS = (Operand, int, float, np.number, np.bool_)
+_ON_BOOLS = {
+    **{"mul": "and", "min": "and", "bitwise_and": "and", "max": "or", "bitwise_or": "or"},
+    **{"bitwise_xor": "ne", "bitwise_not": "not"},
+}
+_ROUNDINGS = ("floor", "ceil", "trunc", "round", "rint")
+
+
+def convert(value: Any) -> Expr:
+    """An expression from whatever can stand for one."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return values.const(value, BOOL)
+    if isinstance(value, int | np.integer):
+        return index.number(int(value))
+    if isinstance(value, float | np.floating):
+        return values.const(value, "float32")
+    if hasattr(value, "as_expr"):
+        converted: Expr = value.as_expr()
+        return converted
+    raise DefinitionError(
+        f"a {type(value).__name__} ({value!r:.60}) cannot stand in an expression.",
+        "Use a number, an axis, an element of a tensor, or an expression made of those.",
+    )
+
+
+def _type_among_data(expr: Expr) -> str:
+    """An integer literal too large for int32 is as wide as it needs to be."""
+    if isinstance(expr, Const) and expr.type == INDEX and dtypes.wrap(expr.value, "int32") != expr.value:
+        return "int64" if expr.value < 1 << 63 else "uint64"
+    return expr.type
+
+
+def to_type(value: Any, type: str) -> Expr:
+    """`value` as `type`. A Python float goes there directly, so float64 keeps all of its digits."""
+    if isinstance(value, float) and type in FLOATS:
+        return values.const(value, type)
+    return values.cast(convert(value), type)
+
+
+def to_data(value: Any) -> Expr:
+    """`value` as it would be stored."""
+    expr = convert(value)
+    return values.cast(expr, dtypes.stored(_type_among_data(expr)))
+
+
+def to_index(value: Any, what: str = "an index") -> Expr:
+    """`value` as an exact integer; `what` names it in the error."""
+    expr = convert(value)
+    if expr.type == INDEX:
+        return expr
+    if expr.type not in INTEGERS:
+        raise DefinitionError(
+            f"{what} must be an integer, but `{expr}` is {expr.dtype}.",
+            'Divide with // rather than /, or convert with .astype("int32").',
+        )
+    return values.cast(expr, INDEX)
+
+
+def to_condition(value: Any) -> Expr:
+    """`value` as a truth value: any number but zero is true."""
+    return values.cast(convert(value), BOOL)
+
+
+def astype(value: Any, dtype: Any) -> Expr:
+    if isinstance(dtype, str) and dtype == INDEX:
+        return to_index(value)
+    type, expr = dtypes.parse(dtype), convert(value)
+    return expr if _type_among_data(expr) == INDEX and type == "int32" else to_type(value, type)
+
+
+def _common_type(exprs: list[Expr]) -> str:
+    first, last = exprs[0], exprs[-1]
+    if HANDLE in (first.type, last.type):
+        raise DefinitionError("a pointer or a string can only be handed to call_extern or call_packed.")
+    if first.type == last.type:
+        return first.type
+    return dtypes.common(_type_among_data(first), _type_among_data(last))
+
+
+def binary(name: str, a: Any, b: Any) -> Any:
+    """A Python operator. Anything foreign, a whole tensor for one, gets its own turn."""
+    if not (isinstance(a, _SCALARS) and isinstance(b, _SCALARS)):
+        return NotImplemented
+    return call(name, a, b)
+
+
+def call(name: str, *operands: Any) -> Expr:
+    """A row of the operator table on anything that can stand for an expression."""
+    exprs = [convert(operand) for operand in operands]
+    type, rule = _common_type(exprs), OPERATORS[name].rule
+    if type in FLOATS:
+        if name in DIVISIONS:
+            return _divide_floats(name, *[to_type(operand, type) for operand in operands])
+        if rule == "integer":
+            raise DefinitionError(f"{name} needs integers, and was given {type}.", "Convert with .astype first.")
+        if name == "add" and (exprs[0] is index.ZERO or exprs[1] is index.ZERO):  # Python's sum starts at 0
+            return to_type(operands[exprs[0] is index.ZERO], type)
+    elif name == "div":
+        return _divide_integers(*exprs)
+    elif name in DIVISIONS and isinstance(exprs[1], Const) and exprs[1].value == 0:
+        raise DefinitionError(f"`{exprs[0]}` is divided by zero.")
+    elif name in _ROUNDINGS:
+        return exprs[0]
+    elif name == "pow" and isinstance(exprs[1], Const) and exprs[1].value >= 0:
+        return _integer_power(values.cast(exprs[0], type), exprs[1].value)
+    elif rule == "float":
+        type = "float32"
+    elif type == BOOL and rule != "logic":
+        name = _ON_BOOLS.get(name, name)
+        type = BOOL if name in ("and", "or", "not", "eq", "ne") else "int32"
+    elif rule == "compare" and type != "uint64" and INDEX in (exprs[0].type, exprs[1].type):
+        type = INDEX  # exact, and a condition that the prover can use
+    elif name == "popcount":
+        type = dtypes.stored(type)
+    elif name.startswith(("shift", "bitwise")):
+        type = _type_beside_literal(exprs, type)
+    if rule == "logic":
+        type = BOOL
+    return values.apply(name, *[to_type(operand, type) for operand in operands])
+
+
+def _type_beside_literal(exprs: list[Expr], otherwise: str) -> str:
+    """In a bit operation, a literal that fits takes the type of the other side."""
+    for literal, other in (exprs[0], exprs[-1]), (exprs[-1], exprs[0]):
+        if (
+            isinstance(literal, Const)
+            and literal.type == INDEX
+            and dtypes.wrap(literal.value, other.type) == literal.lo
+        ):
+            return other.type
+    return otherwise
+
+
+def _divide_floats(name: str, a: Expr, b: Expr) -> Expr:
+    if name == "truncmod":
+        return values.apply("fmod", a, b)
+    if name == "floormod":
+        rest, zero = values.apply("fmod", a, b), values.const(0, a.type)
+        return select((rest != zero) & ((rest < zero) != (b < zero)), rest + b, rest)
+    return values.apply(name.removesuffix("div"), values.apply("div", a, b))
+
+
+def _divide_integers(a: Expr, b: Expr) -> Expr:
+    if division_truncates.get():
+        return call("truncdiv", a, b)
+    raise DefinitionError(
+        f"`/` is ambiguous on the integers `{a}` and `{b}`.",
+        'Use // to round down, te.truncdiv to round toward zero, or .astype("float32") for a fraction.',
+    )
+
+
+def _integer_power(base: Expr, exponent: int) -> Expr:
+    if exponent == 0:
+        return values.const(1, base.type)
+    half = _integer_power(base, exponent // 2)
+    return call("mul", call("mul", half, half), base) if exponent % 2 else call("mul", half, half)
+
+
+def select(condition: Any, then: Any, otherwise: Any) -> Expr:
+    """`then` where `condition` holds, else `otherwise`. The branch not taken reads nothing."""
+    test, branches = to_condition(condition), [convert(then), convert(otherwise)]
+    type = _common_type(branches)
+    if type == INDEX and test.reads:  # chosen by data, so it is data
+        type = _common_type([to_data(branch) for branch in branches])
+    return values.select(test, to_type(then, type), to_type(otherwise, type))

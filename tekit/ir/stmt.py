@@ -1,0 +1,213 @@
+"""The statements of a lowered program: the whole grammar that a back end has to know.
+
+A body is a tuple of statements. `Allocate` and `Let` last to the end of the body that holds them.
+A variable or buffer may be introduced at several places, and the latest introduction is the one meant.
+"""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from tekit import ir
+from tekit.ir import index
+from tekit.ir.dtypes import size_of
+from tekit.ir.expr import Expr, Fault, Var
+
+TEXTURE_SCOPES = ("global.texture", "global.texture-weight", "global.texture-nhwc")
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Buffer:
+    """Memory for a tensor, or for the box of it that is needed at one time. Its shape holds only sizes."""
+
+    name: str
+    dtype: str
+    shape: tuple[Expr, ...]
+    scope: str = "global"
+    strides: tuple[Expr, ...] = ()  # in elements; () when row-major without gaps
+    tensor: Any = None  # the tensor that it holds, if any
+
+    @property
+    def steps(self) -> tuple[Expr, ...]:
+        """The stride of each dimension, whether stated or not."""
+        return self.strides or compact_strides(self.shape)
+
+    @property
+    def size(self) -> Expr:
+        """Elements from the first to past the last, gaps included."""
+        return index.mul(self.shape[0], self.strides[0]) if self.strides else index.product(self.shape)
+
+    @property
+    def bytes(self) -> Expr:
+        return index.scale(self.size, size_of(self.dtype))
+
+    def offset(self, indices: tuple[Expr, ...]) -> Expr:
+        """How many elements after the first the one at `indices` lies."""
+        if len(indices) != len(self.shape):
+            return indices[0]
+        return index.combine([(index.mul(at, step), 1) for at, step in zip(indices, self.steps, strict=True)])
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def compact_strides(shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """Row-major strides."""
+    strides: list[Expr] = [index.ONE]
+    for extent in shape[:0:-1]:
+        strides.append(index.mul(strides[-1], extent))
+    return tuple(strides[::-1]) if shape else ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Origin:
+    """Where a statement came from: its stage, the schedule's steps that shaped it, and the user's line."""
+
+    stage: str = ""
+    steps: tuple[Any, ...] = ()
+    location: Any = None  # of the latest step, else of the definition or the hand-written statement
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Stmt:
+    _: KW_ONLY
+    origin: Origin = Origin()
+
+    def __repr__(self) -> str:
+        return ir.printer.show((self,))
+
+
+Body = tuple[Stmt, ...]
+
+# unrolled and vthread: to be expanded when code is emitted.
+# vectorized: constant extent; holds only Store, Let and If, and no iteration depends on another.
+LoopKind = Literal["serial", "parallel", "vectorized", "unrolled", "vthread"]
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class For(Stmt):
+    """`var` counts from 0 to below `extent`, which is evaluated once and may be negative."""
+
+    var: Var
+    extent: Expr
+    kind: LoopKind
+    body: Body
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class While(Stmt):
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class If(Stmt):
+    condition: Expr
+    body: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Store(Stmt):
+    """Write one element. Indices are as a `Load`'s."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+    element: tuple[Expr, ...] = ()  # its place in the whole tensor, when the buffer holds only a box
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Let(Stmt):
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Allocate(Stmt):
+    """Unwritten memory, private to this iteration. In a kernel, "shared" is a block's and all else a thread's."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Evaluate(Stmt):
+    """Run an expression, a `Call`, for its effect."""
+
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Prefetch(Stmt):
+    """A hint to the cache. The indices may be out of range."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Barrier(Stmt):
+    """Every thread of a block waits here, and then sees what the others wrote to any memory."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Thread:
+    """One side of a kernel's grid."""
+
+    tag: str  # "blockIdx.x" to "threadIdx.z"
+    var: Var
+    extent: Expr
+    origin: Origin = Origin()
+
+    @property
+    def is_block(self) -> bool:
+        return self.tag.startswith("blockIdx")
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Kernel(Stmt):
+    """One launch: every thread of every block runs `body`. It stands at the top, or in loops that the host runs."""
+
+    name: str
+    threads: tuple[Thread, ...]
+    body: Body
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Intrinsic(Stmt):
+    """`body` is a tensor or copy intrinsic's, standing in for loops."""
+
+    name: str
+    body: Body
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Pragma(Stmt):
+    """A mark for a pass to act on and remove. None reaches a back end."""
+
+    name: str
+    value: Any
+    body: Body
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Requirement:
+    """A condition on sizes that each call checks before it runs."""
+
+    condition: Expr
+    fault: Fault
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Program:
+    """A lowered function. Its symbolic sizes come from its scalar parameters and its buffers' shapes."""
+
+    name: str
+    params: tuple[Buffer | Var, ...]
+    body: Body
+    requirements: tuple[Requirement, ...] = ()
+    passes: tuple[tuple[str, Program], ...] = field(default=())  # the program after each pass
+
+    def __repr__(self) -> str:
+        return ir.printer.show(self)

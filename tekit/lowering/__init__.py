@@ -1,0 +1,1 @@
+"""From a schedule to a program. `passes` is the table of contents."""

@@ -1,0 +1,118 @@
+"""Put the planned stages together as one program: allocations, attached stages, barriers and kernels.
+
+s[P].compute_at(s[C], i)       for i in range(10):
+                                   P = allocate(float32[1, 10]);  the loops of P;  the rest of C
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tekit.dsl.axes import THREAD_TAGS
+from tekit.dsl.extern import ExternOp
+from tekit.dsl.handwritten import judge_statements
+from tekit.dsl.reads import Context, Judge
+from tekit.dsl.stage import Stage
+from tekit.dsl.tensor import Tensor
+from tekit.ir import index
+from tekit.ir.expr import Const, Expr
+from tekit.ir.stmt import Allocate, Barrier, Body, Buffer, For, Kernel, Requirement, Stmt
+from tekit.ir.visit import guarded, substitute_in
+from tekit.lowering import threads
+from tekit.lowering.cross_thread import is_cross_thread, reduce_across_threads
+from tekit.lowering.operands import Operand, bind_operands
+from tekit.lowering.plan import Loop, Plan
+from tekit.lowering.prefetch import prefetches
+from tekit.lowering.storage import Place, is_double_buffered
+from tekit.lowering.writer import Guarded, Writer
+
+
+class Nest:
+    """Builds the body of one program."""
+
+    def __init__(self, plans: Mapping[Stage, Plan], places: Mapping[Tensor, Place], given: set[Buffer]) -> None:
+        self.plans, self.places = plans, places
+        self.allocated = set(given)
+        self.requirements: dict[Expr, Requirement] = {}
+
+    def program_body(self) -> Body:
+        tops = [plan for plan in self.plans.values() if plan.site is None]
+        return tuple([stmt for plan in tops for stmt in self.allocations(plan) + self.stage(plan)])
+
+    def allocations(self, plan: Plan) -> Body:
+        buffers = [self.places[tensor].buffer for tensor in plan.stage.op.outputs]
+        fresh = [buffer for buffer in buffers if buffer not in self.allocated]
+        self.allocated.update(fresh)
+        return tuple([Allocate(buffer, origin=plan.origin) for buffer in fresh])
+
+    def stage(self, plan: Plan) -> Body:
+        """All that computes one stage, the stages attached to it included."""
+        op = plan.stage.op
+        if isinstance(op, ExternOp):
+            return self.extern(op)
+        if not plan.body:
+            (time,) = plan.loops
+            rows = self.attached(time)[1]
+            return rows if time.var is None else (For(time.var, time.extent, "serial", rows, origin=time.origin),)
+        if any(type(size) is Const and size.value <= 0 for size in plan.shape):
+            return ()
+        writer = Writer(plan, self.places, self.attached)
+        body = writer.guard(*self.loops(writer))
+        if plan.is_top and plan.threads is not None:
+            grid = tuple([plan.threads[tag] for tag in THREAD_TAGS if tag in plan.threads])
+            return (Kernel(plan.name, grid, body, origin=plan.origin),)
+        return body
+
+    def loops(self, writer: Writer) -> Guarded:
+        plan = writer.plan
+        outer, inner = plan.loops[: plan.first_reduction], plan.loops[plan.first_reduction :]
+        if is_cross_thread(plan):
+            return writer.nest(outer, (reduce_across_threads(writer), []))
+        guards = plan.spatial_guards + threads.writers(plan, alone=plan.reduction is not None)
+        if plan.reduction is None:
+            stores = writer.assign(writer.targets, [writer.lowered(value) for value in plan.body])
+            return writer.nest(outer, writer.sink((stores, guards)))
+        spatial = [loop for loop in inner if not loop.axis.is_reduction]
+        init = writer.nest(spatial, writer.sink((writer.assign(writer.targets, writer.start()), guards)), main=False)
+        update = writer.nest(inner, writer.sink(writer.update(writer.targets, guards)))
+        return writer.nest(outer, writer.join(init, update))
+
+    def attached(self, loop: Loop) -> tuple[Body, Body]:
+        """What goes before `loop`, and what its body starts with."""
+        before: list[Stmt] = []
+        first: list[Stmt] = list(prefetches(loop, self.plans, self.places)) if loop.stage.prefetches else []
+        shared = [plan for plan in loop.producers if plan.scope == "shared" and plan.threads is not None]
+        repeats = [each for each in (shared[0].outer if shared else ()) if each.is_written and each.kind != "time"]
+        if repeats:  # slower threads may still be reading what the last step wrote
+            first.append(Barrier(origin=shared[0].origin))
+        if any(each is not loop for each in repeats) and any(map(is_double_buffered, shared)):
+            before.append(Barrier(origin=shared[0].origin))
+        unseen: list[Plan] = []  # written to shared memory since the last barrier
+        for plan in loop.producers:
+            if any(other.stage.origin_op in plan.needs() for other in unseen):
+                first.append(Barrier(origin=unseen[-1].origin))
+                unseen = []
+            if is_double_buffered(plan):
+                assert loop.var is not None
+                body, following = self.stage(plan), index.shift(loop.var, 1)
+                before += self.allocations(plan) + substitute_in(body, {loop.var: index.ZERO})
+                more = Writer(self.plans[loop.stage], self.places, self.attached).stored(
+                    index.less(following, loop.extent)
+                )
+                first += guarded(more, substitute_in(body, {loop.var: following}), plan.origin)
+            else:
+                first += self.allocations(plan) + self.stage(plan)
+                unseen += [plan] if plan in shared else []
+        if unseen:
+            first.append(Barrier(origin=unseen[-1].origin))
+        return tuple(before), tuple(first)
+
+    def extern(self, op: ExternOp) -> Body:
+        declared = zip(op.input_placeholders + op.output_placeholders, op.inputs + op.outputs, strict=True)
+        body = bind_operands(
+            op.body, {buffer: Operand.whole(self.places[tensor].buffer) for buffer, tensor in declared}
+        )
+        judge = Judge(op.name, op.location)
+        body = judge_statements(body, judge, Context())
+        self.requirements |= judge.requirements
+        return body

@@ -1,0 +1,127 @@
+"""Give each tensor its memory: the caller's array, or a buffer as large as its box.
+
+P computes 6 elements from i.outer * 4
+P = allocate(float32[6]),  and P[i] lives at P[i - i.outer * 4]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tekit.dsl.extern import ExternOp
+from tekit.dsl.scan import ScanOp
+from tekit.dsl.stage import Stage
+from tekit.dsl.tensor import Tensor
+from tekit.errors import ScheduleError
+from tekit.ir import index
+from tekit.ir.expr import Expr
+from tekit.ir.index import ONE, ZERO
+from tekit.ir.stmt import TEXTURE_SCOPES, Buffer
+from tekit.lowering.plan import Plan
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Place:
+    """Where a tensor's elements are: in `buffer`, counted from `base`, between two sets of extra indices."""
+
+    buffer: Buffer
+    base: tuple[Expr, ...] = ()  # () when the buffer holds the whole tensor
+    before: tuple[Expr, ...] = ()  # which half of a double buffer, and which virtual thread
+    after: tuple[Expr, ...] = ()  # which lane of a vectorized loop around the stage
+
+    def indices(self, element: Sequence[Expr]) -> tuple[Expr, ...]:
+        if not self.base:
+            return (*self.before, *element, *self.after)
+        sizes = self.buffer.shape[len(self.before) :]
+        inside = [
+            ZERO if size is ONE and not at.reads else index.sub(at, base)
+            for at, base, size in zip(element, self.base, sizes, strict=False)
+        ]
+        return (*self.before, *inside, *self.after)
+
+
+def _whole(tensor: Tensor) -> Place:
+    return Place(Buffer(tensor.name, tensor.dtype, tuple(tensor.shape), tensor=tensor))
+
+
+def place_tensors(plans: Mapping[Stage, Plan], arguments: Iterable[Tensor]) -> dict[Tensor, Place]:
+    """The place of every argument and every stored tensor."""
+    places = {tensor: _whole(tensor) for tensor in arguments}
+    given = set(places)
+    for plan in reversed(plans.values()):
+        op = plan.stage.op
+        for tensor in op.outputs:
+            if tensor in given:
+                _is_plain(plan, "it is an argument")
+            elif tensor not in places:
+                places[tensor] = _boxed(plan, tensor) if plan.body else _whole(tensor)
+        if isinstance(op, ScanOp):
+            for result, *parts in zip(op.outputs, op.init, op.update, op.state_placeholder, strict=True):
+                places.update(dict.fromkeys(parts, places[result]))
+        if isinstance(op, ExternOp):
+            for source in [plans.get(plan.stage.schedule[tensor]) for tensor in op.inputs]:
+                if source:
+                    _is_plain(source, f"the extern `{op.name}` reads it")
+    return places
+
+
+def _is_plain(plan: Plan, reason: str) -> None:
+    stage = plan.stage
+    if stage.alignments or stage.double_buffered:
+        raise ScheduleError(
+            f"the layout of `{plan.name}` cannot change: {reason}.",
+            "Align or double-buffer a cache of it instead.",
+            stage.steps[-1].location,
+        )
+
+
+def _boxed(plan: Plan, tensor: Tensor) -> Place:
+    varying = frozenset().union(*[base.free for base in plan.base])
+    before = [(loop.value, loop.extent) for loop in plan.outer if loop.kind == "vthread" and loop.var in varying]
+    after = [(loop.value, loop.extent) for loop in plan.outer if loop.kind == "vectorized" and loop.var in varying]
+    if is_double_buffered(plan):
+        before.insert(0, (index.floormod(plan.outer[-1].value, index.number(2)), index.number(2)))
+    shape = (*[extent for _, extent in before], *plan.shape, *[extent for _, extent in after])
+    buffer = Buffer(tensor.name, tensor.dtype, shape, plan.scope, _aligned_strides(plan, shape, len(before)), tensor)
+    whole = all(base is ZERO for base in plan.base) and not any(size is ONE for size in plan.shape)
+    return Place(buffer, () if whole else plan.base, tuple([at for at, _ in before]), tuple([at for at, _ in after]))
+
+
+def _aligned_strides(plan: Plan, shape: tuple[Expr, ...], first: int) -> tuple[Expr, ...]:
+    stage = plan.stage
+    if not stage.alignments:
+        return ()
+    if plan.scope in TEXTURE_SCOPES:
+        _is_plain(plan, "it is a texture")
+    notes = {first + number: stage.alignments.get(axis) for number, axis in enumerate(stage.op.axis)}
+    strides: list[Expr] = []
+    stride: Expr = ONE
+    for dimension in reversed(range(len(shape))):
+        if note := notes.get(dimension):
+            stride = index.add(
+                stride, index.floormod(index.sub(index.number(note.value), stride), index.number(note.subject))
+            )
+        strides.append(stride)
+        stride = index.mul(stride, shape[dimension])
+    return tuple(strides[::-1])
+
+
+def is_double_buffered(plan: Plan) -> bool:
+    """Whether the stage keeps two copies. At a loop that runs once, there is no next step to fill one for."""
+    step, site = plan.stage.double_buffered, plan.site
+    if step is None:
+        return False
+    if site is None or site.kind not in ("serial", "unrolled"):
+        raise ScheduleError(
+            f"cannot double-buffer `{plan.name}`: it is not attached to a loop that runs one step after another.",
+            "Use compute_at with a serial loop, such as the outer part of a reduction.",
+            step.location,
+        )
+    if early := [other for other in site.producers if other.stage.origin_op in plan.needs()]:
+        raise ScheduleError(
+            f"cannot double-buffer `{plan.name}`: it would need `{early[0].name}` a step before that is computed.",
+            f"Attach `{early[0].name}` inside `{plan.name}` or further out, or double-buffer that instead.",
+            step.location,
+        )
+    return site.var is not None
