@@ -77,7 +77,7 @@ class Signature:
             rivals = [other for other in self.outputs if other is not buffer and _overlap(array, given[other])]
             if rivals and buffer in self.outputs:
                 raise ArgumentError(
-                    f"the outputs `{buffer.name}` and `{rivals[0].name}` share memory, so one would overwrite the other.",
+                    f"the outputs `{buffer.name}` and `{rivals[0].name}` share memory, so each would spoil the other.",
                     "Give each its own array.",
                 )
             call.arrays[buffer] = usable = self._usable(buffer, array, device, bool(rivals))

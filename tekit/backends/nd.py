@@ -35,7 +35,7 @@ def check_allocation(size: int, what: str, remedy: str, location: Location | Non
     """Refuse `size` bytes for `what` if they are past the limit."""
     if size > _ALWAYS_FITS and size > (limit := memory_limit()):
         raise LimitError(
-            f"{what} would take {size / 2**30:,.1f} GiB, and the limit is this machine's {limit / 2**30:,.1f} GiB of memory.",
+            f"{what} would take {size / 2**30:,.1f} GiB, past the {limit / 2**30:,.1f} GiB of memory that there is.",
             remedy,
             location,
         )
