@@ -3,6 +3,8 @@
 Each result has topi's tag too: "elemwise", "broadcast", "injective" or "comm_reduce".
 """
 
+# ruff: noqa: F405
+
 from tekit.ops.basic.pointwise import *
 from tekit.ops.basic.reductions import *
 from tekit.ops.basic.shapes import *
