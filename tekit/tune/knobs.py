@@ -1,0 +1,182 @@
+"""A knob: a name and the values that it may take, which are worked out only when someone asks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any, Literal
+
+from tekit.dsl.axes import IterVar
+from tekit.errors import Location, ScheduleError, caller
+from tekit.ir.expr import Const
+from tekit.tune import choices
+from tekit.tune.entities import AnnotateEntity, Entity, OtherOptionEntity, ReorderEntity, SplitEntity
+from tekit.tune.plain import plain
+
+Kind = Literal["knob", "split", "reorder", "annotate"]
+_ENTITIES: dict[str, Any] = {"split": SplitEntity, "reorder": ReorderEntity, "annotate": AnnotateEntity}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class VirtualAxis:
+    """Stands for a loop while knobs are declared, before the schedule has it."""
+
+    name: str
+    length: int | None = None
+
+
+def virtual_axis(axis: Any) -> VirtualAxis:
+    """From an axis, or from a number of steps."""
+    if isinstance(axis, VirtualAxis):
+        return axis
+    if isinstance(axis, IterVar):
+        extent = axis.dom.extent if axis.dom else None
+        return VirtualAxis(axis.name, int(extent) if isinstance(extent, Const) else None)
+    if isinstance(axis, Integral | Const):
+        return VirtualAxis(str(axis), int(axis))
+    raise ScheduleError(f"a knob cannot range over `{axis}`.", "Give it an axis of constant extent, or a whole number.")
+
+
+@dataclass(eq=False, repr=False)
+class Knob:
+    """One decision of a template. `choices` holds plain values: a split's is its list of extents."""
+
+    name: str
+    kind: Kind
+    offer: Callable[[], Sequence[Any]]
+    extent: int | None = None  # of the loop that a split divides
+    axes: tuple[str, ...] = ()  # the names of the loops that it is about
+    location: Location | None = field(default_factory=caller)
+
+    @cached_property
+    def choices(self) -> Sequence[Any]:
+        offered = self.offer()
+        if not offered:
+            raise ScheduleError(
+                f"the knob `{self.name}` has no choices.", "Loosen its filter, or offer a candidate.", self.location
+            )
+        return offered
+
+    def entity(self, value: Any) -> Entity:
+        """What `cfg[name]` is when this knob has `value`."""
+        made: Entity = OtherOptionEntity(value) if self.kind == "knob" else _ENTITIES[self.kind](list(value))
+        return made
+
+    def find(self, value: Any) -> int | None:
+        """The position of `value` among the choices. A split may be given without its outermost extent."""
+        wanted = self._key(value)
+        return next((number for number, choice in enumerate(self.choices) if self._key(choice) == wanted), None)
+
+    def nearest(self, value: Any) -> int:
+        """The position of `value`, or else of the choice most like it."""
+        found = self.find(value)
+        if found is not None:
+            return found
+        wanted = self._key(value)
+        return min(range(len(self)), key=lambda number: _distance(self._key(self.choices[number]), wanted))
+
+    def _key(self, value: Any) -> Any:
+        value = plain(value)
+        if self.kind != "split":
+            return value
+        size = value if isinstance(value, list) else [value]
+        return size[1:] if len(size) == len(self.choices[0]) else size
+
+    def __len__(self) -> int:
+        return len(self.choices)
+
+    def __getitem__(self, position: int) -> Entity:
+        return self.entity(self.choices[position])
+
+    @property
+    def entities(self) -> Sequence[Entity]:
+        return choices.Numbered(len(self), self.__getitem__)
+
+    def __repr__(self) -> str:
+        shown = [str(choice) for choice in self.choices[:6]] + ["..."] * (len(self) > 6)
+        return f"{self.name}: {len(self)} choices: {', '.join(shown)}"
+
+
+def _distance(a: Any, b: Any) -> float:
+    """Numbers are compared by ratio, as tile sizes are."""
+    if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        return sum(map(_distance, a, b))
+    if isinstance(a, Real) and isinstance(b, Real):
+        return abs(math.asinh(4 * float(a)) - math.asinh(4 * float(b)))
+    return float(a != b)
+
+
+def _check_options(what: str, policy: str, given: Mapping[str, Any], needs: Mapping[str, Sequence[str]]) -> None:
+    if policy not in needs:
+        raise ScheduleError(f"{what} has no policy {policy!r}.", f"Use one of {', '.join(needs)}.")
+    for option in sorted({*given} ^ {*needs[policy]}):
+        verb = "takes no" if option in given else "needs"
+        raise ScheduleError(f"{what} with the policy {policy!r} {verb} `{option}=`.")
+
+
+def split_knob(
+    name: str, axis: Any, policy: str, parts: int, keep: Callable[[Any], Any] | None, options: dict[str, Any]
+) -> Knob:
+    """See `Config.define_split`."""
+    loop = virtual_axis(axis)
+    extent = loop.length
+    if not isinstance(parts, Integral) or parts < 1:
+        raise ScheduleError(f"`{name}` needs num_outputs, the number of loops to make, and has {parts!r}.")
+    max_factor, no_tail = options.pop("max_factor", 1 << 31), options.pop("no_tail", policy == "factors")
+    _check_options(
+        "define_split", policy, options, {"factors": (), "power2": (), "verbose": (), "candidate": ["candidate"]}
+    )
+    candidates = [[int(part) for part in size] for size in options.get("candidate", ())]
+    if any(len(size) != parts for size in candidates):
+        raise ScheduleError(f"each candidate of `{name}` must have {parts} extents, as num_outputs says.")
+    if policy != "candidate" and (extent is None or extent < 1):
+        raise ScheduleError(
+            f"`{name}` cannot list the splits of `{loop.name}`, whose extent is not a known, positive number.",
+            'Give define_split the extent as a number, or use policy="candidate".',
+        )
+
+    def offer() -> Sequence[list[int]]:
+        sizes = candidates if policy == "candidate" else choices.splits(extent or 1, parts, policy, max_factor, no_tail)
+        if keep is None:
+            return sizes
+        choices.listable(len(sizes), f"the filter of `{name}`")
+        return [size for size in sizes if keep(SplitEntity(list(size)))]
+
+    return Knob(name, "split", offer, extent, (loop.name,))
+
+
+def reorder_knob(name: str, axes: Sequence[Any], policy: str, options: dict[str, Any]) -> Knob:
+    """See `Config.define_reorder`."""
+    chains = ["spatial", "reduce"]
+    needs = {"identity": [], "all": [], "interval_all": ["interval"], "candidate": ["candidate"]}
+    _check_options("define_reorder", policy, options, needs | {"interleave": chains, "interleave_cuda": chains})
+    places = {axis: position for position, axis in enumerate(axes)}
+
+    def positions(option: str) -> list[list[int]]:
+        if any(axis not in places for group in options[option] for axis in group):
+            raise ScheduleError(f"`{option}=` of `{name}` holds a loop that is not among its axes.")
+        return [[places[axis] for axis in group] for group in options[option]]
+
+    orders: Sequence[list[int]]
+    if policy == "candidate":
+        orders = positions("candidate")
+    elif "spatial" in options:
+        orders = [choices.interleaved(positions("spatial"), positions("reduce"), policy == "interleave_cuda")]
+    else:
+        begin, end = options.get("interval", (0, len(axes) if policy == "all" else 0))
+        if not 0 <= begin <= end <= len(axes):
+            raise ScheduleError(f"the interval of `{name}`, {(begin, end)}, is not within its {len(axes)} axes.")
+        orders = choices.permutations(len(axes), begin, end)
+    return Knob(name, "reorder", lambda: orders, axes=tuple(virtual_axis(axis).name for axis in axes))
+
+
+def annotate_knob(name: str, axes: Sequence[Any], policy: str, options: dict[str, Any]) -> Knob:
+    """See `Config.define_annotate`."""
+    _check_options("define_annotate", policy, options, {policy: ["num_anchor"] * (policy == "locate_cache")})
+    names = tuple(virtual_axis(axis).name for axis in axes)
+    return Knob(
+        name, "annotate", lambda: choices.annotations(len(names), policy, options.get("num_anchor", 0)), axes=names
+    )

@@ -1,0 +1,76 @@
+"""Every setting of a template's knobs, numbered but never listed. The first knob changes fastest."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import cached_property
+
+from tekit.errors import ScheduleError
+from tekit.tune.choices import listable
+from tekit.tune.config import Config
+from tekit.tune.entities import AnnotateEntity, InstantiationError, OtherOptionEntity, ReorderEntity, SplitEntity
+
+__all__ = ["AnnotateEntity", "ConfigSpace", "InstantiationError", "OtherOptionEntity", "ReorderEntity", "SplitEntity"]
+
+
+class NoSuchPoint(ScheduleError, IndexError):
+    """A number that is not that of a setting."""
+
+
+class ConfigSpace:
+    """The knobs that one run of a template declared. `space.get(number)` is a setting of them."""
+
+    def __init__(self, declared: Config) -> None:
+        self.space_map = dict(declared.knobs)
+        self.dims = [len(knob) for knob in self.space_map.values()]
+        self.range_length = math.prod(self.dims)
+        self.joint_filter = declared.joint_filter
+
+    def point2knob(self, point: int) -> list[int]:
+        """The position of each knob at a point."""
+        positions = []
+        for count in self.dims:
+            point, position = divmod(point, count)
+            positions.append(position)
+        return positions
+
+    def knob2point(self, knob: Sequence[int]) -> int:
+        """The point with the knobs at these positions."""
+        point = 0
+        for count, position in zip(self.dims[::-1], knob[::-1], strict=True):
+            point = point * count + int(position)
+        return point
+
+    def _config(self, index: int) -> Config:
+        config = Config({})
+        config.index = index
+        for knob, position in zip(self.space_map.values(), self.point2knob(index), strict=True):
+            config[knob.name] = knob[position]
+        return config
+
+    def is_index_valid(self, index: int) -> bool:
+        """Whether `index` is in range, and passes the template's `multi_filter`."""
+        in_range = 0 <= index < self.range_length
+        return in_range and (self.joint_filter is None or bool(self.joint_filter(self._config(index).entities)))
+
+    def get(self, index: int) -> Config:
+        """The setting with this number."""
+        index = operator.index(index)
+        if not self.is_index_valid(index):
+            why = "multi_filter leaves it out" if 0 <= index < self.range_length else f"it has {self.range_length:,}"
+            raise NoSuchPoint(f"the space has no point {index}: {why}.", "Ask space.is_index_valid(index) first.")
+        return self._config(index)
+
+    @cached_property
+    def _count(self) -> int:
+        if self.joint_filter is None:
+            return self.range_length
+        return sum(map(self.is_index_valid, listable(self.range_length, "counting what multi_filter keeps")))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __repr__(self) -> str:
+        return "\n  ".join([f"ConfigSpace of {self.range_length:,} settings", *map(repr, self.space_map.values())])

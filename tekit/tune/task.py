@@ -1,0 +1,55 @@
+"""A task: a template, its arguments and a target, and so one space to search."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from tekit.backends.target import Target
+from tekit.dsl.schedule import Schedule
+from tekit.errors import ArgumentError
+from tekit.tune.config import Config
+from tekit.tune.dispatch import all_arguments, get_config, name_of, template, templates
+from tekit.tune.flop import count_flop
+from tekit.tune.space import ConfigSpace
+
+__all__ = ["Task", "create", "get_config", "template"]
+
+
+class Task:
+    """Made by `tune.task.create`. `config_space` numbers its settings, and `instantiate` schedules one."""
+
+    def __init__(self, func: Callable[..., Any], args: Sequence[Any], target: Any) -> None:
+        self.func, self.name, self.args = func, name_of(func), tuple(args)
+        self.target = Target.of(target) if target is None or isinstance(target, str) else target
+        self.workload = (self.name, *all_arguments(func, self.args, {}))
+        declared = Config({})
+        schedule, _ = self.instantiate(declared)
+        self.config_space = ConfigSpace(declared)
+        self.flop = declared.flop or count_flop(schedule)
+
+    def instantiate(self, config: Config) -> tuple[Schedule, list[Any]]:
+        """The schedule and arguments that the template makes with `config`."""
+        if not isinstance(config, Config):
+            raise ArgumentError(f"{config!r} is not a config.", "Use task.config_space.get(n) or tune.Config(values).")
+        with self.target if isinstance(self.target, Target) else nullcontext(), config:
+            made = self.func(*self.args)
+        if not (isinstance(made, tuple | list) and len(made) == 2 and isinstance(made[0], Schedule)):
+            raise ArgumentError(f"`{self.name}` returned {made!r:.60}.", "A template returns (schedule, args).")
+        return made[0], made[1]
+
+    def __repr__(self) -> str:
+        return f"Task({self.name}{self.args} on {self.target}, {self.config_space.range_length:,} settings)"
+
+
+def create(task_name: str | Callable[..., Any], args: Sequence[Any] = (), target: Any = "cpu") -> Task:
+    """The task of calling a template, given by name or as a function, with `args` for `target`."""
+    if not callable(task_name) and task_name not in templates:
+        raise ArgumentError(
+            f"there is no template called {task_name!r}.",
+            f"Pass the function itself, or decorate it with @tune.template({task_name!r}).",
+        )
+    if not isinstance(args, tuple | list):
+        raise ArgumentError(f"`args` must be a tuple of the template's arguments, such as ({args!r},).")
+    return Task(task_name if callable(task_name) else templates[task_name], args, target)

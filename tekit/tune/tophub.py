@@ -1,0 +1,10 @@
+"""TVM downloads logs that others have tuned. tekit never reaches for the network, so it has none."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def load_reference_log(backend: str, model: str, workload_name: str) -> list[tuple[Any, Any]]:
+    """No records, so `cfg.fallback_with_reference_log` leaves the template's own defaults."""
+    return []
