@@ -1,0 +1,156 @@
+"""Two-dimensional convolution, as neural networks mean it: the filter is not flipped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tekit import te
+from tekit.errors import DefinitionError
+from tekit.ops import winograd
+from tekit.ops.layouts import Filters, Layout, differ
+from tekit.ops.linear import converted, sum_type
+from tekit.ops.scheduling import described, shape_of
+from tekit.ops.windows import Window
+from tekit.te import Tensor
+
+ALGORITHMS = ("auto", "direct", "im2col", "winograd")
+
+
+def conv2d(
+    x: Tensor,
+    w: Tensor,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    layout: str = "NCHW",
+    algorithm: str = "auto",
+    *,
+    out_dtype: str | None = None,
+    output_size: Any = None,
+    tile: int | None = None,
+    points: Sequence[Any] | None = None,
+) -> Tensor:
+    """Convolve the images `x` with the filters `w`.
+
+    layout: "NCHW" with filters OIHW, "NHWC" or "HWCN" with HWIO, or the blocked "NCHWc" with OIHWio.
+    stride, dilation: one number or (down, across). With `stride=None`, it is inferred from `output_size`.
+    padding: one number, (rows, columns), (top, left, bottom, right), "SAME" or "VALID".
+    algorithm: "direct", "im2col", "winograd", or "auto", which takes Winograd where it is faster and accurate.
+    out_dtype: the type of the sums. Integers of 8 and 16 bits give int32.
+    tile, points: for "winograd", the m of F(m, r) and the finite points to interpolate at.
+    """
+    images = Layout.of(x, layout)
+    filters = Filters(w, images)
+    _, channels, *image = images.sizes(x)
+    _, expected, *kernel = filters.sizes
+    if differ(channels, expected):
+        raise DefinitionError(
+            f"`{x.name}` has {channels} channels as {images.name}, but `{w.name}` takes {expected} as {filters.order}.",
+            "Check the layout and the order of the filters' dimensions.",
+        )
+    if algorithm not in ALGORITHMS:
+        raise DefinitionError(f"there is no algorithm called {algorithm!r}.", f"Use {', '.join(ALGORITHMS)}.")
+    if algorithm != "winograd" and (tile is not None or points is not None):
+        raise DefinitionError("`tile` and `points` belong to Winograd's algorithm.", 'Pass algorithm="winograd" too.')
+    window = Window.over(x.name, tuple(image), tuple(kernel), stride, padding, dilation, output=output_size)
+    wide, result = sum_type(x, w, out_dtype)
+    if algorithm == "auto":
+        algorithm = "winograd" if winograd.pays(x, filters, window, wide) else "direct"
+    if algorithm == "winograd":
+        transforms = winograd.transforms_for(x, filters, window, wide, tile, points)
+        tile = transforms.tile
+    options = (window.stride, window.padding, window.dilation, images.name, algorithm, x.dtype, tile)
+    workload = ("conv2d", shape_of(x), shape_of(w), *options)
+    if algorithm == "winograd":
+        return converted(winograd.convolve(x, filters, window, wide, transforms, workload), result)
+    return converted((_direct if algorithm == "direct" else _im2col)(x, filters, window, wide, workload), result)
+
+
+def _direct(x: Tensor, filters: Filters, window: Window, dtype: str, workload: tuple[Any, ...]) -> Tensor:
+    """Each output is the sum over its window and all channels."""
+    images = filters.images
+    batch, channels, _, _ = images.sizes(x)
+    padded = window.padded(x, images)
+    (ry, rx), rc = window.taps(), te.reduce_axis((0, channels), "rc")
+
+    def element(n: Any, c: Any, h: Any, w: Any) -> Any:
+        pixel = images.read(padded, n, rc, *window.under(h, w, ry, rx))
+        return te.sum(pixel.astype(dtype) * filters.read(c, rc, ry, rx).astype(dtype), axis=[ry, rx, rc])
+
+    parts = {} if padded is x else {"padded": padded}
+    about = described("conv2d", workload, parts, layout=filters.results, window=window, data=padded, filters=filters)
+    return filters.results.compute((batch, filters.sizes[0], *window.output), element, "conv2d", **about)
+
+
+def _im2col(x: Tensor, filters: Filters, window: Window, dtype: str, workload: tuple[Any, ...]) -> Tensor:
+    """Write each window out as a row of a matrix, and the convolution is one matrix product."""
+    images = filters.images
+    batch, channels, _, _ = images.sizes(x)
+    outputs, _, rows, columns = filters.sizes
+    height, width = window.output
+    depth = rows * columns * channels
+
+    def patch(p: Any, k: Any) -> Any:
+        under = window.under(p // width % height, p % width, k // channels // columns, k // channels % columns)
+        return window.read_padded(x, images, p // width // height, k % channels, *under).astype(dtype)
+
+    def weight(k: Any, o: Any) -> Any:
+        return filters.read(o, k % channels, k // channels // columns, k // channels % columns).astype(dtype)
+
+    patches = te.compute((batch * height * width, depth), patch, "patches")
+    weights = te.compute((depth, outputs), weight, "weights")
+    k = te.reduce_axis((0, depth), "k")
+    product = te.compute(
+        (batch * height * width, outputs), lambda p, o: te.sum(patches[p, k] * weights[k, o], axis=k), "product"
+    )
+    parts = {"patches": patches, "weights": weights, "product": product}
+    about = described("conv2d_im2col", workload, parts, layout=filters.results, window=window, filters=filters)
+    return filters.results.compute(
+        (batch, outputs, height, width), lambda n, c, h, w: product[(n * height + h) * width + w, c], "conv2d", **about
+    )
+
+
+def depthwise_conv2d(
+    x: Tensor,
+    w: Tensor,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    layout: str = "NCHW",
+    *,
+    out_dtype: str | None = None,
+) -> Tensor:
+    """Convolve each channel of `x` with its own filters: output `c * multiplier + m` is channel c by filter m.
+
+    `w` is (channels, multiplier, rows, columns) for NCHW, (rows, columns, channels, multiplier) for NHWC and HWCN,
+    and (channels / block, multiplier, rows, columns, block) for NCHWc. The options are those of `conv2d`.
+    """
+    images = Layout.of(x, layout)
+    # The filters are laid out like images, one for each multiple.
+    order = {"NCHW": "CNHW", "NCHWc": "CNHWc"}.get(images.name, "HWCN")
+    Layout.of(w, "NCHWc" if images.block else "HWCN")
+    filters = Layout(order, int(w.shape[4]) if images.block else 0)
+    batch, channels, *image = images.sizes(x)
+    multiplier, expected, *kernel = filters.sizes(w)
+    if differ(channels, expected):
+        raise DefinitionError(
+            f"`{x.name}` has {channels} channels as {images.name}, but `{w.name}` has filters for {expected}.",
+            f"Its dimensions must be in the order {order.replace('N', 'M')}, where M is the multiplier.",
+        )
+    window = Window.over(x.name, tuple(image), tuple(kernel), stride, padding, dilation)
+    wide, result = sum_type(x, w, out_dtype)
+    padded = window.padded(x, images)
+    ry, rx = window.taps()
+
+    def element(n: Any, c: Any, h: Any, column: Any) -> Any:
+        pixel = images.read(padded, n, c // multiplier, *window.under(h, column, ry, rx))
+        weight = filters.read(w, c % multiplier, c // multiplier, ry, rx)
+        return te.sum(pixel.astype(wide) * weight.astype(wide), axis=[ry, rx])
+
+    options = (window.stride, window.padding, window.dilation, images.name, x.dtype)
+    workload = ("depthwise_conv2d", shape_of(x), shape_of(w), *options)
+    parts = {} if padded is x else {"padded": padded}
+    about = described("depthwise_conv2d", workload, parts, layout=images, window=window, data=padded, weights=w)
+    sizes = (batch, channels * multiplier, *window.output)
+    return converted(images.compute(sizes, element, "depthwise_conv2d", **about), result)

@@ -1,0 +1,155 @@
+"""`ops.schedule`: cut a graph into operators with their elementwise followers, and give each to its rule.
+
+A rule is a function `rule(s, cfg, result, last)`, registered for a family of targets and a tag:
+
+    s       the schedule so far. Consumers have been scheduled already, and producers have not.
+    cfg     where the rule declares its knobs; it holds tuned values if a log has them.
+    result  the tensor with the tag. The rule schedules it, and all in `result.op.attrs["parts"]`.
+    last    the end of the elementwise chain that follows `result`, or `result` itself. Those between are inlined.
+
+The rule for the tag "*" takes each stage that is left.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tekit import ir, te, tune
+from tekit.backends.target import Target
+from tekit.errors import TargetError
+from tekit.ops.layouts import plain
+from tekit.te import Schedule, Tensor
+
+Rule = Callable[[Schedule, Any, Tensor, Tensor], None]
+Readers = Mapping[Any, list[Any]]
+
+_FAMILIES = {"cpu": "cpu", "opencl": "gpu", "sim": "gpu"}
+_rules: dict[tuple[str, str], Rule] = {}
+# A stage is not inlined past this many operations, so that long chains stay cheap to lower.
+_LONGEST_INLINED = 200
+
+
+def rule(family: str, *tags: str) -> Callable[[Rule], Rule]:
+    """Register a rule for the stages with one of `tags`, on the "cpu" or on the "gpu"."""
+
+    def register(function: Rule) -> Rule:
+        _rules.update({(family, tag): function for tag in tags})
+        return function
+
+    return register
+
+
+def described(
+    tag: str, workload: tuple[Any, ...] | None = None, parts: Mapping[str, Tensor] | None = None, **facts: Any
+) -> dict[str, Any]:
+    """The `tag` and `attrs` of an operator's last stage.
+
+    `workload` is its template's name and arguments, which key the tuning log; `parts` are its other stages.
+    """
+    return {"tag": tag, "attrs": {"workload": workload, "parts": dict(parts or {}), **facts}}
+
+
+def shape_of(x: Tensor) -> tuple[Any, ...]:
+    """The shape, in Python ints where it is not symbolic."""
+    return tuple(map(plain, x.shape))
+
+
+def schedule(tensor: Tensor | Sequence[Tensor], target: Any = "cpu", config: tune.Config | None = None) -> Schedule:
+    """The library's best schedule for a tensor, or for several, on "cpu", "opencl" or "sim".
+
+    It serves any graph of `te.compute` stages, and fuses elementwise stages such as bias and relu into the
+    operator before them. Under `tune.apply_history_best(log)` it takes tuned settings from the log,
+    unless `config` gives the knobs' values, as it does in a template.
+    The result is an ordinary schedule: print it to read its steps, and go on changing it.
+    """
+    if not isinstance(target, Target | str | None):
+        raise TargetError(f"the library has no schedules for {target!r:.60}.", f"Use {', '.join(_FAMILIES)}.")
+    target = Target.of(target)
+    family = _FAMILIES[target.kind.name]
+    importlib.import_module(f"tekit.ops.{family}")
+    s = te.create_schedule(tensor)
+    ops = [stage.op for stage in s.stages if not isinstance(stage.op, te.PlaceholderOp)]
+    with target:
+        for op, last in _groups(s, ops, family):
+            chosen = _rules[family, op.tag] if _has_rule(op, family) else _rules[family, "*"]
+            chosen(s, config or _config(op, target), op.output(0), last.output(0))
+    return s
+
+
+def _has_rule(op: Any, family: str) -> bool:
+    """A person's own stage may be tagged "conv2d" too, but it is not described."""
+    return (family, op.tag) in _rules and "parts" in op.attrs
+
+
+def _config(op: Any, target: Target) -> Any:
+    workload = op.attrs.get("workload") if "parts" in op.attrs else None
+    return tune.config_for(f"ops.{workload[0]}", workload[1:], target) if workload else tune.Config()
+
+
+def _groups(s: Schedule, ops: list[Any], family: str) -> list[tuple[Any, Any]]:
+    """Inline what is best inlined, and pair each stage that is left with its last follower, consumers first."""
+    readers: dict[Any, list[Any]] = defaultdict(list)
+    for op in ops:
+        for source in dict.fromkeys(tensor.op for tensor in op.input_tensors):
+            readers[source].append(op)
+    taken = {part.op for op in ops if _has_rule(op, family) for part in op.attrs["parts"].values()}
+    # A scan runs these a row at a time.
+    taken |= {part.op for op in ops if isinstance(op, te.ScanOp) for part in (*op.init, *op.update)}
+    owned = set(taken)
+    sizes: dict[Any, int] = {}
+    groups = []
+    for op in ops:
+        if op in taken or not (isinstance(op, te.ComputeOp) or _has_rule(op, family)):
+            continue
+        chain = [op]
+        if isinstance(op, te.ComputeOp) and (op.reduce_axis or _has_rule(op, family)):
+            while (follower := _follower(s, chain[-1], readers)) and follower not in taken:
+                if _has_rule(follower, family) or len(chain) * 4 > _LONGEST_INLINED:
+                    break
+                chain.append(follower)
+            for between in chain[1:-1]:
+                s[between].compute_inline()
+            taken.update(chain)
+        elif not _has_rule(op, family) and op not in s.outputs and len(readers[op]) == 1:
+            (reader,) = readers[op]
+            size = len(list(ir.nodes(op.body))) + sum(sizes.get(tensor.op, 0) for tensor in op.input_tensors)
+            is_free = reader not in owned and not _has_rule(reader, family)
+            if is_free and size <= _LONGEST_INLINED and _is_read_once(op, reader):
+                s[op].compute_inline()
+                sizes[op] = size
+                continue
+        groups.append((op, chain[-1]))
+    position = {op: number for number, op in enumerate(ops)}
+    return sorted(groups, key=lambda group: -position[group[1]])
+
+
+def _reads(reader: Any, op: Any) -> list[ir.Load]:
+    return [node for node in ir.nodes(reader.body) if isinstance(node, ir.Load) and node.source.op is op]
+
+
+def _follower(s: Schedule, op: Any, readers: Readers) -> Any:
+    """The only reader of `op`, if it has the same shape and reads each element just where it writes it."""
+    if op in s.outputs or op.num_outputs > 1 or len(readers[op]) != 1:
+        return None
+    (reader,) = readers[op]
+    if not isinstance(reader, te.ComputeOp) or reader.reduce_axis or reader.num_outputs > 1 or reader.shape != op.shape:
+        return None
+    for read in _reads(reader, op):
+        for at, axis, extent in zip(read.args, reader.axis, shape_of(op.output(0)), strict=True):
+            if at is not axis.var and not (isinstance(extent, int) and extent == 1 and not at.free):
+                return None
+    return reader
+
+
+def _is_read_once(op: Any, reader: Any) -> bool:
+    """Whether inlining `op` repeats no work: it only moves data, or its reader visits each element about once."""
+    if not isinstance(reader, te.ComputeOp):
+        return False
+    if all(isinstance(value, ir.Load | ir.Const) for value in op.body) and not reader.reduce_axis:
+        return True
+    reads = _reads(reader, op)
+    axes = [axis.var for axis in reader.axis + reader.reduce_axis if axis.dom.extent.hi > 1]
+    return len(reads) == 1 and all(var in reads[0].free for var in axes)

@@ -1,0 +1,117 @@
+"""A window that slides over images: the geometry that convolution and pooling share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tekit import te
+from tekit.errors import DefinitionError
+from tekit.ops.basic import get_pad_tuple
+from tekit.ops.basic.checks import as_list, known
+from tekit.ops.layouts import Layout, plain
+from tekit.te import Tensor
+
+
+def pair(given: Any, what: str) -> tuple[int, ...]:
+    """`(down, across)`, from one positive number or two."""
+    sides = [known(side) or 0 for side in as_list(given)]
+    if len(sides) not in (1, 2) or min(sides) < 1:
+        raise DefinitionError(f"the {what} cannot be {given!r}.", "Give a positive whole number, or a pair of them.")
+    return sides[0], sides[-1]
+
+
+def infer_stride(size: Any, kernel: Any, output: Any) -> tuple[int, ...]:
+    """The largest `(down, across)` at which a `kernel` takes `output` positions on a padded image of `size`.
+
+    Each argument is one number or (height, width). Where the output has one position, it is the smallest such stride.
+    """
+    strides = []
+    for room, span, count in zip(pair(size, "size"), pair(kernel, "kernel"), pair(output, "output size"), strict=True):
+        stride = (room - span) // (count - 1) if count > 1 else room - span + 1
+        if stride < 1 or (room - span) // stride + 1 != count:
+            raise DefinitionError(
+                f"no stride gives a kernel of {span} exactly {count} positions on a padded side of {room}.",
+                "Check the output's size and the padding.",
+            )
+        strides.append(stride)
+    return tuple(strides)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Window:
+    """Each field is (height, width), but for `padding`, which is (top, left, bottom, right)."""
+
+    image: tuple[Any, ...]
+    kernel: tuple[Any, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: tuple[Any, ...]
+    output: tuple[Any, ...]
+
+    @staticmethod
+    def over(
+        name: str,
+        image: tuple[Any, ...],
+        kernel: tuple[Any, ...],
+        stride: Any,
+        padding: Any,
+        dilation: Any = 1,
+        *,
+        ceil_mode: bool = False,
+        output: Any = None,
+    ) -> Window:
+        """Check the options of a window over the images `name`, and count its positions."""
+        dilation = pair(dilation, "dilation")
+        span = tuple((side - 1) * gap + 1 for side, gap in zip(kernel, dilation, strict=True))
+        padding = get_pad_tuple(padding, span)
+        if any((known(side) or 0) < 0 for side in padding):
+            raise DefinitionError(f"the padding {padding} is negative.", "Crop the images in a stage of their own.")
+        room = tuple(image[side] + padding[side] + padding[side + 2] for side in (0, 1))
+        stride = infer_stride(room, span, output) if stride is None and output is not None else pair(stride, "stride")
+        counts = []
+        for side in 0, 1:
+            last = (room[side] - span[side] + (stride[side] - 1) * bool(ceil_mode)) // stride[side]
+            if ceil_mode:  # a window may overhang the end, but must start before the image does end
+                last = te.min(te.const(0) + last, (image[side] + padding[side] - 1) // stride[side])
+            counts.append(plain(last + 1))
+        if any(isinstance(count, int) and count < 1 for count in (*counts, *kernel)):
+            raise DefinitionError(
+                f"a kernel that spans {span[0]} x {span[1]} does not fit on `{name}`, "
+                f"which is {room[0]} x {room[1]} with its padding.",
+                "Use a smaller kernel or dilation or more padding, and check the layout.",
+            )
+        if output is not None and tuple(counts) != pair(output, "output size"):
+            raise DefinitionError(
+                f"a stride of {stride} gives {counts[0]} x {counts[1]} positions, not {output}.",
+                "Pass stride=None to have it inferred.",
+            )
+        return Window(image, kernel, stride, dilation, padding, tuple(counts))
+
+    def taps(self) -> tuple[Any, Any]:
+        """Reduction axes over the kernel's rows and columns."""
+        return te.reduce_axis((0, self.kernel[0]), "ry"), te.reduce_axis((0, self.kernel[1]), "rx")
+
+    def under(self, h: Any, w: Any, row: Any, column: Any) -> tuple[Any, Any]:
+        """The place in the padded image under tap (row, column) of the window at position (h, w)."""
+        return h * self.stride[0] + row * self.dilation[0], w * self.stride[1] + column * self.dilation[1]
+
+    def padded(self, x: Tensor, layout: Layout, value: Any = 0) -> Tensor:
+        """`x` with a border of `value` as far as the window reaches, or `x` itself if it needs none."""
+        last = self.under(*[side - 1 for side in (*self.output, *self.kernel)])
+        overhang = [plain(last[side] + 1 - self.image[side]) for side in (0, 1)]
+        if self.padding[:2] == (0, 0) and (
+            all(isinstance(each, int) and each <= 0 for each in overhang) or self._stays_inside()
+        ):
+            return x
+        sizes = (*layout.sizes(x)[:2], last[0] + 1, last[1] + 1)
+        return layout.compute(sizes, lambda *at: self.read_padded(x, layout, *at, value), f"{x.name}.padded")
+
+    def _stays_inside(self) -> bool:
+        return self.stride == (1, 1) and self.padding[2:] == (0, 0)
+
+    def read_padded(self, x: Tensor, layout: Layout, n: Any, c: Any, h: Any, w: Any, value: Any = 0) -> Any:
+        """The element of `x` at (h, w) counted from the padding's corner, or `value` outside the image."""
+        h, w = h - self.padding[0], w - self.padding[1]
+        inside = te.all(h >= 0, h < self.image[0], w >= 0, w < self.image[1])
+        return te.if_then_else(inside, layout.read(x, n, c, h, w), te.const(value, x.dtype))

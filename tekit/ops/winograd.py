@@ -1,0 +1,136 @@
+"""Convolution by Winograd's algorithm: transform tiles and filters, multiply, and transform back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+from tekit import te
+from tekit.errors import DefinitionError
+from tekit.ops.cook_toom import Matrix, Transforms, winograd_matrices
+from tekit.ops.layouts import Filters, Layout
+from tekit.ops.scheduling import described
+from tekit.ops.windows import Window
+from tekit.te import Tensor
+
+Term = tuple[Fraction, Any]  # a weight, and what it multiplies
+
+
+def convolve(
+    x: Tensor, filters: Filters, window: Window, dtype: str, transforms: Transforms, workload: tuple[Any, ...]
+) -> Tensor:
+    """Each m x m tile of the output is A^T (sum over channels of (G g G^T) * (B^T d B)) A."""
+    images, m, size = filters.images, transforms.tile, len(transforms.data)
+    AT, G, BT = transforms.output, transforms.filter, transforms.data
+    batch = images.sizes(x)[0]
+    outputs, channels, taps, _ = filters.sizes
+    down, across = [(side + m - 1) // m for side in window.output]
+    tiles = batch * down * across
+
+    # Padded out to whole tiles, and with the channels last, as in all the stages that follow.
+    padded = Layout("NHWC").compute(
+        (batch, channels, down * m + taps - 1, across * m + taps - 1),
+        lambda *at: window.read_padded(x, images, *at).astype(dtype),
+        f"{x.name}.padded",
+    )
+
+    def pixel(p: Any, i: Any, j: Any, c: Any) -> Any:
+        return padded[p // across // down, p // across % down * m + i, p % across * m + j, c]
+
+    def weight(o: Any, c: Any, i: Any, j: Any) -> Any:
+        return filters.read(o, c, i, j).astype(dtype)
+
+    # Each transform works down the columns first, and then along the rows. `p` counts tiles.
+    Gg = te.compute(
+        (size, taps, channels, outputs), lambda i, j, c, o: row_of(G, i, lambda k: weight(o, c, k, j)), "Gg"
+    )
+    U = te.compute((size, size, channels, outputs), lambda i, j, c, o: row_of(G, j, lambda k: Gg[i, k, c, o]), "U")
+    Bd = te.compute((size, size, tiles, channels), lambda i, j, p, c: row_of(BT, i, lambda k: pixel(p, k, j, c)), "Bd")
+    V = te.compute((size, size, tiles, channels), lambda i, j, p, c: row_of(BT, j, lambda k: Bd[i, k, p, c]), "V")
+    rc = te.reduce_axis((0, channels), "rc")
+    M = te.compute((size, size, tiles, outputs), lambda i, j, p, o: te.sum(V[i, j, p, rc] * U[i, j, rc, o], rc), "M")
+    AM = te.compute((m, size, tiles, outputs), lambda i, j, p, o: row_of(AT, i, lambda k: M[k, j, p, o]), "AM")
+    Y = te.compute((m, m, tiles, outputs), lambda i, j, p, o: row_of(AT, j, lambda k: AM[i, k, p, o]), "Y")
+
+    parts = {"padded": padded, "Gg": Gg, "U": U, "Bd": Bd, "V": V, "M": M, "AM": AM, "Y": Y}
+    about = described("conv2d_winograd", workload, parts, layout=filters.results, window=window, tile=m)
+    return filters.results.compute(
+        (batch, outputs, *window.output),
+        lambda n, c, h, w: Y[h % m, w % m, (n * down + h // m) * across + w // m, c],
+        "conv2d",
+        **about,
+    )
+
+
+def row_of(matrix: Matrix, row: Any, element: Callable[[int], Any]) -> Any:
+    """Entry `row` of a constant matrix times a vector. Unrolling `row` leaves just that entry's sum."""
+    vector = [element(k) for k in range(len(matrix[0]))]
+    *others, result = [_dot(matrix, weights, vector) for weights in matrix]
+    for number in reversed(range(len(others))):
+        result = te.if_then_else(row == number, others[number], result)
+    return result
+
+
+def _dot(matrix: Matrix, weights: Sequence[Fraction], vector: Sequence[Any]) -> Any:
+    """One row's sum, bracketed so that the rows or columns of the points p and -p share their work."""
+    terms = list(zip(weights, vector, strict=True))
+    if tuple(weight * (-1) ** k for k, weight in enumerate(weights)) in set(matrix) - {weights}:
+        terms = [_sum(terms[::2]), _sum(terms[1::2])]  # the mirrored row is even - odd
+    else:
+        for k in reversed(range(len(weights) - 1)):
+            (first, a), (second, b) = terms[k : k + 2]
+            if first and second and all(abs(other[k]) == abs(other[k + 1]) for other in matrix):
+                terms[k : k + 2] = [(first, a + b if first == second else a - b), (Fraction(0), None)]
+    sign, total = _sum(terms)
+    return total if sign > 0 else -total
+
+
+def _sum(terms: Sequence[Term]) -> Term:
+    """A sign and a sum, with no term for a zero and no multiplication by one."""
+    (lead, first), *rest = sorted(
+        [term for term in terms if term[0]], key=lambda term: (abs(term[0]) != 1, term[0] != 1)
+    )
+    sign = Fraction(1 if lead > 0 else -1)
+    total = first * _constant(abs(lead), first)
+    for weight, value in rest:
+        scaled = value * _constant(abs(weight), value)
+        total = total + scaled if weight * sign > 0 else total - scaled
+    return sign, total
+
+
+def _constant(number: Fraction, like: Any) -> Any:
+    return te.const(float(number), like.dtype)
+
+
+def pays(x: Tensor, filters: Filters, window: Window, dtype: str) -> bool:
+    """Whether Winograd's algorithm is both accurate enough here and faster than the direct sums."""
+    batch, (outputs, channels, _, _) = filters.images.sizes(x)[0], filters.sizes
+    if not all(isinstance(size, int) for size in (outputs, channels, *window.kernel, *window.output)):
+        return False
+    is_plain = window.kernel == (3, 3) and window.stride == window.dilation == (1, 1)
+    is_float = all(each in ("float32", "float64") for each in (x.dtype, filters.tensor.dtype, dtype))
+    pixels = (batch if isinstance(batch, int) else 1) * window.output[0] * window.output[1]
+    return is_plain and is_float and min(outputs, channels) >= 16 and pixels >= 36
+
+
+def transforms_for(
+    x: Tensor, filters: Filters, window: Window, dtype: str, tile: int | None, points: Sequence[Any] | None
+) -> Transforms:
+    """The matrices for this convolution, which is refused unless Winograd's algorithm computes it."""
+    rows, columns = window.kernel
+    if not isinstance(rows, int) or not isinstance(columns, int) or rows != columns:
+        obstacle = f"the filters are {rows} x {columns}, not a square of constant size"
+    elif window.stride != (1, 1) or window.dilation != (1, 1):
+        obstacle = f"the stride is {window.stride} and the dilation {window.dilation}, where both must be 1"
+    elif not dtype.startswith("float"):
+        obstacle = f"its matrices hold fractions, which {dtype} sums cannot"
+    else:
+        if tile is None:
+            tile = _best_tile(x, filters, window) if points is None else len(points) - rows + 2
+        return winograd_matrices(tile, rows, points)
+    raise DefinitionError(f"Winograd's algorithm cannot convolve `{x.name}`: {obstacle}.", 'Use algorithm="direct".')
+
+
+def _best_tile(x: Tensor, filters: Filters, window: Window) -> int:
+    return 4 if window.kernel[0] <= 3 else 2
