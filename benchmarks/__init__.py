@@ -1,0 +1,1 @@
+"""tekit beside its peers: `python -m benchmarks [PATTERN]`."""
