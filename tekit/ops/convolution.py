@@ -73,12 +73,13 @@ def _direct(x: Tensor, filters: Filters, window: Window, dtype: str, workload: t
     batch, channels, _, _ = images.sizes(x)
     padded = window.padded(x, images)
     (ry, rx), rc = window.taps(), te.reduce_axis((0, channels), "rc")
+    order = [ry, rx, rc] if filters.order == "HWIO" else [rc, ry, rx]  # as the filters lie in memory
 
     def element(n: Any, c: Any, h: Any, w: Any) -> Any:
         pixel = images.read(padded, n, rc, *window.under(h, w, ry, rx))
-        return te.sum(pixel.astype(dtype) * filters.read(c, rc, ry, rx).astype(dtype), axis=[ry, rx, rc])
+        return te.sum(pixel.astype(dtype) * filters.read(c, rc, ry, rx).astype(dtype), axis=order)
 
-    parts = {} if padded is x else {"padded": padded}
+    parts = {"padded": padded}
     about = described("conv2d", workload, parts, layout=filters.results, window=window, data=padded, filters=filters)
     return filters.results.compute((batch, filters.sizes[0], *window.output), element, "conv2d", **about)
 
@@ -150,7 +151,7 @@ def depthwise_conv2d(
 
     options = (window.stride, window.padding, window.dilation, images.name, x.dtype)
     workload = ("depthwise_conv2d", shape_of(x), shape_of(w), *options)
-    parts = {} if padded is x else {"padded": padded}
+    parts = {"padded": padded}
     about = described("depthwise_conv2d", workload, parts, layout=images, window=window, data=padded, weights=w)
     sizes = (batch, channels * multiplier, *window.output)
     return converted(images.compute(sizes, element, "depthwise_conv2d", **about), result)

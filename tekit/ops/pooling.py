@@ -65,7 +65,7 @@ def _pool(x: Tensor, kind: str, window: Window, images: Layout, ceil_mode: bool,
         return te.sum(pixel.astype(_wide_type(x.dtype, window)), axis=[ry, rx])
 
     options = (window.kernel, window.stride, window.padding, ceil_mode, count_include_pad, images.name, x.dtype)
-    parts = {} if padded is x else {"padded": padded}
+    parts = {"padded": padded}
     about = described(
         "pool2d", ("pool2d", shape_of(x), kind, *options), parts, layout=images, window=window, data=padded
     )

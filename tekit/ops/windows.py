@@ -96,19 +96,22 @@ class Window:
         """The place in the padded image under tap (row, column) of the window at position (h, w)."""
         return h * self.stride[0] + row * self.dilation[0], w * self.stride[1] + column * self.dilation[1]
 
-    def padded(self, x: Tensor, layout: Layout, value: Any = 0) -> Tensor:
-        """`x` with a border of `value` as far as the window reaches, or `x` itself if it needs none."""
-        last = self.under(*[side - 1 for side in (*self.output, *self.kernel)])
-        overhang = [plain(last[side] + 1 - self.image[side]) for side in (0, 1)]
-        if self.padding[:2] == (0, 0) and (
-            all(isinstance(each, int) and each <= 0 for each in overhang) or self._stays_inside()
-        ):
-            return x
-        sizes = (*layout.sizes(x)[:2], last[0] + 1, last[1] + 1)
-        return layout.compute(sizes, lambda *at: self.read_padded(x, layout, *at, value), f"{x.name}.padded")
+    @property
+    def reach(self) -> tuple[Any, ...]:
+        """How much of the padded image the window visits."""
+        return tuple(plain(last + 1) for last in self.under(*[side - 1 for side in (*self.output, *self.kernel)]))
 
-    def _stays_inside(self) -> bool:
-        return self.stride == (1, 1) and self.padding[2:] == (0, 0)
+    @property
+    def leaves_the_image(self) -> bool:
+        """Whether it may read any padding. If not, the padded stage is a plain copy, best inlined."""
+        overhang = [known(reach - side) for reach, side in zip(self.reach, self.image, strict=True)]
+        return self.padding[:2] != (0, 0) or any(each is None or each > 0 for each in overhang)
+
+    def padded(self, x: Tensor, layout: Layout, value: Any = 0) -> Tensor:
+        """`x` with a border of `value`, which also covers a last window that overhangs."""
+        room = [self.image[side] + self.padding[side] + self.padding[side + 2] for side in (0, 1)]
+        sizes = (*layout.sizes(x)[:2], *[te.max(te.const(0) + a, b) for a, b in zip(room, self.reach, strict=True)])
+        return layout.compute(sizes, lambda *at: self.read_padded(x, layout, *at, value), f"{x.name}.padded", tag="pad")
 
     def read_padded(self, x: Tensor, layout: Layout, n: Any, c: Any, h: Any, w: Any, value: Any = 0) -> Any:
         """The element of `x` at (h, w) counted from the padding's corner, or `value` outside the image."""
