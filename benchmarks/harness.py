@@ -47,7 +47,7 @@ class Contestant:
 
 @dataclass(frozen=True)
 class Race:
-    """tekit and its peers on one piece of work. Each result must be within `tolerance` of the largest expected value."""
+    """tekit and its peers on one piece of work. `tolerance` is a share of the largest expected value."""
 
     ours: Contestant
     peers: Sequence[Contestant]
@@ -147,7 +147,8 @@ def report(table: Table, names: Sequence[str]) -> Iterator[str]:
         speed = f" ({race.flop / ours / 1e9:.0f} GFLOP/s)" if race.flop else ""
         others = ", ".join(f"{peer} {_duration(seconds)}" for peer, seconds in peers)
         ratios += [min(seconds for _, seconds in peers) / ours] if peers else []
-        yield f"| {name} | {_duration(ours)}{speed} | {others} | {_judged(ratios[-1], table.each_goal) if peers else ''} |"
+        verdict = _judged(ratios[-1], table.each_goal) if peers else ""
+        yield f"| {name} | {_duration(ours)}{speed} | {others} | {verdict} |"
     if ratios:
         goals = {"as the mean": table.mean_goal, "on each row": table.each_goal}
         aim = " and ".join(f"{goal:g}x {where}" for where, goal in goals.items() if goal)
