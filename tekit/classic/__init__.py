@@ -1,0 +1,11 @@
+"""Run programs written for classic TVM: after `import tekit.classic`, `import tvm` and `import topi` find tekit.
+
+`python -m tekit.classic script.py` does the same for a script that you would rather not edit.
+`names` lists what each TVM name means here, and `absent` says what to use for the rest.
+"""
+
+from tekit.classic import flat, namespaces
+from tekit.ir import promote
+
+namespaces.install()
+# promote.division_truncates.append(flat.division_truncates)

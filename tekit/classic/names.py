@@ -1,0 +1,107 @@
+"""Every TVM name that tekit has, and what it means.
+
+Each TVM module lists the modules of tekit that it draws on, and the names taken from each:
+`name` keeps its name, `old=new` is called `new` there, and `*` takes every public name.
+"""
+
+_HERE = "tekit.classic."
+
+# A pattern for a module's older name -> the name that is listed below. They apply in order.
+SYNONYMS = {
+    r"topi": "tvm.topi",
+    r"tvm\.topi\.util": "tvm.topi.utils",
+    r"tvm\.topi\.nn\.(utils?|pad|dilate|conv2d|dense|pooling|softmax|elemwise|depthwise_conv2d)": "tvm.topi.nn",
+    r"tvm\.(ndarray|runtime\.ndarray)": "tvm.nd",
+    r"tvm\.(schedule|tensor|te\.tensor)": "tvm.te.schedule",
+    r"tvm\.ir_builder": "tvm.tir.ir_builder",
+    r"tvm\.(expr|stmt|intrin|tir\.(expr|stmt|op))": "tvm.tir",
+    r"tvm\.(module|runtime\.module)": "tvm.runtime",
+    r"tvm\.ir\.transform": "tvm.transform",
+    r"tvm\.(build_module|driver\.build_module)": "tvm.driver",
+    r"tvm\.contrib\.util": "tvm.contrib.utils",
+    r"tvm\.(error|_ffi|_ffi\.base)": "tvm.base",
+}
+
+_DEVICES = "device context=device gpu cuda=gpu opencl=gpu cl=gpu metal=gpu vulkan=gpu rocm=gpu"
+_CONVOLUTIONS = "conv2d conv2d_nchw conv2d_nhwc conv2d_hwcn depthwise_conv2d_nchw depthwise_conv2d_nhwc"
+_SCHEDULED = f"""injective elemwise broadcast reduce softmax concatenate extern dense pool global_pool adaptive_pool
+    argsort nms multibox_prior multibox_transform_loc multibox_detection {_CONVOLUTIONS}"""
+
+
+def _schedules(meaning: str) -> str:
+    """topi has a schedule for each operator, and `ops.schedule` serves them all."""
+    return " ".join(f"schedule_{operator}={meaning}" for operator in _SCHEDULED.split())
+
+
+# What `tvm` itself held before version 0.7. A program that uses one of these is a flat program.
+FLAT = {
+    "tekit.te": "*",
+    "tekit.tir": "select=Select decl_buffer call_extern call_pure_extern=call_extern call_packed",
+    "tekit.ir.promote": "convert",
+    _HERE + "flat": "compute int8 int32 float32 handle",
+    _HERE + "options": "build_config decl_tensor_intrin",
+}
+
+MODULES: dict[str, dict[str, str]] = {
+    "tvm": {
+        "tekit": "TVMError=TekitError register_func",
+        "tekit.backends.nd": "cpu",
+        _HERE + "driver": "lower build __version__=VERSION",
+        _HERE + "targets": _DEVICES,
+    },
+    "tvm.base": {"tekit": "TVMError=TekitError InternalError=TekitError register_func"},
+    "tvm.driver": {_HERE + "driver": "lower build"},
+    "tvm.te": {"tekit.te": "*"},
+    "tvm.te.schedule": {
+        "tekit.te.schedule": "*",
+        "tekit.te": "Tensor TensorSlice Operation PlaceholderOp ComputeOp ScanOp ExternOp",
+        _HERE + "passes": "ScheduleOps",
+    },
+    "tvm.tir": {"tekit.tir": "* call_pure_extern=call_extern Expr=PrimExpr UIntImm=IntImm"},
+    "tvm.tir.ir_builder": {"tekit.dsl.ir_builder": "create IRBuilder"},
+    "tvm.make": {"tekit.dsl.constructors": "*", _HERE + "flat": "node"},
+    "tvm.ir_pass": {_HERE + "passes": "Simplify CanonicalSimplify=Simplify Equal StorageFlatten RewriteUnsafeSelect"},
+    "tvm.ir": {"tekit.tir": "PrimExpr", "tekit.dsl.axes": "Array", _HERE + "passes": "structural_equal=Equal"},
+    "tvm.arith": {_HERE + "passes": "Analyzer"},
+    "tvm.transform": {_HERE + "options": "PassContext"},
+    "tvm.target": {_HERE + "targets": "Target create=Target current_target=Target.current cuda"},
+    "tvm.nd": {
+        "tekit.backends.nd": "NDArray cpu",
+        _HERE + "runtime": "array empty",
+        _HERE + "targets": _DEVICES + " TVMContext=device",
+    },
+    "tvm.runtime": {
+        "tekit": "num_threads=get_num_threads",
+        "tekit.backends.nd": "NDArray Device cpu",
+        "tekit.ir.promote": "convert",
+        "tekit.te": "const",
+        _HERE + "runtime": "Module load_module load=load_module",
+        _HERE + "targets": _DEVICES + " enabled",
+    },
+    "tvm.testing": {
+        _HERE + "targets": "device_enabled=enabled",
+        _HERE + "testing": """assert_allclose enabled_targets parameter parametrize_targets main
+            requires_llvm=requires_cpu uses_gpu=requires_cpu requires_gpu requires_cuda=requires_gpu
+            requires_opencl=requires_gpu""",
+    },
+    "tvm.autotvm": {"tekit.tune": "*"},
+    "tvm.autotvm.task": {"tekit.tune": "Task get_config template ConfigSpace", _HERE + "autotvm": "create"},
+    "tvm.autotvm.task.space": {"tekit.tune.space": "*"},
+    "tvm.autotvm.tophub": {"tekit.tune.tophub": "load_reference_log"},
+    "tvm.topi": {"tekit.ops.basic": "* broadcast_add=add broadcast_mul=multiply", _HERE + "topi": "matmul argsort"},
+    "tvm.topi.tag": {
+        _HERE + "topi": "ELEMWISE BROADCAST INJECTIVE COMM_REDUCE COMM_REDUCE_IDX is_broadcast is_injective"
+    },
+    "tvm.topi.generic": {_HERE + "topi": _schedules("schedule_for_current_target")},
+    "tvm.topi.x86": {_HERE + "topi": f"{_schedules('schedule_for_cpu')} {_CONVOLUTIONS}"},
+    "tvm.topi.cuda": {_HERE + "topi": f"{_schedules('schedule_for_gpu')} {_CONVOLUTIONS}"},
+    "tvm.topi.nn": {
+        "tekit.ops.basic": "pad get_pad_tuple dilate relu leaky_relu softmax log_softmax flatten",
+        _HERE + "topi": f"{_CONVOLUTIONS} dense pool pool2d global_pool",
+    },
+    "tvm.topi.utils": {
+        "tekit.ops.basic": "const_matrix",
+        _HERE + "topi": "get_const_int get_const_tuple equal_const_int simplify traverse_inline",
+    },
+    "tvm.topi.testing": {_HERE + "references": "*"},
+}

@@ -1,0 +1,68 @@
+"""`topi.testing`: the NumPy versions of operators that tutorials check their results against."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tekit.ops.basic import get_pad_tuple
+
+
+def conv2d_nchw_python(a_np: Any, w_np: Any, stride: Any, padding: Any, groups: int = 1) -> Any:
+    """Convolve NCHW data with OIHW weights."""
+    top, left, bottom, right = map(int, get_pad_tuple(padding, w_np.shape[2:]))
+    down, across = np.broadcast_to(stride, 2)
+    padded = np.pad(a_np, [(0, 0), (0, 0), (top, bottom), (left, right)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, w_np.shape[2:], (2, 3))[:, :, ::down, ::across]
+    wide = np.result_type(a_np, w_np, np.int64)
+    parts = [
+        np.einsum("nchwrs,kcrs->nkhw", data, weights, dtype=wide, optimize=True)
+        for data, weights in zip(np.split(windows, groups, 1), np.split(w_np.astype(wide), groups), strict=True)
+    ]
+    result = np.concatenate(parts, 1)
+    return result.astype(a_np.dtype) if a_np.dtype.kind == "f" else result
+
+
+def conv2d_nhwc_python(a_np: Any, w_np: Any, stride: Any, padding: Any, groups: int = 1) -> Any:
+    """Convolve NHWC data with HWIO weights."""
+    nchw = conv2d_nchw_python(a_np.transpose(0, 3, 1, 2), w_np.transpose(3, 2, 0, 1), stride, padding, groups)
+    return nchw.transpose(0, 2, 3, 1)
+
+
+def conv2d_hwcn_python(a_np: Any, w_np: Any, stride: Any, padding: Any) -> Any:
+    """Convolve HWCN data with HWIO weights."""
+    return conv2d_nhwc_python(a_np.transpose(3, 0, 1, 2), w_np, stride, padding).transpose(1, 2, 3, 0)
+
+
+def depthwise_conv2d_python_nchw(input_np: Any, filter_np: Any, stride: Any, padding: Any) -> Any:
+    """Convolve each channel of NCHW data with its own filters, given as (channel, multiplier, height, width)."""
+    return conv2d_nchw_python(input_np, filter_np.reshape(-1, 1, *filter_np.shape[2:]), stride, padding, len(filter_np))
+
+
+def depthwise_conv2d_python_nhwc(input_np: Any, filter_np: Any, stride: Any, padding: Any) -> Any:
+    """The same for NHWC data, and filters given as (height, width, channel, multiplier)."""
+    nchw = depthwise_conv2d_python_nchw(
+        input_np.transpose(0, 3, 1, 2), filter_np.transpose(2, 3, 0, 1), stride, padding
+    )
+    return nchw.transpose(0, 2, 3, 1)
+
+
+def dilate_python(input_np: Any, strides: Sequence[int], dilation_value: float = 0.0) -> Any:
+    """Spread the elements `strides` apart."""
+    shape = [(extent - 1) * stride + 1 for extent, stride in zip(input_np.shape, strides, strict=True)]
+    result = np.full(shape, dilation_value, input_np.dtype)
+    result[tuple(slice(None, None, stride) for stride in strides)] = input_np
+    return result
+
+
+def log_softmax_python(a_np: Any, axis: int = 1) -> Any:
+    """The logarithm of the softmax along `axis`."""
+    shifted = a_np - a_np.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def softmax_python(a_np: Any, axis: int = 1) -> Any:
+    """The softmax along `axis`."""
+    return np.exp(log_softmax_python(a_np, axis))

@@ -1,0 +1,104 @@
+"""TVM's targets and devices: "llvm ..." is this machine's CPU, and every GPU is the OpenCL device."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from tekit.backends import nd
+from tekit.backends import target as native
+from tekit.errors import TargetError
+
+BACK_ENDS = {
+    **dict.fromkeys(["llvm", "cpu", "c", "stackvm"], "cpu"),
+    **dict.fromkeys(["opencl", "cl", "cuda", "gpu", "nvptx", "metal", "vulkan", "rocm"], "opencl"),
+    "sim": "sim",
+}
+# DLPack's numbers. Accelerators took 12 (ext_dev) or the next free one, and their simulators use the host's memory.
+DEVICE_TYPES = {1: "cpu", 2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 12: "cpu", 13: "cpu"}
+
+_entered: ContextVar[tuple[Target, ...]] = ContextVar("classic targets", default=())
+
+
+class Target:
+    """A target as TVM spells it, such as "llvm -mcpu=skylake". `native` is what tekit builds for."""
+
+    def __init__(self, target: Any, host: Any = None) -> None:
+        if isinstance(target, Mapping):
+            target = shlex.join([target["kind"], *[f"-{key}={target[key]}" for key in target if key != "kind"]])
+        name, *options = shlex.split(str(target)) or [""]
+        if name not in BACK_ENDS:
+            raise TargetError(
+                f"{name!r:.60} is not a target that tekit has.",
+                'Use "llvm" for the CPU, "opencl" or "cuda" for the OpenCL device, or "sim" for the simulator.',
+            )
+        self.text = str(target)
+        self.kind, self.target_name = native.Kind(name), name
+        self.attrs = {key: value for key, _, value in (option.lstrip("-").partition("=") for option in options)}
+        self.host = to_host(host)
+        self.model, self.mcpu = self.attrs.get("model", "unknown"), self.attrs.get("mcpu", "")
+        limits = {key: int(self.attrs[key]) for key in ("max_num_threads", "thread_warp_size") if key in self.attrs}
+        self.native = native.Target(BACK_ENDS[name], model=self.model, **limits)
+        self.max_num_threads, self.thread_warp_size = self.native.max_num_threads, self.native.thread_warp_size
+        self.keys = ["cpu"] if self.native.name == "cpu" else [name, "gpu"]
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        """The target of the innermost `with` block, whichever spelling entered it."""
+        found, entered = native.Target.current(allow_none), _entered.get()
+        if found is None:
+            return None
+        if entered and entered[-1].native is found:
+            return entered[-1]
+        return Target(f"{'llvm' if found.name == 'cpu' else found.name} -model={shlex.quote(found.model)}")
+
+    def __enter__(self) -> Target:
+        self.native.__enter__()
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _entered.set(_entered.get()[:-1])
+        self.native.__exit__(*error)
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def to_native(target: Any) -> Any:
+    """What `tekit.build` takes for a target in any spelling."""
+    if isinstance(target, str | Mapping):
+        target = Target(target)
+    return target.native if isinstance(target, Target) else target
+
+
+def to_host(host: Any) -> Target | None:
+    """A checked host target: kernels are launched from this machine's CPU, whatever it is called."""
+    found = None if host is None else Target(host)
+    if found and found.native.name != "cpu":
+        raise TargetError(f"`{host}` cannot be the host, which is always this machine's CPU.", 'Use "llvm".')
+    return found
+
+
+def cuda(model: str = "unknown", arch: str | None = None, options: str | None = None) -> Target:
+    """The OpenCL device, under CUDA's name."""
+    return Target(f"cuda -model={shlex.quote(model)} {f'-arch={arch}' if arch else ''} {options or ''}")
+
+
+def device(dev_type: Any, dev_id: int = 0) -> nd.Device:
+    """The device for a target, or for one of DLPack's numbers."""
+    return nd.device(
+        to_native(DEVICE_TYPES.get(dev_type, str(dev_type)) if isinstance(dev_type, int) else dev_type), dev_id
+    )
+
+
+def gpu(dev_id: int = 0) -> nd.Device:
+    """The OpenCL device. `.exist` says whether there is one."""
+    return nd.device("opencl", dev_id)
+
+
+def enabled(target: Any) -> bool:
+    """Whether programs built for `target` can run here."""
+    return str(target).partition(" ")[0] in BACK_ENDS and device(target).exist

@@ -1,0 +1,176 @@
+"""The operators whose call in `topi` differs from that in `tekit.ops`, and topi's helpers for shapes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tekit import ops, te
+from tekit.backends.target import Target
+from tekit.errors import DefinitionError
+from tekit.ops.basic.checks import as_list, known
+
+ELEMWISE, BROADCAST, INJECTIVE, COMM_REDUCE, COMM_REDUCE_IDX = (
+    "elemwise", "broadcast", "injective", "comm_reduce", "comm_reduce_idx"
+)  # fmt: skip
+
+
+def is_broadcast(tag: str) -> bool:
+    """Whether a stage with this tag reads its inputs at its own indices, or some of them."""
+    return tag.startswith((ELEMWISE, BROADCAST))
+
+
+def is_injective(tag: str) -> bool:
+    """Whether a stage with this tag reads one element of each input for each of its own."""
+    return tag.startswith((ELEMWISE, BROADCAST, INJECTIVE, "pad"))
+
+
+def traverse_inline(s: te.Schedule, final_op: Any, callback: Callable[[Any], None]) -> None:
+    """Inline the injective stages that lead to `final_op`, and call back with each stage met, producers first."""
+    seen = set()
+
+    def visit(op: Any) -> None:
+        seen.add(op)
+        if is_injective(op.tag):
+            if op not in s.outputs:
+                s[op].compute_inline()
+            for tensor in op.input_tensors:
+                if isinstance(tensor.op, te.ComputeOp) and tensor.op not in seen:
+                    visit(tensor.op)
+        callback(op)
+
+    visit(final_op)
+
+
+def get_const_int(expr: Any) -> int:
+    """The Python integer that `expr` is."""
+    number = known(expr)
+    if number is None:
+        raise DefinitionError(f"`{expr}` is not a constant integer.", "Give the tensor a shape of plain numbers.")
+    return number
+
+
+def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
+    """A shape, with each constant as a Python integer."""
+    return tuple(entry if (number := known(entry)) is None else number for entry in in_tuple)
+
+
+def equal_const_int(expr: Any, value: int) -> bool:
+    """Whether `expr` is surely `value`."""
+    return known(expr) == value
+
+
+def simplify(expr: Any) -> Any:
+    """`expr` itself: tekit simplifies each expression as it is made."""
+    return expr
+
+
+def _only(operator: str, option: str, given: Any, *allowed: Any) -> None:
+    if given not in allowed:
+        raise DefinitionError(
+            f"tekit's {operator} cannot take {option}={given!r}.", f"Give it {allowed[-1]!r}, or write a te.compute."
+        )
+
+
+def _convolution(layout: str, depthwise: bool = False) -> Callable[..., te.Tensor]:
+    def convolve(
+        Input: te.Tensor, Filter: te.Tensor, stride: Any, padding: Any, dilation: Any = 1, out_dtype: str | None = None
+    ) -> te.Tensor:
+        operator = ops.depthwise_conv2d if depthwise else functools.partial(ops.conv2d, algorithm="direct")
+        return operator(Input, Filter, stride, padding, dilation, layout, out_dtype=out_dtype or Input.dtype)
+
+    convolve.__doc__ = f"Direct {'depthwise ' * depthwise}convolution of {layout} images: a padding stage, then a sum."
+    return convolve
+
+
+conv2d_nchw, conv2d_nhwc, conv2d_hwcn = map(_convolution, ("NCHW", "NHWC", "HWCN"))
+depthwise_conv2d_nchw, depthwise_conv2d_nhwc = _convolution("NCHW", True), _convolution("NHWC", True)
+
+
+def conv2d(
+    input: te.Tensor,
+    filter: te.Tensor,
+    strides: Any,
+    padding: Any,
+    dilation: Any = 1,
+    layout: str = "NCHW",
+    out_dtype: str | None = None,
+    *,
+    data_layout: str | None = None,
+    kernel_layout: str = "",
+) -> te.Tensor:
+    """Direct convolution, with filters OIHW for NCHW images and HWIO for the others."""
+    layout = data_layout or layout
+    if out_dtype in ("", "OIHW", "HWIO"):  # from TVM 0.10, the kernel's layout comes in this place
+        kernel_layout, out_dtype = out_dtype, None
+    _only("conv2d", "kernel_layout", kernel_layout, "", "OIHW" if layout == "NCHW" else "HWIO")
+    return _convolution(layout)(input, filter, strides, padding, dilation, out_dtype)
+
+
+def matmul(a: te.Tensor, b: te.Tensor, transp_a: bool = False, transp_b: bool = False) -> te.Tensor:
+    """The product of two matrices, in the type of the first."""
+    return ops.matmul(a, b, transp_a, transp_b, a.dtype)
+
+
+def dense(data: te.Tensor, weight: te.Tensor, bias: te.Tensor | None = None, out_dtype: str | None = None) -> te.Tensor:
+    """`data @ weight.T + bias`."""
+    return ops.dense(data, weight, bias, out_dtype or data.dtype)
+
+
+def pool(
+    data: te.Tensor,
+    kernel: Any,
+    stride: Any,
+    padding: Any,
+    pool_type: str,
+    ceil_mode: bool = False,
+    layout: str = "NCHW",
+    count_include_pad: bool = True,
+) -> te.Tensor:
+    """The "max" or "avg" of each window."""
+    return ops.pool2d(data, pool_type, kernel, stride, padding, ceil_mode, count_include_pad, layout)
+
+
+def pool2d(data: te.Tensor, kernel: Any, stride: Any, dilation: Any, *rest: Any, **options: Any) -> te.Tensor:
+    """`pool`, as it is from TVM 0.8, with a dilation after the stride."""
+    _only("pool2d", "dilation", tuple(as_list(dilation)), (1,), (1, 1))
+    return pool(data, kernel, stride, *rest, **options)
+
+
+def global_pool(data: te.Tensor, pool_type: str, layout: str = "NCHW") -> te.Tensor:
+    """The "max" or "avg" of each whole channel."""
+    return ops.global_pool2d(data, pool_type, layout)
+
+
+def argsort(
+    data: te.Tensor, valid_count: Any = None, axis: int = -1, is_ascend: Any = 1, dtype: str = "float32"
+) -> Any:
+    """The indices that sort `data`, as floats unless `dtype` says otherwise."""
+    return ops.argsort(data, valid_count, axis, bool(is_ascend), dtype)
+
+
+def nms(
+    data: te.Tensor,
+    valid_count: te.Tensor,
+    nms_threshold: float = 0.5,
+    force_suppress: bool = False,
+    nms_topk: int = -1,
+) -> Any:
+    """Non-maximum suppression of rows [class, score, x1, y1, x2, y2]."""
+    return ops.nms(data, valid_count, nms_threshold, force_suppress, nms_topk)
+
+
+def schedule_for_current_target(outs: Any) -> te.Schedule:
+    """The library's schedule, for the target of the `with` block around this call."""
+    return ops.schedule(outs, Target.of(None))
+
+
+def schedule_for_cpu(outs: Any) -> te.Schedule:
+    """The library's schedule for the CPU."""
+    return ops.schedule(outs, "cpu")
+
+
+def schedule_for_gpu(outs: Any) -> te.Schedule:
+    """The library's schedule for the OpenCL device."""
+    return ops.schedule(outs, "opencl")
