@@ -33,6 +33,7 @@ _MEMBERS = {
     "explore": "tekit.viz.explorer",
     "get_num_threads": "tekit.backends.cpu",
     "load": "tekit.backends.saved",
+    "match": "tekit.lowering.tensorize.remedies",
     "register_func": "tekit.backends.externs",
     "set_num_threads": "tekit.backends.cpu",
     "trace": "tekit.backends.sim",

@@ -34,7 +34,7 @@ class DeclaredBuffer(Buffer):
     """Stands for a tensor, or a window of one, that lowering will supply."""
 
     elem_offset: Expr = ZERO  # where the window starts in the memory that it is part of
-    offset_factor: int = 0  # that offset is a multiple of this; 0 means that it is 0
+    offset_factor: int = 0  # that offset is a multiple of this, unless this is 0
     READ, WRITE = 1, 2
 
     def places(self, begin: Any) -> tuple[Expr, ...]:
@@ -99,7 +99,7 @@ def decl_buffer(
     """What an intrinsic or an extern expects of an operand.
 
     Without `strides` it must be compact; a `te.var` among them takes whatever the operand has.
-    It must start at a multiple of `offset_factor` elements (at 0 without one), and lie in `scope` if one is given.
+    If given, it must start at a multiple of `offset_factor` elements, and lie in `scope`.
     """
     extents, type = to_shape(shape, name), dtypes.parse("float32" if dtype is None else dtype)
     steps = Array(to_index(step, f"a stride of `{name}`") for step in (() if strides is None else strides))

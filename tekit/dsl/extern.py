@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -33,6 +34,17 @@ class ExternOp(Operation):
         self.inputs, self.input_placeholders, self.output_placeholders = Array(inputs), Array(ins), Array(outs)
         self.input_tensors = Array(dict.fromkeys(inputs))
         self.body = signed(body, self.name)
+
+    def is_like(self, other: ExternOp) -> bool:
+        """Whether both read the same tensors, and make results of the same shapes and types."""
+        mine, theirs = ([(tensor.dtype, tensor.shape) for tensor in op.outputs] for op in (self, other))
+        return mine == theirs and set(self.inputs) == set(other.inputs)
+
+    def with_statements_of(self, other: ExternOp) -> ExternOp:
+        """This operation's tensors, made by `other`'s body."""
+        twin = copy.copy(other)
+        twin.name, twin.outputs, twin.body = self.name, self.outputs, signed(other.body, self.name)
+        return twin
 
 
 def signed(body: Body, stage: str) -> Body:

@@ -28,6 +28,7 @@ class Schedule:
         self.stage_map = {stage.origin_op: stage for stage in self.stages}
         self.steps: list[Step] = []
         self.current_step: Step | None = None
+        self._twins: dict[Any, Any] = {}
 
     def __getitem__(self, key: Any) -> Stage:
         if not isinstance(key, Tensor | Operation):
@@ -145,15 +146,8 @@ class Schedule:
         A "primitive" among them names another method to call. Values are given in this schedule's axes and stages.
         """
         fresh = Schedule(self.outputs)
-        twins: dict[Any, Any] = {self: fresh} | {self[stage.origin_op]: stage for stage in fresh.stages}
-
-        def twin(value: Any) -> Any:
-            if isinstance(value, list | tuple):
-                return [twin(each) for each in value]
-            if isinstance(value, Operation):
-                return twin(self[value]).op
-            return twins.get(value, value) if isinstance(value, Schedule | Stage | Tensor | IterVar) else value
-
+        twin, twins = fresh.twin, fresh._twins
+        twins |= {self: fresh} | {self[stage.origin_op]: stage for stage in fresh.stages}
         for step in self.steps[:count]:
             change = (changes or {}).get(step.number, {})
             if change is None:
@@ -171,6 +165,14 @@ class Schedule:
             fresh.steps[-1].location = step.location
             twins.update(zip(step.made, fresh.steps[-1].made, strict=False))
         return fresh
+
+    def twin(self, value: Any) -> Any:
+        """In a replayed schedule, what stands for an axis, tensor or stage of the original."""
+        if isinstance(value, list | tuple):
+            return [self.twin(each) for each in value]
+        if isinstance(value, Operation):
+            return self.twin(value.output(0)).op
+        return self._twins.get(value, value) if isinstance(value, Schedule | Stage | Tensor | IterVar) else value
 
 
 def create_schedule(ops: Any) -> Schedule:

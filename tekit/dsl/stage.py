@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tekit.dsl import legality
 from tekit.dsl.axes import VTHREAD, Array, IterVar
+from tekit.dsl.extern import ExternOp
 from tekit.dsl.relations import Fuse, Relation, Split
 from tekit.dsl.steps import Step, primitive
 from tekit.dsl.tensor import ComputeOp, Operation, Tensor
@@ -264,6 +265,21 @@ class Stage:
         """Keep two copies of an attached stage, and fill one for the next step while the other is read."""
         legality.is_computed(self, "double-buffer")
         self.double_buffered = self._step
+        self.steps += (self._step,)
+
+    @primitive
+    def implement(self, other: Tensor) -> None:
+        """Run another extern's statements in place of this extern's own: the same tensor, written for a GPU, say.
+
+        Both must have the same inputs and results. `tekit.verify` checks the one against the other.
+        """
+        twin = getattr(other, "op", other)
+        if not (isinstance(self.op, ExternOp) and isinstance(twin, ExternOp) and self.op.is_like(twin)):
+            raise ScheduleError(
+                f"cannot implement `{self.name}` by `{other!r:.60}`.",
+                "Both must come from te.extern, with the same inputs, shapes and types.",
+            )
+        self.op = self.op.with_statements_of(twin)
         self.steps += (self._step,)
 
     @primitive

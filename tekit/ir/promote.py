@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ from tekit.ir.expr import Const, Expr
 from tekit.ir.operand import Operand
 from tekit.ir.operators import DIVISIONS, OPERATORS
 
-# Before TVM 0.6, `/` on two integers truncated. `tekit.classic` turns this on for programs of that age.
-division_truncates: ContextVar[bool] = ContextVar("division_truncates", default=False)
+# Before TVM 0.6, `/` on two integers truncated. `tekit.classic` adds a test for programs of that age.
+division_truncates: list[Callable[[], bool]] = []
 
 _SCALARS = (Operand, int, float, np.number, np.bool_)
 _ON_BOOLS = {
@@ -162,7 +162,7 @@ def _divide_floats(name: str, a: Expr, b: Expr) -> Expr:
 
 
 def _divide_integers(a: Expr, b: Expr) -> Expr:
-    if division_truncates.get():
+    if any(test() for test in division_truncates):
         return call("truncdiv", a, b)
     raise DefinitionError(
         f"`/` is ambiguous on the integers `{a}` and `{b}`.",

@@ -67,6 +67,7 @@ class Origin:
     stage: str = ""
     steps: tuple[Any, ...] = ()
     location: Any = None  # of the latest step, else of the definition or the hand-written statement
+    axis: Any = None  # for a loop, the schedule's axis
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

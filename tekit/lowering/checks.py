@@ -55,7 +55,7 @@ def arguments_fit(schedule: Any, args: Sequence[Any]) -> None:
 
 def _loops_around_reads(reader: Plan, reads: Sequence[Load]) -> tuple[Loop, ...]:
     """The loops that are around all of these reads, and not part of an intrinsic."""
-    count = next((at for at, loop in enumerate(reader.loops) if loop.kind == "tensorized"), len(reader.loops))
+    count = reader.first_claimed
     reduce = reader.reduction
     if reduce is not None and not set(reads).isdisjoint(loads(reduce.starts + reduce.extents + reduce.init)):
         count = min(count, reader.first_reduction)

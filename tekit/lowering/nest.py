@@ -24,6 +24,7 @@ from tekit.lowering.operands import Operand, bind_operands
 from tekit.lowering.plan import Loop, Plan
 from tekit.lowering.prefetch import prefetches
 from tekit.lowering.storage import Place, is_double_buffered
+from tekit.lowering.tensorize.emit import tensorized_loops
 from tekit.lowering.writer import Guarded, Writer
 
 
@@ -66,6 +67,8 @@ class Nest:
     def loops(self, writer: Writer) -> Guarded:
         plan = writer.plan
         outer, inner = plan.loops[: plan.first_reduction], plan.loops[plan.first_reduction :]
+        if plan.first_claimed < len(plan.loops):
+            return tensorized_loops(writer)
         if is_cross_thread(plan):
             return writer.nest(outer, (reduce_across_threads(writer), []))
         guards = plan.spatial_guards + threads.writers(plan, alone=plan.reduction is not None)

@@ -42,6 +42,10 @@ class Operand:
     def strides(self) -> Indices:
         return tuple(self.buffer.offset(move) for move in self.moves)
 
+    def restrided(self, strides: Indices) -> Operand:
+        """The window from the same first element, with other strides."""
+        return Operand(self.buffer, (self.offset,), tuple((stride,) for stride in strides)) if self.start else self
+
     def at(self, indices: Sequence[Expr]) -> Indices:
         """The real buffer's indices for the window's."""
         return tuple(

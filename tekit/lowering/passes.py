@@ -11,7 +11,8 @@ from tekit.dsl.reads import Context, Judge
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import ComputeOp, Tensor
 from tekit.errors import ArgumentError
-from tekit.ir.stmt import Buffer, Program
+from tekit.ir.stmt import Buffer, Intrinsic, Program
+from tekit.ir.visit import walk
 from tekit.lowering import checks
 from tekit.lowering.bounds import plan_stages
 from tekit.lowering.nest import Nest
@@ -24,6 +25,8 @@ Pass = Callable[[Program], Program]
 def lower(schedule: Schedule, args: Iterable[Any], name: str = "main", passes: Sequence[Pass] = ()) -> Program:
     """The program that `schedule` describes. The schedule itself is left as it was."""
     steps: list[tuple[str, Pass]] = [
+        # First, since it judges an intrinsic's accesses under the loops and guards that the schedule put around it.
+        ("check intrinsics", _judge_intrinsics),
         # A person's passes see the loops as the schedule made them, with every pragma still in place.
         *[(getattr(each, "__name__", type(each).__name__), _distrusted(each)) for each in passes],
         # Last, because it counts the statements that the others leave.
@@ -49,10 +52,27 @@ def _build_nest(schedule: Schedule, args: list[Any], name: str) -> Program:
     # Producers first: the statements, with barriers, reductions across threads and intrinsics in their places.
     nest = Nest(plans, places, {places[tensor].buffer for tensor in tensors})
     body = nest.program_body()
-    judged = [stage.op.judgement for stage in schedule.stages if isinstance(stage.op, ComputeOp)]
-    requirements = {each.condition: each for judgement in judged for each in judgement.requirements} | nest.requirements
+    judgements = [stage.op.judgement for stage in schedule.stages if isinstance(stage.op, ComputeOp)]
+    requirements = {
+        each.condition: each for judgement in judgements for each in judgement.requirements
+    } | nest.requirements
     params = tuple([places[arg].buffer if isinstance(arg, Tensor) else arg for arg in args])
     return Program(name, params, body, tuple(requirements.values()))
+
+
+def _judge_intrinsics(program: Program) -> Program:
+    """An intrinsic may declare a window that overhangs its tensor, so only now can its accesses be judged."""
+    if not any(isinstance(stmt, Intrinsic) for stmt in walk(program)):
+        return program
+    return judged(program, "an intrinsic", everything=False)
+
+
+def judged(program: Program, owner: str, everything: bool = True) -> Program:
+    """`program` with a run-time check on each index that cannot be proved; one that is surely wrong is refused."""
+    judge = Judge(owner, None)
+    body = judge_statements(program.body, judge, Context(), everything)
+    requirements = {each.condition: each for each in program.requirements} | judge.requirements
+    return replace(program, body=body, requirements=tuple(requirements.values()))
 
 
 def _distrusted(step: Pass) -> Pass:
@@ -66,8 +86,6 @@ def _distrusted(step: Pass) -> Pass:
         if result.body == program.body:
             return result
         check_names(result.body, owner, frozenset(result.params), frozenset[Buffer]())
-        judge = Judge(owner, None)
-        body = judge_statements(result.body, judge, Context())
-        return replace(result, body=body, requirements=(*result.requirements, *judge.requirements.values()))
+        return judged(result, owner)
 
     return run

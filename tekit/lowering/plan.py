@@ -18,8 +18,8 @@ from tekit.ir.stmt import Origin, Thread
 SUNK = ("vthread", "vectorized")
 
 
-def origin_of(stage: Stage, steps: tuple[Any, ...]) -> Origin:
-    return Origin(stage.name, steps, steps[-1].location if steps else stage.origin_op.location)
+def origin_of(stage: Stage, steps: tuple[Any, ...], axis: IterVar | None = None) -> Origin:
+    return Origin(stage.name, steps, steps[-1].location if steps else stage.origin_op.location, axis)
 
 
 @dataclass(slots=True, eq=False)
@@ -45,7 +45,7 @@ class Loop:
 
     @property
     def origin(self) -> Origin:
-        return origin_of(self.stage, self.stage.axis_steps.get(self.axis, ()))
+        return origin_of(self.stage, self.stage.axis_steps.get(self.axis, ()), self.axis)
 
     @property
     def location(self) -> Location | None:
@@ -97,6 +97,11 @@ class Plan:
     def first_reduction(self) -> int:
         """The place of the outermost reduction loop; the running result is initialised just outside it."""
         return next((at for at, loop in enumerate(self.loops) if loop.axis.is_reduction), len(self.loops))
+
+    @property
+    def first_claimed(self) -> int:
+        """The place of the tensorized loop, or past the last loop if there is none."""
+        return next((at for at, loop in enumerate(self.loops) if loop.kind == "tensorized"), len(self.loops))
 
     @property
     def element(self) -> tuple[Expr, ...]:

@@ -68,9 +68,9 @@ class Writer:
         )
         return [loop for kind in SUNK for loop in self.plan.path if loop.kind == kind and loop.var in varying]
 
-    def sink(self, inner: Guarded, as_vector: bool = True) -> Guarded:
-        """Wrap stores in the sunk loops. Only the innermost can be the lanes of a vector."""
-        for loop in reversed(self.sunk_loops()):
+    def sink(self, inner: Guarded, as_vector: bool = True, among: Sequence[Loop] | None = None) -> Guarded:
+        """Wrap stores in the sunk loops, or in those `among` some. Only the innermost can be the lanes of a vector."""
+        for loop in reversed([loop for loop in self.sunk_loops() if among is None or loop in among]):
             assert loop.var is not None
             body, guards = self._release(inner, loop.var)
             kind = "vthread" if loop.kind == "vthread" else "vectorized" if as_vector else "unrolled"

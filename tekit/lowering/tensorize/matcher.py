@@ -1,0 +1,341 @@
+"""Match by meaning: pair the claimed loops with the intrinsic's axes, walk both rules, and check each operand.
+
+Every pairing of equally long axes is tried. The first that passes is the match; if none does, the best explains.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tekit.dsl.axes import IterVar
+from tekit.dsl.intrinsics import TensorIntrin
+from tekit.dsl.relations import Fuse, values_down
+from tekit.dsl.tensor import Tensor
+from tekit.ir import index, values
+from tekit.ir.expr import Const, Expr, Load, Op, Reduce, Var, is_static, loop_variable, variable
+from tekit.ir.index import FALSE, ONE, TRUE, ZERO
+from tekit.ir.operators import OPERATORS
+from tekit.ir.rewrite import Rewriter, substitute, substituter
+from tekit.ir.spans import relax
+from tekit.lowering.plan import Plan
+from tekit.lowering.storage import Place
+from tekit.lowering.tensorize import windows
+from tekit.lowering.tensorize.bodies import Comparison, Pairing
+from tekit.lowering.tensorize.record import Access, Condition, Match, Pair
+
+_MAX_ATTEMPTS = 200
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Side:
+    """An axis to pair: the stage's or the intrinsic's."""
+
+    axis: IterVar
+    extent: Expr
+
+    def __str__(self) -> str:
+        return f"`{self.axis.name}` ({self.extent}{', reduced' * self.axis.is_reduction})"
+
+
+def match_stage(plan: Plan, places: Mapping[Tensor, Place], intrinsic: TensorIntrin | None = None) -> Match:
+    """Compare a tensorized stage with its intrinsic, or with another."""
+    claimed = plan.loops[plan.first_claimed :]
+    mark = plan.stage.marks[claimed[0].axis]
+    around = plan.outer + plan.loops[: plan.first_claimed]
+    blank = Match(plan.name, intrinsic or mark.target, mark.step.location, around, claimed, ())
+    if not (plain := _plain_loops(plan)).passed:
+        return replace(blank, conditions=(plain,))
+    best: Match | None = None
+    for attempt in itertools.islice(_attempts(plan, places, blank), _MAX_ATTEMPTS):
+        if attempt.ok:
+            return attempt
+        if best is None or _merit(attempt) > _merit(best):
+            best = attempt
+    return best or replace(blank, conditions=(_unpaired(plan, blank.intrinsic),))
+
+
+def _merit(match: Match) -> tuple[int, int]:
+    return bool(match.operands), -len(match.failures)
+
+
+def _plain_loops(plan: Plan) -> Condition:
+    shared = [loop for loop in plan.loops if loop.tag and loop.axis.is_reduction]
+    for loop in [*plan.loops[plan.first_claimed :], *shared]:
+        if loop.kind in ("thread", "vthread", "parallel") or not is_static(loop.extent):
+            what = "has an extent that varies" if loop.kind in ("serial", "tensorized") else "is spread over threads"
+            hint = "Claim only loops of fixed extent that one thread runs, and keep the reduction on that thread."
+            return Condition("loops", False, f"`{loop.axis.name}` {what}, so no one call can stand for it.", hint)
+    return Condition("loops", True, "")
+
+
+def _tilings(plan: Plan) -> Iterator[list[_Side]]:
+    """The claimed loops as they are, and as the axes that they run through whole."""
+    leaves = [loop.axis for loop in plan.loops[plan.first_claimed :]]
+    seen: list[list[IterVar]] = []
+    for undo_fuses in (None, False, True):
+        axes = list(leaves)
+        for relation in reversed(plan.stage.relations) if undo_fuses is not None else ():
+            if all(result in axes for result in relation.results) and (undo_fuses or not isinstance(relation, Fuse)):
+                at = axes.index(relation.results[0])
+                axes[at : at + 1] = relation.sources
+                axes = [axis for axis in axes if axis not in relation.results]
+        if axes not in seen:
+            seen.append(axes)
+            yield [_Side(axis, plan.extents[axis]) for axis in axes]
+
+
+def _wanted(intrinsic: TensorIntrin) -> list[_Side]:
+    op = intrinsic.op
+    extents = op.shape + (() if op.reduction is None else op.reduction.extents)
+    return [_Side(axis, extent) for axis, extent in zip(op.axis + op.reduce_axis, extents, strict=True)]
+
+
+def _unpaired(plan: Plan, intrinsic: TensorIntrin) -> Condition:
+    have, want = (
+        [str(side) for side in sides if side.extent is not ONE] for sides in (next(_tilings(plan)), _wanted(intrinsic))
+    )
+    detail = f"the claimed loops are {', '.join(have) or 'all of extent 1'}, but its axes are {', '.join(want) or 'all of extent 1'}."
+    return Condition("axes", False, detail, "Split and reorder until the innermost loops have the intrinsic's extents.")
+
+
+def _attempts(plan: Plan, places: Mapping[Tensor, Place], blank: Match) -> Iterator[Match]:
+    wanted = [side for side in _wanted(blank.intrinsic) if side.extent is not ONE]
+    for tiling in _tilings(plan):
+        for order, sizes in _orders([side for side in tiling if side.extent is not ONE], wanted, {}):
+            yield from _compare(plan, places, blank, tiling, list(zip(order, wanted, strict=True)), sizes)
+
+
+def _orders(
+    have: Sequence[_Side], want: Sequence[_Side], sizes: dict[Var, Expr]
+) -> Iterator[tuple[list[_Side], dict[Var, Expr]]]:
+    """Each order of `have` that fits `want`, with the values that this gives the intrinsic's symbolic sizes."""
+    if len(have) != len(want) or not want:
+        yield from [([], sizes)] if len(have) == len(want) else []
+        return
+    for side in have:
+        bound = ({want[0].extent: side.extent} if isinstance(want[0].extent, Var) else {}) | sizes
+        if side.axis.is_reduction == want[0].axis.is_reduction and substitute(want[0].extent, bound) is side.extent:
+            for rest, found in _orders([other for other in have if other is not side], want[1:], bound):
+                yield [side, *rest], found
+
+
+def _compare(
+    plan: Plan,
+    places: Mapping[Tensor, Place],
+    blank: Match,
+    tiling: Sequence[_Side],
+    paired: Sequence[tuple[_Side, _Side]],
+    sizes: dict[Var, Expr],
+) -> Iterator[Match]:
+    """The attempts under one pairing of axes."""
+    intrinsic, op = blank.intrinsic, blank.intrinsic.op
+    pairs = tuple(
+        Pair(
+            have.axis.name,
+            want.axis.name,
+            have.extent,
+            have.axis.is_reduction,
+            loop_variable(want.axis.name, have.extent),
+        )
+        for have, want in paired
+    )
+    lanes = {pair.lane for pair in pairs}
+    known = {side.axis: ZERO for side in tiling} | {
+        have.axis: pair.lane for (have, _), pair in zip(paired, pairs, strict=True)
+    }
+    leaves = _leaf_values(plan, known)
+    in_lanes = substituter({loop.var: leaves[loop.axis] for loop in blank.claimed if loop.var is not None})
+    stage_side = substituter({var: in_lanes(at) for var, at in plan.bindings.items()})
+    counted = {want.axis.var: pair.lane for (_, want), pair in zip(paired, pairs, strict=True)}
+    starts = [ZERO] * len(op.axis) + list(() if op.reduction is None else op.reduction.starts)
+    axes = zip(op.axis + op.reduce_axis, starts, strict=True)
+    own_side = substituter(sizes | {axis.var: index.add(start, counted.get(axis.var, ZERO)) for axis, start in axes})
+    have, want, tails = _rules(plan, intrinsic)
+    have, want = [stage_side(value) for value in have], [own_side(value) for value in want]
+    counters = {loop.var for loop in blank.claimed}
+    rows, rest = (
+        values.all_of(_whole_tile(in_lanes(guard), lanes) for guard in guards if guard.reads or guard.free & counters)
+        for guards in (plan.spatial_guards, plan.reduction_guards + [substitute(each, plan.bindings) for each in tails])
+    )
+    shown = ", ".join(f"`{pair.loop}` as `{pair.axis}` ({pair.extent})" for pair in pairs) or "a single element"
+    conditions = [Condition("axes", True, shown), *_reduction_conditions(plan, intrinsic)]
+    match = replace(blank, pairs=pairs, stage_body=tuple(have), intrinsic_body=tuple(want), scalars=sizes)
+    match = replace(match, full=values.all_of([rows, rest]), full_rows=rows)
+    if len(have) != len(want) or not all(condition.passed for condition in conditions[1:2]):
+        yield replace(
+            match,
+            conditions=tuple(conditions if len(conditions) > 1 else [*conditions, _results_differ(plan, intrinsic)]),
+        )
+        return
+    comparison = Comparison(set(intrinsic.scalar_params), lanes)
+    found = False
+    for aligned, pairing in comparison.all(want, have, Pairing()):
+        found = True
+        same = Condition("rule", True, f"both compute `{want[0]}`")
+        attempt = replace(match, stage_body=tuple(aligned), scalars={**sizes, **pairing.scalars})
+        outputs = [
+            (
+                values.load(mine, [own_side(axis.var) for axis in op.axis]),
+                values.load(theirs, map(in_lanes, plan.element)),
+            )
+            for mine, theirs in zip(op.outputs, plan.stage.op.outputs, strict=True)
+        ]
+        yield _with_operands(attempt, [*conditions, same], [*pairing.reads, *outputs], places)
+    if not found:
+        difference = comparison.difference or (have[0], want[0])
+        yield replace(match, conditions=(*conditions, _rules_differ(*difference)), difference=difference)
+
+
+def _leaf_values(plan: Plan, known: Mapping[IterVar, Expr]) -> dict[IterVar, Expr]:
+    """The claimed loops' counters, from the values of axes that they make up."""
+    found = dict(known)
+    for relation in plan.stage.relations:
+        if relation.sources and all(source in found for source in relation.sources):
+            found = values_down([relation], plan.extents, found)
+    return found
+
+
+def _rules(plan: Plan, intrinsic: TensorIntrin) -> tuple[list[Expr], list[Expr], list[Expr]]:
+    """The parts of the stage's rule and of the intrinsic's that must agree, and the stage's `where=` on mere indices."""
+    mine, theirs = plan.reduction, intrinsic.op.reduction
+    if mine is None or theirs is None:
+        have, want = (
+            list(body if reduce is None else reduce.source)
+            for body, reduce in ((plan.body, mine), (intrinsic.op.body, theirs))
+        )
+        return have, want, []
+    conditions = values.conjuncts(mine.condition)
+    tails = [each for each in conditions if not each.reads] if theirs.condition is TRUE else []
+    have, want = list(mine.source), list(theirs.source)
+    if len(tails) < len(conditions) or theirs.condition is not TRUE:
+        have, want = (
+            [*have, values.all_of(each for each in conditions if each not in set(tails))],
+            [*want, theirs.condition],
+        )
+    if theirs.init:
+        have, want = [*have, *(mine.init or mine.combiner.identity_element)], [*want, *theirs.init]
+    return have, want, tails
+
+
+def _whole_tile(guard: Expr, lanes: set[Var]) -> Expr:
+    """A condition under which `guard` holds in every lane."""
+    if guard.free.isdisjoint(lanes):
+        return guard
+    slack = index.slack_of(guard)
+    span = relax(slack, lanes) if slack is not None and not guard.reads else None
+    return index.not_negative(span.base) if span else FALSE
+
+
+def _same_reducer(mine: Reduce, theirs: Reduce) -> bool:
+    a, b = mine.combiner, theirs.combiner
+    if [var.type for var in a.lhs] != [var.type for var in b.lhs]:
+        return False
+    symbols = [variable(var.name, var.type) for var in a.lhs + a.rhs]
+    have, want = ([*each(symbols[: len(a.lhs)], symbols[len(a.lhs) :]), *each.identity_element] for each in (a, b))
+    return next(Comparison(set(), set()).all(want, have, Pairing()), None) is not None
+
+
+def needs_update(plan: Plan, intrinsic: TensorIntrin) -> bool:
+    """Whether the intrinsic does only a part of the reduction, so must add to what is there."""
+    mine, theirs = plan.reduction, intrinsic.op.reduction
+    if mine is None or theirs is None:
+        return False
+    outside = any(loop.axis.is_reduction and loop.var is not None for loop in plan.loops[: plan.first_claimed])
+    return outside or (bool(mine.init) and not theirs.init)
+
+
+def _reduction_conditions(plan: Plan, intrinsic: TensorIntrin) -> list[Condition]:
+    mine, theirs = plan.reduction, intrinsic.op.reduction
+    if mine is None and theirs is None:
+        return []
+    have, want = (
+        "does not reduce" if each is None else f"takes the `{each.combiner.name}` of {each.source[0].dtype}"
+        for each in (mine, theirs)
+    )
+    if mine is None or theirs is None or not _same_reducer(mine, theirs):
+        detail = f"the stage {have}, but the intrinsic {want if want != have else 'combines or starts otherwise'}."
+        return [Condition("reducer", False, detail, "Use an intrinsic with the stage's own reducer and types.")]
+    conditions = [Condition("reducer", True, f"each {have}")]
+    if needs_update(plan, intrinsic):
+        has = intrinsic.reduce_update is not None
+        detail = "the reduction starts outside the claimed loops, " + (
+            "and the intrinsic has an update" if has else "but the intrinsic has no update to add to it."
+        )
+        conditions.append(
+            Condition(
+                "update", has, detail, "Return (body, reset, update) from its function, or claim every reduction loop."
+            )
+        )
+    return conditions
+
+
+def _results_differ(plan: Plan, intrinsic: TensorIntrin) -> Condition:
+    detail = f"the stage has {len(plan.body)} results, and the intrinsic {len(intrinsic.op.body)}."
+    return Condition("rule", False, detail, "Use an intrinsic with as many results.")
+
+
+def _describe(expr: Expr) -> str:
+    match expr:
+        case Op(name):
+            return f"`{OPERATORS[name].python if OPERATORS[name].precedence else name}`"
+        case Load(source):
+            return f"a read of `{source.name}` ({expr.dtype})"
+        case Const():
+            return f"the {expr.dtype} constant {expr}"
+    return f"a {type(expr).__name__.lower()} ({expr.dtype})"
+
+
+def _rules_differ(have: Expr, want: Expr) -> Condition:
+    kinds = (_describe(have), _describe(want)) if have.type == want.type else (have.dtype, want.dtype)
+    detail = f"the stage computes `{have}` where the intrinsic computes `{want}`: {kinds[0]} against {kinds[1]}."
+    return Condition(
+        "rule", False, detail, "Use an intrinsic for this rule, or move the extra work to a stage of its own."
+    )
+
+
+def _with_operands(
+    match: Match, conditions: list[Condition], reads: Sequence[tuple[Load, Load]], places: Mapping[Tensor, Place]
+) -> Match:
+    intrinsic, lanes = match.intrinsic, {pair.lane for pair in match.pairs}
+    resolve: Rewriter = substituter(match.scalars)
+    operands = []
+    for tensor, declared in zip(intrinsic.tensors, intrinsic.buffers, strict=True):
+        uses = list(dict.fromkeys((mine, theirs) for mine, theirs in reads if mine.source is tensor))
+        if uses:
+            actual = uses[0][1].source
+            place = places[actual]
+            accesses = [
+                Access(tuple(map(resolve, mine.args)), theirs.args, place.indices(theirs.args)) for mine, theirs in uses
+            ]
+            operands.append(
+                windows.infer_window(declared, actual, place.buffer, accesses, lanes, tensor in intrinsic.op.outputs)
+            )
+    scalars = dict(match.scalars)
+    for stepped, operand in itertools.product((True, False), operands):
+        scalars = windows.bind_strides(operand, scalars, stepped)
+    for operand in operands:  # a size that no axis settles is as large as the tile needs
+        for size, at in zip(operand.declared.shape, operand.accesses[0].declared, strict=True):
+            if isinstance(size, Var) and size not in scalars and (span := relax(at, lanes)):
+                scalars[size] = index.shift(span.last, 1)
+    match = replace(match, operands=tuple(operands), scalars=scalars)
+    for operand in operands:
+        conditions.append(windows.window_condition(match, operand))
+        if conditions[-1].passed:
+            conditions.append(windows.stride_condition(match, operand))
+            conditions += [windows.alignment_condition(match, operand)] if operand.declared.offset_factor > 1 else []
+        if not (scope := windows.scope_condition(operand)).passed or operand.declared.scope:
+            conditions.append(scope)
+    if loose := [var for var in intrinsic.scalar_params if var not in scalars]:
+        detail = f"nothing in its rule gives the scalar `{loose[0].name}` a value."
+        conditions.append(Condition("scalars", False, detail, "Use each scalar parameter in the declaration."))
+    if match.full is not TRUE:
+        some = match.full is not FALSE
+        detail = (
+            f"tiles with `{match.full}` use the intrinsic, and the rest run as loops"
+            if some
+            else "no tile is whole, so it would never be used."
+        )
+        conditions.append(Condition("tail", some, detail, "Use a smaller intrinsic, or pad the tensor."))
+    return replace(match, conditions=tuple(conditions))

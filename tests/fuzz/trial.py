@@ -1,0 +1,38 @@
+"""One seeded trial: a random pipeline under a random schedule, compared exactly with NumPy on some back ends."""
+
+import numpy as np
+
+import tekit
+from tests.fuzz import schedules
+from tests.fuzz.pipelines import random_pipeline
+
+MAKERS = {"cpu": schedules.cpu_schedule, "gpu": schedules.gpu_schedule, "wild": schedules.wild_schedule}
+
+
+def make(kind, seed):
+    rng = np.random.default_rng([seed, len(kind)])
+    pipeline = random_pipeline(rng)
+    return pipeline, MAKERS[kind](rng, pipeline)
+
+
+def compare(function, pipeline):
+    outputs = [np.full(right.shape, 77, tensor.dtype) for tensor, right in pipeline.outputs.items()]
+    function(*pipeline.inputs.values(), *outputs)
+    for found, (tensor, right) in zip(outputs, pipeline.outputs.items(), strict=True):
+        np.testing.assert_array_equal(found, right, err_msg=tensor.name, strict=True)
+
+
+def trial(kind, seed, targets):
+    """How many of `targets` ran it. Only a wild schedule may be refused, and then only before it runs."""
+    pipeline, schedule = make(kind, seed)
+    ran = 0
+    for target in targets:
+        try:
+            function = tekit.build(schedule, pipeline.args, target)
+        except tekit.TekitError:
+            if kind != "wild":
+                raise
+            continue
+        compare(function, pipeline)
+        ran += 1
+    return ran
