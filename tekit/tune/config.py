@@ -138,7 +138,7 @@ class Config:
         entity.size = choices.largest_split(extent, constraints)
 
     def fallback_with_reference_log(self, ref_log: Iterable[tuple[Any, Any]]) -> None:
-        """Borrow the setting of the record, tuned on other sizes, whose split extents share most divisors with these."""
+        """Borrow the setting of the record, tuned on other sizes, whose extents share most divisors with these."""
         extents = {name: knob.extent for name, knob in self.knobs.items() if knob.extent}
 
         def likeness(other: Config) -> float:

@@ -36,7 +36,7 @@ def get_config() -> Config:
         return applied.get()[-1]
     if histories.get():
         warnings.warn(
-            "a log cannot be applied to this function, so it gets the fallback config. Decorate it with @tune.template.",
+            "a log cannot be applied to this function, so it gets the fallback. Decorate it with @tune.template.",
             stacklevel=2,
         )
     # Plain functions may share knobs, one declaring and the next reading; declaring a knob again starts it afresh.
