@@ -1,0 +1,157 @@
+"""The `tekit` command: `tekit lab` opens the course, and `tekit doctor` says what this machine can run."""
+
+from __future__ import annotations
+
+import argparse
+import filecmp
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tekit
+from tekit import te
+
+INDEX = "00_index.ipynb"
+
+
+def course() -> Path:
+    """The notebooks that came with tekit: inside an installed package, and beside a checked-out one."""
+    package = Path(__file__).parent
+    return package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+
+
+def copy_missing(source: Path, folder: Path) -> tuple[list[Path], list[Path]]:
+    """Copy the files that `folder` lacks. Returns those, and the ones there already that differ from `source`'s."""
+    copied, kept = [], []
+    for original in sorted(source.rglob("*")):
+        relative = original.relative_to(source)
+        if original.is_dir() or any(part.startswith((".", "__pycache__")) for part in relative.parts):
+            continue
+        copy = folder / relative
+        if not os.path.lexists(copy):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            # Renamed once whole, so that an interrupted copy is not mistaken for a student's own.
+            shutil.copyfile(original, copy.with_name(f".{copy.name}.part")).rename(copy)
+            copied.append(copy)
+        elif not (copy.is_file() and filecmp.cmp(original, copy, shallow=False)):
+            kept.append(copy)
+    return copied, kept
+
+
+def _trust(notebooks: Sequence[Path]) -> None:
+    """Sign fresh copies, or JupyterLab strips the colours from their stored outputs."""
+    import nbformat
+    from nbformat.sign import NotebookNotary
+
+    notary = NotebookNotary()
+    for path in notebooks:
+        notary.sign(nbformat.read(path, nbformat.NO_CONVERT))
+
+
+def lab(folder: Path, jupyter_options: Sequence[str]) -> int:
+    """Serve a copy of the course to this machine alone, behind Jupyter's token."""
+    # An older kernel called python3, in the user's home, would not have tekit.
+    os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        copied, kept = copy_missing(course(), folder)
+        _trust([path for path in copied if path.suffix == ".ipynb"])
+    except OSError as error:
+        print(f"tekit lab: cannot set up the notebooks: {error}.", file=sys.stderr)
+        print(
+            "Name a folder that you may write to, as in `tekit lab FOLDER`. Jupyter also writes to $HOME.",
+            file=sys.stderr,
+        )
+        return 1
+    print(f"Your notebooks are in {folder}.", flush=True)
+    if kept:
+        print(f"{len(kept)} of them differ from tekit's own and were kept. Delete one to get it afresh.", flush=True)
+
+    from jupyterlab.labapp import LabApp
+
+    settings = {
+        "ServerApp.root_dir": folder,
+        "ServerApp.ip": "127.0.0.1",
+        "ServerApp.allow_root": True,  # containers have no other user
+        "LabApp.default_url": f"/lab/tree/{INDEX}",
+    }
+    chosen = {option.lstrip("-").partition("=")[0].rpartition(".")[2].replace("-", "_") for option in jupyter_options}
+    ours = [f"--{key}={value}" for key, value in settings.items() if key.partition(".")[2] not in chosen]
+    LabApp.launch_instance([*ours, *jupyter_options])
+    return 0
+
+
+def _adds_one(target: str) -> str:
+    """Build and run a small program, and say how that went."""
+    source = te.placeholder((64,), name="source")
+    result = te.compute((64,), lambda i: source[i] + 1, name="result")
+    values, sums = np.arange(64, dtype="float32"), np.zeros(64, "float32")
+    tekit.build(tekit.ops.schedule(result, target), [source, result], target)(values, sums)
+    if not np.array_equal(sums, values + 1):
+        raise tekit.TekitError(f"a test program gave wrong values on {target}.")
+    return "a test program builds and runs"
+
+
+def _versions() -> list[str]:
+    packages = [f"{name} {metadata.version(name)}" for name in ("numpy", "numba", "pyopencl", "jupyterlab")]
+    return [f"{tekit.__version__}, on Python {platform.python_version()}, {platform.system()}", ", ".join(packages)]
+
+
+def _cpu() -> list[str]:
+    from tekit.backends import cpu
+
+    host = cpu.host()
+    return [
+        f"{host.name}, with {host.vector_registers} vector registers of {host.vector_bytes * 8} bits",
+        f"{tekit.get_num_threads()} threads",
+        _adds_one("cpu"),
+    ]
+
+
+def _opencl() -> list[str]:
+    return [_adds_one("opencl")]
+
+
+def doctor() -> int:
+    """Report on each part. Only a missing OpenCL device is no failure, since the simulator stands in for it."""
+    parts: dict[str, Callable[[], Any]] = {"tekit": _versions, "CPU": _cpu, "OpenCL": _opencl}
+    failed = False
+    for title, examine in parts.items():
+        try:
+            lines = examine()
+        except Exception as error:  # whatever is broken, the other parts are still worth a report
+            told = [error.cause, error.remedy] if isinstance(error, tekit.TekitError) else [repr(error)]
+            lines, failed = f"PROBLEM: {chr(10).join(told)}".splitlines(), True
+        print(f"{title:8}" + f"\n{'':8}".join(lines), flush=True)
+    return int(failed)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Run the command line."""
+    parser = argparse.ArgumentParser("tekit", description="A Jupyter kit for teaching and exploring tensor compilers.")
+    parser.add_argument("--version", action="version", version=f"tekit {tekit.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    opener = commands.add_parser(
+        "lab",
+        help="open the course in JupyterLab",
+        description="Copy the notebooks that the folder lacks, and open them. Nothing there is ever overwritten.",
+        epilog="Other options go to JupyterLab, written as --name=value.",
+    )
+    opener.add_argument("folder", nargs="?", type=Path, default="~/tekit-notebooks", help="default: %(default)s")
+    opener.add_argument("--port", type=int, help="default: 8888, or the next that is free")
+    opener.add_argument("--no-browser", action="store_true", help="only print the address")
+    commands.add_parser("doctor", help="report the CPU, threads and OpenCL devices, and how to get what is missing")
+    given, others = parser.parse_known_args(words)
+    if any(given.command == "doctor" or not word.startswith("--") or "=" not in word for word in others):
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    if given.command == "doctor":
+        return doctor()
+    others += ["--no-browser"] * given.no_browser + [f"--port={given.port}"] * (given.port is not None)
+    return lab(given.folder.expanduser().absolute(), others)
