@@ -68,6 +68,8 @@ def all_arguments(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
         call = inspect.signature(function).bind(*args, **kwargs)
     except TypeError as error:
         raise ArgumentError(f"`{name_of(function)}` cannot take these arguments: {error}.") from None
+    if hasattr(function, "canonical_arguments"):  # it knows more spellings, such as 1 for (1, 1)
+        return tuple(function.canonical_arguments(*args, **kwargs))
     call.apply_defaults()
     return (*call.args, call.kwargs) if call.kwargs else call.args
 
