@@ -1,0 +1,4 @@
+"""The simulator: runs any lowered program in NumPy, finds its faults, and records and counts its accesses."""
+
+from tekit.backends.sim.faults import Fault
+from tekit.backends.sim.target import compile_program, simulate

@@ -1,0 +1,43 @@
+"""The "sim" target: a function that computes what any other would, and raises where another might go quietly wrong."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tekit.backends import externs
+from tekit.backends.arguments import Arguments
+from tekit.backends.function import Function
+from tekit.backends.sim.machine import Lookup, Machine
+from tekit.backends.sim.sampling import Workload
+from tekit.backends.sim.survey import Survey
+from tekit.ir.expr import Call
+from tekit.ir.rewrite import nodes
+from tekit.ir.stmt import Program
+from tekit.ir.visit import expressions, walk
+
+
+def simulate(program: Program, call: Arguments, lookup: Lookup = externs.lookup) -> None:
+    """Run `program` whole, and raise its first fault. `lookup` finds the Python function behind a `Call`."""
+    survey = Survey(program, call.sizes)
+    Workload(program, survey).check()
+    Machine(program, survey, lookup=lookup).run(call.arrays)
+
+
+class SimFunction(Function):
+    """A program on the simulator. A race, a divergent barrier or a read of unwritten memory raises a `RunError`."""
+
+    def __init__(self, program: Program, target: Any) -> None:
+        super().__init__(program, target)
+        self.functions = {
+            node.name: externs.lookup(node.name, stmt.origin.location)
+            for stmt in walk(program)
+            for node in nodes([expr for expr in expressions(stmt) if expr.reads])
+            if isinstance(node, Call)
+        }
+
+    def run(self, call: Arguments) -> None:
+        simulate(self.program, call, lambda name, location: self.functions[name])
+
+
+def compile_program(program: Program, target: Any) -> SimFunction:
+    return SimFunction(program, target)
