@@ -35,6 +35,7 @@ _MEMBERS = {
     "load": "tekit.backends.saved",
     "match": "tekit.lowering.tensorize.remedies",
     "register_func": "tekit.backends.externs",
+    "save": "tekit.backends.saved",
     "set_num_threads": "tekit.backends.cpu",
     "trace": "tekit.backends.sim",
     "verify": "tekit.backends.verify",

@@ -225,13 +225,21 @@ def ceildiv(a: Expr, b: Expr) -> Expr:
     return floordiv(shift(add(a, b), -1), b)
 
 
+def _rank(terms: Terms) -> tuple[list[tuple[int, int]], list[int]]:
+    """Orders the operands of min and max: the newest atom first, whatever the signs if that can decide."""
+    atoms = sorted(terms, key=_by_order, reverse=True)
+    return [(atom.order, abs(terms[atom])) for atom in atoms], [terms[atom] for atom in atoms]
+
+
 def _extreme(name: str, a: Expr, b: Expr) -> Expr:
     gap = sub(a, b)
     if gap.hi <= 0 or gap.lo >= 0:
         return a if (gap.hi <= 0) == (name == "min") else b
     (left, left_constant), (right, right_constant) = terms_of(a), terms_of(b)
-    if sorted([(atom.order, c) for atom, c in left.items()]) < sorted([(atom.order, c) for atom, c in right.items()]):
-        a, b, left_constant = b, a, right_constant
+    if _rank(left) < _rank(right):
+        a, b, left, left_constant = b, a, right, right_constant
+    if left[max(left, key=_by_order)] < 0:  # max(1 - x, 0) is 1 - min(x, 1)
+        return scale(_extreme("min" if name == "max" else "max", scale(a, -1), scale(b, -1)), -1)
     # With the constant outside, max(x - 1, 0) and max(x, 1) - 1 are the same node.
     return shift(opaque(name, shift(a, -left_constant), shift(b, -left_constant)), left_constant)
 

@@ -16,7 +16,7 @@ from tekit.dsl.extern import signed
 from tekit.dsl.ir_builder import to_body
 from tekit.errors import ScheduleError
 from tekit.ir import index, values
-from tekit.ir.expr import Cast, Expr, Load, Select, Var
+from tekit.ir.expr import Cast, Expr, Load, Op, Select, Var
 from tekit.ir.index import ONE, TRUE, ZERO
 from tekit.ir.rewrite import substituter
 from tekit.ir.stmt import Body, Buffer, For, If, Intrinsic, Pragma, Program, Stmt, Store
@@ -28,7 +28,7 @@ from tekit.lowering.operands import Indices, Operand, bind_operands
 class Copy:
     """Where `condition` holds, `shape` elements of `target` get those of `source`, with `pad_value` around them."""
 
-    source: Operand
+    source: Operand | None  # None for a fill, which is all padding
     target: Operand
     shape: Indices
     before: Indices
@@ -61,7 +61,9 @@ def find_copy(body: Body) -> Copy | str:
         if pad_value.reads and not value.reads:
             inside, value, pad_value = values.apply("not", inside), pad_value, value
     value = value.args[0] if isinstance(value, Cast) else value
-    if not isinstance(value, Load) or (pad_value is not None and (pad_value.reads or pad_value.free & loops.keys())):
+    if not store.value.reads and store.value.free.isdisjoint(loops):
+        value, inside, pad_value = store.value, TRUE, store.value
+    elif not isinstance(value, Load) or (pad_value is not None and (pad_value.reads or pad_value.free & loops.keys())):
         return f"`{store.value}` is more than a read with constant padding"
     written, read = _ranges(loops, guards), _ranges(loops, values.conjuncts(inside))
     if written is None or read is None or any(extent.free & loops.keys() for extent in loops.values()):
@@ -74,11 +76,9 @@ def find_copy(body: Body) -> Copy | str:
         before.append(values.select(read[2], ahead, size) if side == 0 else ahead)
         after.append(index.minimum(index.maximum(index.sub(stop, high), ZERO), index.sub(size, before[-1])))
         starts.append(index.maximum(start, low))
-    source, target = (
-        _operand(value.source, value.args, loops, starts),
-        _operand(store.buffer, store.indices, loops, first),
-    )
-    if source is None or target is None:
+    source = _operand(value.source, value.args, loops, starts) if isinstance(value, Load) else None
+    target = _operand(store.buffer, store.indices, loops, first)
+    if target is None or (source is None and value.reads):
         return "its indices do not move by fixed steps"
     return Copy(source, target, tuple(shape), tuple(before), tuple(after), pad_value, condition)
 
@@ -123,9 +123,9 @@ def _operand(buffer: Buffer, indices: Indices, loops: dict[Var, Expr], first: Se
 def _absorb(position: Expr) -> Expr:
     """`x + max(1 - x, 0)` as `max(x, 1)`, which is how a person would clamp a start."""
     for atom, weight in index.terms_of(position)[0].items():
-        if weight == 1 and getattr(atom, "name", "") == "max" and atom.args:
-            rest = index.sub(position, atom)
-            return index.maximum(*[index.add(arg, rest) for arg in atom.args])
+        if isinstance(atom, Op) and (atom.name, weight) in (("max", 1), ("min", -1)):
+            rest = index.sub(position, index.scale(atom, weight))
+            return index.maximum(*[index.add(index.scale(arg, weight), rest) for arg in atom.args])
     return position
 
 
@@ -155,9 +155,10 @@ def copy_intrinsic(pragma: str, callback: Callable[..., Any]) -> Callable[[Progr
 
 def _replaced(marked: Pragma, callback: Callable[..., Any], axes: dict[Var, Expr]) -> Body:
     copy = find_copy(marked.body)
-    if isinstance(copy, str):
+    if isinstance(copy, str) or copy.source is None:
         raise ScheduleError(
-            f"`{marked.origin.stage}` is marked {marked.name!r}, but is not a copy: {copy}.",
+            f"`{marked.origin.stage}` is marked {marked.name!r}, but is not a copy: "
+            f"{copy if isinstance(copy, str) else 'it reads nothing'}.",
             "Mark a stage that only reads one tensor, such as one from cache_read.",
             marked.origin.location,
         )

@@ -5,10 +5,10 @@ import collections
 import sys
 import traceback
 
-from tests.fuzz.trial import MAKERS, trial
+from tests.fuzz.trial import KINDS, trial
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("kind", choices=MAKERS)
+parser.add_argument("kind", choices=KINDS)
 parser.add_argument("first", type=int)
 parser.add_argument("count", type=int)
 parser.add_argument("targets", nargs="+")

@@ -5,12 +5,16 @@ import numpy as np
 import tekit
 from tests.fuzz import schedules
 from tests.fuzz.pipelines import random_pipeline
+from tests.fuzz.tensorized import tensorized
 
 MAKERS = {"cpu": schedules.cpu_schedule, "gpu": schedules.gpu_schedule, "wild": schedules.wild_schedule}
+KINDS = [*MAKERS, "tensorized"]
 
 
 def make(kind, seed):
     rng = np.random.default_rng([seed, len(kind)])
+    if kind == "tensorized":
+        return tensorized(rng)[:2]
     pipeline = random_pipeline(rng)
     return pipeline, MAKERS[kind](rng, pipeline)
 
@@ -23,14 +27,14 @@ def compare(function, pipeline):
 
 
 def trial(kind, seed, targets):
-    """How many of `targets` ran it. Only a wild schedule may be refused, and then only before it runs."""
+    """How many of `targets` ran it. Only a wild schedule or a mismatch may be refused, and only by `build`."""
     pipeline, schedule = make(kind, seed)
     ran = 0
     for target in targets:
         try:
             function = tekit.build(schedule, pipeline.args, target)
-        except tekit.TekitError:
-            if kind != "wild":
+        except tekit.TekitError as error:
+            if kind != "wild" and not isinstance(error, tekit.TensorizeError):
                 raise
             continue
         compare(function, pipeline)

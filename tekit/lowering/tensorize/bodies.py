@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tekit.ir import index, values
 from tekit.ir.dtypes import INDEX
-from tekit.ir.expr import Cast, Const, Expr, Load, Op, Select, Var
+from tekit.ir.expr import Cast, Checked, Const, Expr, Load, Op, Select, Var
 from tekit.ir.operators import OPERATORS
 from tekit.ir.rewrite import rebuild, substitute
 
@@ -47,6 +47,8 @@ class Comparison:
         self._steps += 1
         if self._steps > _MAX_STEPS:
             return
+        if isinstance(actual, Checked):  # a divisor: the intrinsic's own division is checked in its turn
+            actual = actual.args[0]
         further = replace(so_far, nodes=so_far.nodes + 1)
         if wanted.type == actual.type:
             if (scalars := self._scalars(wanted, actual, so_far.scalars)) is not None:

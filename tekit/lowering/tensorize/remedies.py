@@ -75,6 +75,10 @@ def _changed(stage: Stage, changes: dict[int, Any] | None = None) -> Stage | Non
     return twin
 
 
+def _maker(stage: Stage, axis: IterVar) -> Step:
+    return next(step for step in stage.schedule.steps if any(made is axis for made in step.made))
+
+
 def _splits_of_claimed(failed: Match, stage: Stage) -> Iterator[tuple[Split, Step, str]]:
     """Each split whose inner part is a claimed loop, with its step and the parameter that sets its factor."""
     for split in stage.relations:
@@ -83,7 +87,7 @@ def _splits_of_claimed(failed: Match, stage: Stage) -> Iterator[tuple[Split, Ste
             and split.factor is not None
             and any(loop.axis is split.inner for loop in failed.claimed)
         ):
-            step = next(step for step in stage.schedule.steps if any(made is split.inner for made in step.made))
+            step = _maker(stage, split.inner)
             yield (
                 split,
                 step,
@@ -149,20 +153,16 @@ def _other_widths(failed: Match, stage: Stage) -> Iterator[Remedy]:
 
 def _without_fusing(failed: Match, stage: Stage) -> Iterator[Remedy]:
     """Hardware has one width: split the row itself, and its tail runs as loops."""
-    for fuse, split, _, _ in _fused_stripes(failed, stage):
-        twin = _changed(stage)
-        assert twin is not None
-        old_fuse, old_split = (twin.relations[stage.relations.index(relation)] for relation in (fuse, split))
-        assert isinstance(old_split, Split)
-        *rows, column = old_fuse.sources
-        twin.relations = [
-            replace(old_split, parent=column) if each is old_split else each
-            for each in twin.relations
-            if each is not old_fuse
-        ]
-        stripes = descendants(twin.relations, [old_split.outer])
-        at = next(at for at, leaf in enumerate(twin.leaf_iter_vars) if leaf in stripes)
-        twin.leaf_iter_vars = twin.leaf_iter_vars[:at] + rows + twin.leaf_iter_vars[at:]
+    for fuse, split, step, parameter in _fused_stripes(failed, stage):
+        *rows, column = fuse.sources
+        on_row = {parameter.replace("factor", "parent"): column}
+        if (twin := _changed(stage, {_maker(stage, fuse.fused).number: None, step.number: on_row})) is None:
+            continue
+        rows = twin.schedule.twin(rows)
+        order = [leaf for leaf in twin.leaf_iter_vars if leaf not in rows]
+        stripes = descendants(twin.relations, [twin.schedule.twin(column)])
+        at = next(at for at, leaf in enumerate(order) if leaf in stripes)
+        twin.reorder(*order[:at], *rows, *order[at:])
         if _works(twin):
             yield Remedy(
                 f"To keep the width of {split.factor}, do not fuse: split the row with "

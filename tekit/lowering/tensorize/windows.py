@@ -56,9 +56,9 @@ def _steps_taken(accesses: Sequence[Access], lanes: Set[Var]) -> Iterator[tuple[
         yield change[: len(first.declared)], change[len(first.declared) :]
 
 
-def _moves(accesses: Sequence[Access], lanes: Set[Var]) -> tuple[Indices, ...]:
+def _moves(accesses: Sequence[Access], lanes: Set[Var], usual: Sequence[Indices]) -> tuple[Indices, ...]:
     """How the buffer's indices move for one step along each of the intrinsic's dimensions."""
-    rank, depth = len(accesses[0].declared), len(accesses[0].stored)
+    rank = len(accesses[0].declared)
     varying = {
         side
         for side in range(rank)
@@ -75,11 +75,7 @@ def _moves(accesses: Sequence[Access], lanes: Set[Var]) -> tuple[Indices, ...]:
                 found[open_sides[0]] = tuple(index.floordiv(at, step) for at in outside)
         if len(found) == len(varying):
             break
-    # A side that is never stepped along goes with the buffer's dimension in the same place from the end.
-    return tuple(
-        found.get(side) or tuple(ONE if depth - column == rank - side else ZERO for column in range(depth))
-        for side in range(rank)
-    )
+    return tuple(found.get(side, move) for side, move in enumerate(usual))
 
 
 def _starts(accesses: Sequence[Access], window: Operand) -> list[Indices]:
@@ -97,8 +93,11 @@ def infer_window(
 ) -> OperandMatch:
     """The window in the buffer's own dimensions if there is one, else in flat offsets: rows may follow on."""
     flat = [replace(access, stored=(buffer.offset(access.stored),)) for access in accesses]
-    for attempt in accesses, flat:
-        window = Operand(buffer, (ZERO,) * len(attempt[0].stored), _moves(attempt, lanes))
+    # A side that is never stepped along goes with the buffer's dimension in the same place from the end.
+    depth = len(buffer.shape)
+    usual = [tuple(ONE if at == side else ZERO for at in range(-depth, 0)) for side in range(-len(declared.shape), 0)]
+    for attempt, moves in (accesses, usual), (flat, [(buffer.offset(move),) for move in usual]):
+        window = Operand(buffer, (ZERO,) * len(attempt[0].stored), _moves(attempt, lanes, moves))
         first, *others = _starts(attempt, window)
         same = all(a is b for other in others for a, b in zip(first, other, strict=True))
         if exact := same and all(at.free.isdisjoint(lanes) for at in first):

@@ -1,0 +1,64 @@
+"""A program built for the NPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tekit.backends.arguments import Arguments
+from tekit.backends.function import Function
+from tekit.backends.npu import compiler, machine, stream
+from tekit.backends.npu.timeline import Timeline, simulate
+from tekit.backends.sizes import Sizes, elements_of
+from tekit.errors import ArgumentError
+from tekit.ir.stmt import Allocate, Buffer, Program
+from tekit.ir.visit import walk
+
+if TYPE_CHECKING:
+    from tekit.backends.npu.environment import Environment
+
+CYCLES_PER_SECOND = 1e9
+
+
+class NpuFunction(Function):
+    """Call it like any built function. `timeline()` gives its cycles, and `time_evaluator` counts them at 1 GHz."""
+
+    def __init__(self, program: Program, env: Environment) -> None:
+        super().__init__(program, env)
+        self.instructions = replace(program, body=compiler.to_instructions(program.body, env))
+        self.buffers = [stmt.buffer for stmt in walk(program) if isinstance(stmt, Allocate)]
+        self.addresses = compiler.assign_addresses(self.instructions.body, env)
+
+    def run(self, call: Arguments) -> None:
+        # Unwritten bytes hold a pattern rather than zeros, so that a missing reset shows.
+        pads = {scope: np.full(top, 0x5A, np.uint8) for scope, top in compiler.bytes_used(self.addresses).items()}
+        memory = {buffer: np.asarray(array).reshape(-1) for buffer, array in call.arrays.items()}
+        for buffer in self.buffers:
+            if (span := self.addresses.get(buffer)) is None:
+                memory[buffer] = np.zeros(elements_of(buffer, call.sizes), buffer.dtype)
+            else:
+                memory[buffer] = pads[buffer.scope][span.start : span.stop].view(buffer.dtype)
+        machine.execute(stream.issue(self.instructions.body, call.sizes), memory)
+
+    def timeline(self, *args: Any) -> Timeline:
+        """Cycles, stalls, and when each micro-op ran. Give a call's arguments only if the sizes are symbolic."""
+        if not args and any(not isinstance(param, Buffer) or param.size.free for param in self.program.params):
+            raise ArgumentError(
+                "the cycles depend on this function's sizes.", "Pass the arguments of a call to timeline."
+            )
+        return self._timeline(self.bind(args).sizes if args else {})
+
+    def _timeline(self, sizes: Sizes) -> Timeline:
+        return simulate(stream.issue(self.instructions.body, sizes), self.addresses, self.target)
+
+    def measure(self, call: Arguments, number: int) -> float:
+        return number * self._timeline(call.sizes).cycles / CYCLES_PER_SECOND
+
+    def sources(self) -> Mapping[str, Callable[[], str]]:
+        return {
+            "uop": lambda: "\n".join(stream.listing(self.instructions.body, self.addresses)),
+            "ir": lambda: str(self.instructions),
+        }
