@@ -1,0 +1,93 @@
+"""The open blocks of a kernel's source. A value can be named in an outer one, which hoists it out of loops.
+
+for (int k ...)                               const int A_at = i * 64 + j;
+    ... A[i * 64 + j + k * 8] ...             for (int k ...)  ... A[A_at + k * 8] ...
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tekit.backends.opencl.names import Names
+from tekit.backends.opencl.spelling import ATOM, Code
+from tekit.errors import LimitError
+from tekit.ir.expr import Expr, Var
+from tekit.ir.stmt import Buffer, Origin
+
+MAX_LINES = 200_000
+MAX_NESTING = 200  # OpenCL's compilers stop at 256
+
+
+@dataclass(slots=True)
+class Block:
+    """What stands between two braces."""
+
+    is_loop: bool = False
+    lines: list[str] = field(default_factory=list)
+    names: dict[Var | Buffer, Code] = field(default_factory=dict)
+    lasting: dict[object, Code] = field(default_factory=dict)  # values that no store can change
+    passing: dict[object, Code] = field(default_factory=dict)  # values that are good for this statement only
+
+
+class Blocks:
+    """The blocks around the statement being written, outermost first."""
+
+    def __init__(self) -> None:
+        self.stack = [Block()]
+        self.names = Names()
+        self.named_bytes = 0
+        self.origin = Origin()
+        self._written = 0
+
+    def write(self, line: str, depth: int = -1) -> None:
+        self.stack[depth].lines.append(line)
+        self._written += 1
+        if self._written > MAX_LINES or len(self.stack) > MAX_NESTING:
+            raise LimitError(
+                f"the OpenCL source of `{self.origin.stage}` would be more than {MAX_LINES:,} lines long "
+                f"or {MAX_NESTING} blocks deep, which are tekit's limits.",
+                "Unroll less, or inline fewer stages.",
+                self.origin.location,
+            )
+
+    @contextmanager
+    def opened(self, is_loop: bool = False) -> Iterator[Block]:
+        """A new block. Its lines reach the source through `enclose`, after whatever was hoisted out of it."""
+        self.stack.append(Block(is_loop))
+        yield self.stack[-1]
+        self.stack.pop()
+
+    def enclose(self, heading: str, block: Block, otherwise: Block | None = None) -> None:
+        lines = self.stack[-1].lines
+        lines += [f"{heading} {{", *[f"    {line}" for line in block.lines]]
+        if otherwise and otherwise.lines:
+            lines += ["} else {", *[f"    {line}" for line in otherwise.lines]]
+        lines.append("}")
+
+    def introduce(self, var: Var, code: Code) -> None:
+        block = self.stack[-1]
+        if self.find(var) is not None:  # as after unrolling: what was worked out from its last value is stale
+            block.lasting.clear()
+        block.names[var] = code
+
+    def find(self, thing: Var | Buffer) -> Code | None:
+        return next((block.names[thing] for block in reversed(self.stack) if thing in block.names), None)
+
+    def home(self, expr: Expr) -> int:
+        """The outermost block in which `expr` can be worked out."""
+        depth = len(self.stack) - 1
+        while depth and not expr.reads and expr.free.isdisjoint(self.stack[depth].names):
+            depth -= 1
+        return depth
+
+    def is_in_loop_below(self, depth: int) -> bool:
+        return any(block.is_loop for block in self.stack[depth + 1 :])
+
+    def name(self, code: Code, wanted: str, depth: int = -1) -> Code:
+        """Give a value a name, in the block at `depth`."""
+        name = self.names.fresh(wanted)
+        self.write(f"const {code.type} {name} = {code.text};", depth)
+        self.named_bytes += code.lanes * (8 if code.scalar in ("long", "ulong", "double") else 4)
+        return code._replace(text=name, binding=ATOM)

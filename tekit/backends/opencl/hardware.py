@@ -1,0 +1,224 @@
+"""Find the OpenCL devices, choose one, and keep arrays on it."""
+
+from __future__ import annotations
+
+import math
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tekit.backends import nd
+from tekit.errors import LimitError, RunError, TargetError
+
+_HOW_TO_GET_ONE = (
+    'Install your GPU\'s driver, or PoCL, which runs OpenCL on the CPU: pip install "pyopencl[pocl]" on x86-64 Linux, '
+    "apt install pocl-opencl-icd on Debian and Ubuntu, or conda install -c conda-forge pocl. "
+    'The target "sim" needs nothing, and runs the same schedules.'
+)
+_KINDS = ("GPU", "ACCELERATOR", "CPU")  # best first
+# One lock serves all devices: neither a kernel's arguments nor every driver's compiler can be shared by threads.
+_lock = threading.RLock()
+_chosen: list[Device] = []
+
+
+@cache
+def driver() -> Any:
+    """pyopencl, imported on first use."""
+    # It and PoCL both fail if they cannot write their caches, as in a read-only home.
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    if not os.access(next(each for each in (folder, *folder.parents) if os.path.exists(each)), os.W_OK):
+        os.environ.setdefault("POCL_CACHE_DIR", tempfile.mkdtemp(prefix="tekit-pocl-"))
+        os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+    try:
+        import pyopencl
+    except ImportError as error:
+        raise TargetError(f"pyopencl cannot be imported: {error}.", _HOW_TO_GET_ONE) from None
+    return pyopencl
+
+
+@dataclass(frozen=True, repr=False)
+class Device(nd.Device):
+    """An OpenCL device. `handle` is pyopencl's, which knows all its limits."""
+
+    handle: Any = field(default=None, compare=False)
+    process: int = field(default_factory=os.getpid, compare=False)
+
+    @property
+    def exist(self) -> bool:
+        return self.handle is not None
+
+    @property
+    def info(self) -> Any:
+        if self.handle is None:
+            found = len(devices())
+            cause = f"there is no {self!r}: this machine has {found}." if found else "no OpenCL device was found."
+            raise TargetError(cause, "tekit.opencl.devices() lists them." if found else _HOW_TO_GET_ONE)
+        return self.handle
+
+    @property
+    def name(self) -> str:
+        return f"{self.info.name.strip()} ({self.info.platform.name.strip()})"
+
+    @property
+    def is_gpu(self) -> bool:
+        return _rank(self.info) == 0
+
+    @property
+    def max_threads_per_block(self) -> int:
+        return int(self.info.max_work_group_size)
+
+    @property
+    def max_shared_memory_per_block(self) -> int:
+        return int(self.info.local_mem_size)
+
+    @property
+    def device_name(self) -> str:
+        return self.name
+
+    @cached_property
+    def queue(self) -> Any:
+        cl = driver()
+        return cl.CommandQueue(cl.Context([self.info]), properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+    @contextmanager
+    def in_use(self) -> Iterator[Any]:
+        """The device's queue, for this thread alone. The driver's errors become tekit's."""
+        if self.process != os.getpid():
+            raise TargetError(
+                "OpenCL was started before this process was forked, and its driver would hang.",
+                'Start workers with multiprocessing.get_context("spawn").',
+            )
+        cl = driver()
+        with _lock:
+            try:
+                yield self.queue
+            except cl.MemoryError as error:
+                raise LimitError(f"{self.name} ran out of memory: {error}", "Use smaller sizes.") from None
+            except cl.Error as error:
+                raise RunError(f"{self.name} failed: {error}", 'Try another device, or "sim".') from None
+
+    def buffer(self, size: int, what: str) -> Any:
+        """`size` bytes of global memory."""
+        if size > (limit := self.info.max_mem_alloc_size):
+            raise LimitError(
+                f"{what} needs {size:,} bytes of global memory, but {self.name} gives one buffer at most {limit:,}.",
+                "Use smaller sizes.",
+            )
+        if self.info.host_unified_memory:
+            nd.check_allocation(size, what, "Use smaller sizes.")
+        with self.in_use() as queue:
+            return driver().Buffer(queue.context, driver().mem_flags.READ_WRITE, size)
+
+    def allocate(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
+        return DeviceArray(shape, dtype, self)
+
+    def sync(self) -> None:
+        with self.in_use() as queue:
+            queue.finish()
+
+    def __str__(self) -> str:
+        return f"{self!r}: {self.name}" if self.exist else repr(self)
+
+
+class DeviceArray(nd.NDArray):
+    """An array in an OpenCL device's global memory."""
+
+    device: Device
+
+    def __init__(self, shape: tuple[int, ...], dtype: str, device: Device) -> None:
+        super().__init__(shape, dtype, device)
+        # An index that fails its check becomes 0, so even an empty array needs somewhere for that to point.
+        size = math.prod([max(extent, 1) for extent in shape]) * np.dtype(dtype).itemsize
+        self.memory = device.buffer(size, f"an array of shape {shape}")
+        self.image: Any = None  # its copy as a texture, if it has been used as one
+
+    def read(self) -> Any:
+        return self.read_into(np.empty(self.shape, self.dtype))
+
+    def read_into(self, values: Any) -> Any:
+        with self.device.in_use() as queue:
+            if values.size:
+                driver().enqueue_copy(queue, values, self.memory)
+        return values
+
+    def write(self, values: Any) -> None:
+        with self.device.in_use() as queue:
+            self.image = None
+            if values.size:
+                driver().enqueue_copy(queue, self.memory, values)
+
+
+def _rank(handle: Any) -> int:
+    kinds = driver().device_type
+    return next((at for at, kind in enumerate(_KINDS) if handle.type & getattr(kinds, kind)), len(_KINDS))
+
+
+@cache
+def _found() -> tuple[Device, ...]:
+    cl, handles = driver(), []
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:  # how the loader says that it has no drivers
+        platforms = []
+    for platform in platforms:
+        try:
+            handles += [each for each in platform.get_devices() if each.available and each.compiler_available]
+        except cl.Error:  # a driver without its hardware
+            continue
+    handles.sort(key=lambda handle: (_rank(handle), handle.host_unified_memory))
+    return tuple([Device("opencl", at, handle) for at, handle in enumerate(handles)])
+
+
+def devices() -> list[Device]:
+    """Every OpenCL device of this machine, best first: a real GPU comes before PoCL."""
+    with _lock:
+        return list(_found())
+
+
+def device(which: int | str | Device | None = None) -> Device:
+    """A device by its place in `devices()` or a part of its name; with no argument, the one that `build` uses."""
+    if isinstance(which, Device):
+        return which
+    if which is None:
+        setting = os.environ.get("TEKIT_OPENCL_DEVICE") or "0"
+        return _chosen[0] if _chosen else device(int(setting) if setting.isdecimal() else setting)
+    found = devices()
+    if isinstance(which, int):
+        return found[which] if 0 <= which < len(found) else Device("opencl", which)
+    for each in found:
+        if isinstance(which, str) and which.lower() in each.name.lower():
+            return each
+    choices = f"Choose from {'; '.join(map(str, found))}." if found else _HOW_TO_GET_ONE
+    raise TargetError(f"no OpenCL device has {which!r} in its name.", choices)
+
+
+def use(which: int | str | Device) -> Device:
+    """Make later builds for "opencl" run on this device. TEKIT_OPENCL_DEVICE does the same from the environment."""
+    chosen = device(which)
+    _chosen[:] = [chosen] if chosen.info else []
+    return chosen
+
+
+@lru_cache(maxsize=64)
+def compiled(device: Device, text: str, options: tuple[str, ...]) -> dict[str, Any]:
+    """Each kernel of a source, by name. The same source is compiled once."""
+    cl = driver()
+    if device.info.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        options += ("-cl-fp32-correctly-rounded-divide-sqrt",)
+    with device.in_use() as queue:
+        try:
+            program = cl.Program(queue.context, text).build(["-w", *options])
+        except cl.Error as error:
+            raise TargetError(
+                f"{device.name} could not compile the kernels: {str(error)[:2000]}",
+                'f.get_source() shows them. Try another device, or "sim".',
+            ) from None
+        return {kernel.function_name: kernel for kernel in program.all_kernels()}

@@ -1,0 +1,110 @@
+"""How a kernel holds each buffer that it uses, and the text of an access to it.
+
+A[at]      vload4(0, A + at)      C_local[2].s1      vload_half(at, H)      read_imagef(T, (int2)(x, y))
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from tekit.backends import texture
+from tekit.backends.opencl.lanes import lane_stride
+from tekit.backends.opencl.spelling import C_TYPES, vector_type
+from tekit.ir import index
+from tekit.ir.dtypes import BOOL, size_of
+from tekit.ir.expr import Const, Expr, Var
+from tekit.ir.rewrite import loads
+from tekit.ir.stmt import Allocate, Body, Buffer, For, Store
+from tekit.ir.visit import accessed, expressions, walk
+
+Space = Literal["global", "image", "shared", "private"]
+QUALIFIERS = {"global": "__global ", "shared": "__local ", "private": ""}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Memory:
+    """One buffer, as one kernel sees it."""
+
+    buffer: Buffer
+    space: Space
+    is_written: bool
+    lanes: int = 1  # a private array that is used a vector at a time is declared as vectors
+
+    @property
+    def is_half(self) -> bool:
+        """Whether elements are 16-bit floats. A thread's own are kept as floats, already rounded."""
+        return self.buffer.dtype == "float16" and self.space != "private"
+
+    @property
+    def element(self) -> str:
+        return "half" if self.is_half else "uchar" if self.buffer.dtype == BOOL else C_TYPES[self.buffer.dtype]
+
+    @property
+    def element_bytes(self) -> int:
+        return 4 if self.element == "float" else size_of(self.buffer.dtype)
+
+    @property
+    def declared(self) -> str:
+        """The type of an array's elements. Without an extension, OpenCL has pointers to half but no arrays of it."""
+        return "ushort" if self.is_half else vector_type(self.element, self.lanes)
+
+    def pointer(self, name: str) -> str:
+        """The text of a pointer to single elements."""
+        is_disguised = self.space != "global" and self.declared != self.element
+        return f"(({QUALIFIERS[self.space]}{self.element} *){name})" if is_disguised else name
+
+    def capacity(self) -> Expr:
+        """Elements to declare. An index that failed its check becomes 0, so no side is ever empty."""
+        return index.maximum(self.buffer.size, index.product([index.maximum(n, index.ONE) for n in self.buffer.shape]))
+
+
+def plan_memory(body: Body, staged: set[Buffer]) -> dict[Buffer, Memory]:
+    """Each buffer of a kernel whose lanes are split. It sees a `staged` texture that it writes as a plain array."""
+    read, written = accessed(body)
+    own = {stmt.buffer: None for stmt in walk(body) if isinstance(stmt, Allocate)}
+    widths = _vector_widths(body)
+    plan: dict[Buffer, Memory] = {}
+    for buffer in read | written | own:
+        space: Space = "global"
+        if buffer in own:
+            space = "shared" if buffer.scope == "shared" else "private"
+        elif texture.is_texture(buffer) and not (buffer in written and buffer in staged):
+            space = "image"
+        lanes = widths[buffer].most_common(1)[0][0] if space == "private" and buffer in widths else 1
+        plan[buffer] = Memory(buffer, space, buffer in written, lanes)
+    return plan
+
+
+def vector_stores(body: Body) -> dict[Store, Var]:
+    """Each store that is done on several lanes at once, with the lanes' counter."""
+    loops = [stmt for stmt in walk(body) if isinstance(stmt, For) and stmt.kind == "vectorized"]
+    return {store: loop.var for loop in loops for store in loop.body if isinstance(store, Store)}
+
+
+def _vector_widths(body: Body) -> dict[Buffer, Counter[int]]:
+    widths: dict[Buffer, Counter[int]] = {}
+    for store, lane in vector_stores(body).items():
+        width = index.number(lane.hi + 1)
+        for buffer, at in [(store.buffer, store.indices), *[(x.source, x.args) for x in loads(expressions(store))]]:
+            if buffer.scope == "local" and index.floormod(buffer.offset(at), width) is lane:
+                widths.setdefault(buffer, Counter())[width.value] += lane_stride(buffer.offset(at), lane) == 1
+    return widths
+
+
+def needs_staging(body: Body) -> set[Buffer]:
+    """The textures that a kernel cannot write directly: an image takes whole texels, and cannot be read meanwhile."""
+    read, lanes = accessed(body)[0], vector_stores(body)
+    stores = [stmt for stmt in walk(body) if isinstance(stmt, Store) and texture.is_texture(stmt.buffer)]
+    return {store.buffer for store in stores if store.buffer in read or not _is_whole_texel(store, lanes.get(store))}
+
+
+def _is_whole_texel(store: Store, lane: Var | None) -> bool:
+    row, column, within = texture.position(store.buffer, store.indices)
+    return lane is not None and within is lane and lane.hi == texture.LANES - 1 and lane not in row.free | column.free
+
+
+def is_fixed(memory: Memory) -> bool:
+    """Whether the array's size is known when the source is written."""
+    return isinstance(memory.capacity(), Const)

@@ -1,0 +1,215 @@
+"""Run a translated program: give each buffer its memory, follow the host's loops, and launch the kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tekit.backends import texture
+from tekit.backends.arguments import Arguments
+from tekit.backends.function import Function
+from tekit.backends.opencl import limits
+from tekit.backends.opencl.hardware import Device, DeviceArray, compiled, device, driver
+from tekit.backends.opencl.kernels import KernelSource
+from tekit.backends.opencl.translation import Module, translate
+from tekit.backends.sizes import Sizes, elements_of, shape_of, value_of
+from tekit.backends.target import Target
+from tekit.errors import RunError
+from tekit.ir.evaluate import evaluate
+from tekit.ir.expr import Expr, Load
+from tekit.ir.stmt import Body, Buffer, For, If, Kernel, Let, Program, While
+
+_MOST_WAITING = 1024  # commands in the queue; a long scan must not fill memory with them
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """One kernel, ready for the sizes of a call."""
+
+    source: KernelSource
+    kernel: Any
+    grid: tuple[int, ...]  # threads in all, along x, y and z
+    block: tuple[int, ...]
+    shared: dict[Buffer, Any]
+
+
+class Workspace:
+    """The launches and temporaries for one set of sizes. A function keeps its latest."""
+
+    def __init__(self, module: Module, device: Device, sizes: Sizes) -> None:
+        limits.program_fits(module, device, sizes)
+        self.module, self.device, self.sizes = module, device, sizes
+        capacities = [pair for source in module.kernels.values() for pair in source.capacities.items()]
+        options = tuple([f"-D{name}={limits.elements(each, sizes) // each.lanes}" for name, each in capacities])
+        kernels = compiled(device, module.text, options) if module.kernels else {}
+        self.launches = {key: self._launch(source, kernels[source.name]) for key, source in module.kernels.items()}
+        self.arrays: dict[Buffer, DeviceArray] = {}
+        self.images: dict[Buffer, Any] = {}
+        for buffer in [stmt.buffer for stmt in module.temporaries]:
+            if texture.is_texture(buffer):
+                self.images[buffer] = self.new_image(buffer)
+            if not texture.is_texture(buffer) or buffer in module.staged:
+                count = max(elements_of(buffer, sizes), math.prod([n or 1 for n in shape_of(buffer, sizes)]))
+                self.arrays[buffer] = device.allocate((count,), buffer.dtype)
+        self.fault = device.allocate((3,), "int32")  # which check failed, and the two halves of the value
+
+    def _launch(self, source: KernelSource, kernel: Any) -> Launch:
+        cl = driver()
+        extents = {each.tag: max(value_of(each.extent, self.sizes), 0) for each in source.kernel.threads}
+        block = tuple([extents.get(f"threadIdx.{side}", 1) for side in "xyz"])
+        grid = tuple([extents.get(f"blockIdx.{side}", 1) * count for side, count in zip("xyz", block, strict=True)])
+        # A kernel that needs many registers gets fewer threads than the device's best.
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.info)
+        if math.prod(block) > limit:
+            raise limits.too_many_threads(source.kernel, math.prod(block), limit, self.device)
+        shared = {
+            each.buffer: cl.LocalMemory(limits.elements(each, self.sizes) * each.element_bytes)
+            for each in source.arrays
+            if each.space == "shared"
+        }
+        return Launch(source, kernel, grid, block, shared)
+
+    def new_image(self, buffer: Buffer) -> Any:
+        cl = driver()
+        height, width = [max(value_of(side, self.sizes), 1) for side in texture.sides(buffer)]
+        channel = cl.channel_type.HALF_FLOAT if buffer.dtype == "float16" else cl.channel_type.FLOAT
+        layout = cl.ImageFormat(cl.channel_order.RGBA, channel)
+        return cl.create_image(self.device.queue.context, cl.mem_flags.READ_WRITE, layout, (width, height))
+
+
+@dataclass(slots=True)
+class Run:
+    """One call, with its arguments on the device."""
+
+    workspace: Workspace
+    arrays: dict[Buffer, DeviceArray]
+    images: dict[Buffer, Any]
+    known: Sizes  # sizes, scalars, and the counters of the host's loops
+    events: list[Any] = field(default_factory=list)
+    seconds: float = 0.0
+
+    def follow(self, body: Body) -> None:
+        for stmt in body:
+            match stmt:
+                case Kernel():
+                    self.launch(self.workspace.launches[stmt])
+                case For(var, extent, _, inner):
+                    for self.known[var] in range(int(self.value(extent))):
+                        self.follow(inner)
+                case While(condition, inner):
+                    while self.value(condition):
+                        self.follow(inner)
+                case If(condition, then, otherwise):
+                    self.follow(then if self.value(condition) else otherwise)
+                case Let(var, value):
+                    self.known[var] = self.value(value)
+
+    def value(self, expr: Expr) -> Any:
+        if isinstance(expr, Load):
+            self.wait()
+            return self.arrays[expr.source].read().item()
+        return evaluate(expr, self.known).item()
+
+    def launch(self, launch: Launch) -> None:
+        if 0 in launch.grid:
+            return
+        source, queue = launch.source, self.workspace.device.queue
+        operands = [
+            self.images[each.buffer] if each.space == "image"
+            else launch.shared[each.buffer] if each.space == "shared"
+            else self.arrays[each.buffer].memory
+            for each in source.arrays
+        ]  # fmt: skip
+        operands += [np.dtype(dtype).type(self.known[var]) for var, dtype in source.scalars.items()]
+        operands += [self.workspace.fault.memory] if source.takes_fault else []
+        self.events.append(launch.kernel(queue, launch.grid, launch.block, *operands))
+        for each in source.arrays:
+            if each.is_written and each.buffer in self.workspace.module.staged:
+                self.events.append(self.copy_to_image(each.buffer))
+        if len(self.events) > _MOST_WAITING:
+            self.wait()
+
+    def copy_to_image(self, buffer: Buffer) -> Any:
+        image, queue = self.images[buffer], self.workspace.device.queue
+        return driver().enqueue_copy(
+            queue, image, self.arrays[buffer].memory, offset=0, origin=(0, 0), region=image.shape
+        )
+
+    def wait(self) -> None:
+        """Let the device finish, add up its time, and raise any fault that it met."""
+        if self.events:
+            driver().wait_for_events(self.events)
+        self.seconds += sum(event.profile.end - event.profile.start for event in self.events) / 1e9
+        self.events.clear()
+        if faults := self.workspace.module.faults:
+            record = self.workspace.fault.read()
+            if record[0]:
+                raise RunError(*faults[record[0] - 1].explain(record[1:].copy().view(np.int64).item()))
+
+
+class OpenCLFunction(Function):
+    """A program whose kernels run on an OpenCL device. The driver compiles them on the first call."""
+
+    device: Device
+
+    def __init__(self, program: Program, target: Target) -> None:
+        super().__init__(program, target, device())
+        self.module = translate(program)
+        limits.program_fits(self.module, self.device, {})
+        shapes = [stmt.buffer.size for stmt in self.module.temporaries]
+        shapes += [param.size for param in program.params if isinstance(param, Buffer)]
+        for source in self.module.kernels.values():
+            shapes += [each.capacity() for each in source.memory] + [each.extent for each in source.kernel.threads]
+        # Another value of a plain scalar needs no new workspace, unless it could make a lone thread's work too long.
+        lone = [var for kernel, source in self.module.kernels.items() if not kernel.threads for var in source.scalars]
+        self._deciding = {var for var in set(lone).union(*[each.free for each in shapes]) if var.role == "size"}
+        self._workspace: Workspace | None = None
+
+    def sources(self) -> Mapping[str, Callable[[], str]]:
+        return {"opencl": lambda: self.module.text}
+
+    def run(self, call: Arguments) -> None:
+        self.measure(call, 1)
+
+    def measure(self, call: Arguments, number: int) -> float:
+        """The device's own count of the time that the kernels take, without the copies to and from it."""
+        with self.device.in_use():
+            run = self._prepared(call)
+            for _ in range(number):
+                run.follow(self.module.host)
+            run.wait()
+            for buffer in self.signature.written:
+                if run.arrays[buffer] is not call.arrays[buffer]:
+                    run.arrays[buffer].read_into(call.arrays[buffer])
+            return run.seconds
+
+    def _prepared(self, call: Arguments) -> Run:
+        sizes = {var: value for var, value in call.sizes.items() if var in self._deciding}
+        if self._workspace is None or self._workspace.sizes != sizes:
+            self._workspace = None  # so that the old temporaries are freed before the new are made
+            self._workspace = Workspace(self.module, self.device, sizes)
+        workspace = self._workspace
+        run = Run(workspace, dict(workspace.arrays), dict(workspace.images), dict(call.sizes))
+        for buffer, given in call.arrays.items():
+            array = given
+            if not isinstance(given, DeviceArray):
+                array = self.device.allocate(given.shape, buffer.dtype)
+                array.write(given)
+            run.arrays[buffer] = array
+            if texture.is_texture(buffer):
+                if is_new := array.image is None:
+                    array.image = workspace.new_image(buffer)
+                run.images[buffer] = array.image
+                if is_new:
+                    run.copy_to_image(buffer)
+        if self.module.faults:
+            workspace.fault.write(np.zeros(3, np.int32))
+        return run
+
+
+def compile_program(program: Program, target: Target) -> OpenCLFunction:
+    return OpenCLFunction(program, target)
