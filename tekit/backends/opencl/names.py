@@ -24,7 +24,7 @@ _RESERVED = re.compile(
             "atomic_cmpxchg|barrier|get_group_id|get_local_id|prefetch|read_imagef|write_imagef|v(load|store).*",
             *[row.opencl for row in OPERATORS.values() if row.opencl.isidentifier()],
             rf"(.*_)?{_TYPE}",  # the types, and the functions that are named for one
-            r"(cl|cles|pocl)_.*|.*_t|[A-Z][A-Z0-9]*_[A-Z0-9_]*[A-Z0-9]|[A-Z][A-Z0-9]{2,}",  # any of these may be a macro
+            r"(cl|cles|pocl)_.*|.*_t|[A-Z][A-Z0-9]*_[A-Z0-9_]*[A-Z0-9]|[A-Z][A-Z0-9]{2,}",  # these may be macros
         ]
     )
 )

@@ -98,7 +98,8 @@ class Run:
                 case Kernel():
                     self.launch(self.workspace.launches[stmt])
                 case For(var, extent, _, inner):
-                    for self.known[var] in range(int(self.value(extent))):
+                    for step in range(int(self.value(extent))):
+                        self.known[var] = step
                         self.follow(inner)
                 case While(condition, inner):
                     while self.value(condition):

@@ -98,7 +98,7 @@ def call(function: str, *args: Code) -> Code:
     return Code(f"{function}({', '.join(arg.widened(lanes).text for arg in args)})", args[0].scalar, lanes)
 
 
-# The bodies of functions of `a` and `b`. T is their type, U its unsigned twin, and W one in which U's can be multiplied.
+# The bodies of functions of `a` and `b`. T is their type, U its unsigned twin, and W is U at 32 bits or more.
 _WRAPPING = ("return ({T})(({W})a {op} ({W})b);", "return as_{T}(as_{U}(a) {op} as_{U}(b));")
 _SIGNED_DIVISIONS = {
     "truncdiv": "return b == 0 ? 0 : b == -1 ? ({T})(0 - ({W})a) : a / b;",
