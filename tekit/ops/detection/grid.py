@@ -1,0 +1,131 @@
+"""NMS for the CPU: file the boxes in a grid, so that a kept box is tested only against its neighbours.
+
+A box's cell comes from its class and its top left corner: a class has bands, and a band has columns. The boxes are
+stored cell by cell, so those in a stretch of one band are adjacent, and are tested a vector at a time. The grid
+only saves time. Each test is the full one, and a box that is dropped has its class set to -1.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tekit import te
+from tekit.ops.detection.boxes import Box, drops, greater, lesser
+from tekit.ops.detection.idioms import Builder, counting_sort, read_index, variable
+from tekit.ops.detection.suppression import Job
+
+# The grid is laid over this many boxes. Any that lie outside it go to the cells at its edge.
+_SAMPLES = 64
+_BOXES_PER_CELL = 2
+_MOST_STEPS = 1 << 20  # along one side, so that float32 counts them exactly
+
+
+@dataclass(frozen=True, eq=False)
+class _Ruler:
+    """Cuts a coordinate into `steps`. A larger coordinate never has a smaller step, however it rounds."""
+
+    steps: Any
+    start: Any
+    scale: Any
+    last: Any
+
+    @staticmethod
+    def over(ib: Builder, name: str, low: Any, high: Any, wanted: Any, most: Any) -> _Ruler:
+        whole = read_index(ib, f"{name}.wanted", wanted.astype("int32"))
+        steps = ib.let(f"{name}s", te.max(te.min(whole, te.min(most, _MOST_STEPS)), 1))
+        scale = te.if_then_else(high > low, steps / (high - low), 0)
+        last = ib.let(f"{name}.last", (steps - 1).astype(low.dtype))
+        return _Ruler(steps, ib.let(f"{name}.start", low), ib.let(f"{name}.scale", scale), last)
+
+    def step(self, ib: Builder, name: str, coordinate: Any) -> Any:
+        exact = ib.let("exact", (coordinate - self.start) * self.scale)
+        inside = ib.let("inside", greater(exact, te.const(0, exact.dtype)))
+        return read_index(ib, name, lesser(inside, self.last).astype("int32"))
+
+
+def _lay_out(ib: Builder, job: Job, image: Any, count: Any, band_cost: int) -> tuple[_Ruler, _Ruler, _Ruler]:
+    """Rulers for the class, the band and the column, with no more cells in all than boxes."""
+    fields = ("label", "y1", "x1")
+    lows = [variable(ib, f"{field}.low", job.dtype, math.inf) for field in fields]
+    highs = [variable(ib, f"{field}.high", job.dtype, -math.inf) for field in fields]
+    spacing = ib.let("spacing", count // _SAMPLES + 1)
+    with ib.for_range(0, _SAMPLES, "sample") as sample, ib.if_scope(sample * spacing < count):
+        box = job.box(image, sample * spacing, "box")
+        with ib.if_scope(te.all(box.label >= 0, te.isfinite(box.label + box.x1 + box.y1))):
+            for field, low, high in zip(fields, lows, highs, strict=True):
+                low[0], high[0] = lesser(getattr(box, field), low[0]), greater(getattr(box, field), high[0])
+    (first, top, left), (last, bottom, right) = ([each[0] for each in ends] for ends in (lows, highs))
+    classes = _Ruler.over(ib, "group", first - 0.5, last + 0.5, last - first + 1, count)
+    each = ib.let("each", count // classes.steps)
+    # More bands mean fewer tests but more loops, each of which costs as much as `band_cost` tests.
+    bands = _Ruler.over(ib, "band", top, bottom, te.sqrt(each.astype("float32") / band_cost), each)
+    room = each // bands.steps
+    return classes, bands, _Ruler.over(ib, "column", left, right, room // _BOXES_PER_CELL, room)
+
+
+def _reach(ib: Builder, ruler: _Ruler, name: str, start: Any, stop: Any, threshold: float) -> tuple[Any, Any]:
+    """The first and last step in which a box can start, along one side, if the box from `start` to `stop` drops it.
+
+    At an IoU of t or more, two boxes share at least t of the longer one's side. So the other starts at most
+    (1 - t) / t of this side earlier, or 1 - t of it later. A slightly lower t allows for rounding.
+    """
+    t = min(threshold, 1) - 0.002
+    if t < 0.002:
+        return 0, ruler.step(ib, f"last.{name}", stop)
+    side = ib.let("side", stop - start)
+    first = ruler.step(ib, f"first.{name}", start - side * ((1 - t) / t))
+    return first, ruler.step(ib, f"last.{name}", start + side * (1 - t))
+
+
+def by_grid(ib: Builder, job: Job, *, lanes: int, band_cost: int) -> None:
+    """Images run in parallel. Memory is linear in the number of boxes."""
+    blocks = job.most // lanes + 1
+    with ib.for_range(0, job.images, "image", kind="parallel") as image:
+        count = job.count(image)
+        classes, bands, columns = _lay_out(ib, job, image, count, band_cost)
+        filed = ib.allocate(job.dtype, (blocks, len(Box._fields), lanes), "filed")
+        starts = ib.allocate("int32", job.most + 2, "starts")
+        cells = ib.allocate("int32", job.most, "cells")
+        slots = ib.allocate("int32", job.most, "slots")
+
+        def cell_at(group: Any, band: Any, column: Any) -> Any:
+            return (group * bands.steps + band) * columns.steps + column
+
+        def filed_box(block: Any, lane: Any, name: str) -> Box:
+            return Box(*[filed[block, field, lane] for field in range(len(Box._fields))]).named(ib, name)
+
+        def file(rank: Any, slot: Any) -> None:
+            slots[rank] = slot
+            for field, value in enumerate(job.box(image, rank, "box")):
+                filed[slot // lanes, field, slot % lanes] = value
+
+        with ib.for_range(0, count, "rank") as rank:
+            box = job.box(image, rank, "box")
+            group = classes.step(ib, "group", box.label)
+            cells[rank] = cell_at(group, bands.step(ib, "band", box.y1), columns.step(ib, "column", box.x1))
+        with ib.for_range(0, len(Box._fields), "field") as field, ib.for_range(0, lanes, "lane") as lane:
+            filed[count // lanes, field, lane] = -1  # the lanes past the last box
+        counting_sort(ib, starts, cell_at(classes.steps, 0, 0), count, lambda rank: cells[rank], file)
+
+        job.clear(image)
+        total = variable(ib, "total", "int32", 0)
+        with ib.for_range(0, count, "rank") as rank:
+            slot = read_index(ib, "slot", slots[rank])
+            with ib.if_scope(filed[slot // lanes, 0, slot % lanes] >= 0):
+                job.keep(image, rank, total)
+                best = filed_box(slot // lanes, slot % lanes, "best")
+                group = classes.step(ib, "group", best.label)
+                top, bottom = _reach(ib, bands, "band", best.y1, best.y2, job.threshold)
+                left, right = _reach(ib, columns, "column", best.x1, best.x2, job.threshold)
+                with ib.for_range(top, bottom + 1, "band") as band:
+                    begin = read_index(ib, "begin", starts[cell_at(group, band, left)], count)
+                    end = read_index(ib, "end", starts[cell_at(group, band, right) + 1], count)
+                    with (
+                        ib.for_range(begin // lanes, te.ceildiv(end, lanes), "block") as block,
+                        ib.for_range(0, lanes, "lane", kind="vectorize") as lane,
+                    ):
+                        # Boxes that had their turn may be marked too, which is harmless.
+                        box = filed_box(block, lane, "box")
+                        filed[block, 0, lane] = te.if_then_else(drops(ib, best, box, job.threshold), -1, box.label)

@@ -1,0 +1,71 @@
+"""Pieces of hand-written IR that sorting and suppression share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tekit import te
+from tekit.tir import PrimExpr, ir_builder
+
+Builder = ir_builder.IRBuilder
+Memory = ir_builder.BufferVar
+
+
+def clamp(value: Any, low: Any, high: Any) -> Any:
+    """`value`, held between `low` and `high`."""
+    return te.min(te.max(value, low), high)
+
+
+def read_index(ib: Builder, name: str, value: PrimExpr, most: Any = None) -> Any:
+    """An integer from memory, as an index. Held to [0, `most`], it proves the accesses that use it safe."""
+    if most is None:
+        return ib.let(name, value.astype("index"))
+    return ib.let(name, clamp(read_index(ib, f"{name}.read", value), 0, most))
+
+
+def variable(ib: Builder, name: str, dtype: str, value: Any) -> Memory:
+    """One number that can be assigned to, as `variable[0]`."""
+    cell = ib.allocate(dtype, 1, name, "local")
+    cell[0] = value
+    return cell
+
+
+def counting_sort(
+    ib: Builder,
+    starts: Memory,
+    buckets: Any,
+    count: Any,
+    bucket_of: Callable[[Any], Any],
+    place: Callable[[Any, Any], None],
+) -> None:
+    """Call `place(i, slot)` for each `i` below `count`, with slots that group them by bucket and keep their order.
+
+    Afterwards, bucket `b` has the slots from `starts[b]` to below `starts[b + 1]`.
+    """
+    with ib.for_range(0, buckets + 1, "bucket") as bucket:
+        starts[bucket] = 0
+    with ib.for_range(0, count, "i") as i:
+        starts[read_index(ib, "bucket", bucket_of(i))] += 1
+    total = variable(ib, "total", "int32", 0)
+    with ib.for_range(0, buckets + 1, "bucket") as bucket:
+        total[0] += starts[bucket]
+        starts[bucket] = total[0]
+    with ib.for_range(0, count, "back") as back:
+        bucket = read_index(ib, "bucket", bucket_of(count - 1 - back))
+        slot = read_index(ib, "slot", starts[bucket] - 1)
+        starts[bucket] = slot
+        place(count - 1 - back, slot)
+
+
+@contextmanager
+def kernel(ib: Builder, rows: Any, length: Any, threads: int) -> Iterator[tuple[Any, Any]]:
+    """A GPU kernel with a thread for each (row, i). `length` is rounded up to whole blocks, so guard `i`."""
+    blocks = te.ceildiv(length, threads)
+    with ib.new_scope():
+        block, thread = te.thread_axis("blockIdx.x"), te.thread_axis("threadIdx.x")
+        ib.scope_attr(block, "thread_extent", rows * blocks)
+        ib.scope_attr(thread, "thread_extent", threads)
+        per_row = te.max(blocks, 1)
+        yield block // per_row, block % per_row * threads + thread

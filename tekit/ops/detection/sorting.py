@@ -1,0 +1,199 @@
+"""Stable sorting: by radix on the CPU, and by merging on the GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tekit import te, tir
+from tekit.errors import DefinitionError
+from tekit.ops import basic
+from tekit.ops.basic.checks import axis_number, need_tensor
+from tekit.ops.detection.idioms import Builder, Memory, counting_sort, kernel, read_index, variable
+from tekit.ops.scheduling import described
+from tekit.te import Tensor
+
+LANES = 8
+
+
+def argsort(
+    data: Tensor, valid_count: Tensor | None = None, axis: int = -1, is_ascend: bool = True, dtype: str = "int32"
+) -> Any:
+    """The indices that sort `data` along `axis`. Equal values keep their order, and NaN comes last either way.
+
+    valid_count: integers in the shape of `data` without `axis`. Only that many values at the front of each
+    line are sorted, and the indices of the rest stay where they are.
+    """
+    need_tensor("argsort", data)
+    axis = axis_number("argsort", axis, data.ndim)
+    others, length = data.shape[:axis] + data.shape[axis + 1 :], data.shape[axis]
+    rows = math.prod(others)
+    if valid_count is None:
+        counts = basic.full([rows], "int32", length)
+    else:
+        check_counts("argsort", valid_count, others)
+        counts = valid_count if data.ndim == 2 else basic.reshape(valid_count, [rows])
+    if (data.ndim, axis) == (2, 1):
+        order = Sort(data, counts, bool(is_ascend)).order()
+    else:
+        moved = [*range(axis), *range(axis + 1, data.ndim), axis]
+        lines = basic.reshape(basic.transpose(data, moved), [rows, length])
+        order = basic.reshape(Sort(lines, counts, bool(is_ascend)).order(), [*others, length])
+        order = basic.transpose(order, np.argsort(moved).tolist())
+    return order if dtype == order.dtype else basic.cast(order, dtype)
+
+
+def check_counts(operator: str, counts: Tensor, shape: Any) -> None:
+    """Refuse a `valid_count` that is not integers of this shape."""
+    need_tensor(operator, counts)
+    if counts.shape != shape or np.dtype(counts.dtype).kind not in "iu":
+        raise DefinitionError(
+            f"{operator} cannot use `{counts!r}` as its valid_count.",
+            f'Give it integers of the shape {shape}, as from te.placeholder({shape}, "int32").',
+        )
+
+
+def read_count(ib: Builder, count: Any, most: Any) -> Any:
+    """A valid count of any integer type, as an index from 0 to `most`."""
+    return read_index(ib, "count", te.min(count, 2**63 - 1) if count.dtype == "uint64" else count, most)
+
+
+@dataclass(frozen=True, eq=False)
+class Sort:
+    """For each row, order the first `counts[row]` values of `data[row, i, *column]`."""
+
+    data: Tensor
+    counts: Tensor
+    ascending: bool
+    column: tuple[int, ...] = ()
+
+    @property
+    def rows(self) -> Any:
+        return self.data.shape[0]
+
+    @property
+    def length(self) -> Any:
+        return self.data.shape[1]
+
+    def order(self, write: Callable[..., None] | None = None) -> Any:
+        """The tensor of indices, as `write(sort, ib, data, counts, order)` finds them."""
+
+        def body(ins: list[Any], outs: list[Any]) -> Any:
+            ib = tir.ir_builder.create()
+            (write or partial(by_radix, bits=8))(self, ib, *map(ib.buffer_ptr, ins + outs))
+            return ib.get()
+
+        about = described("argsort", sort=self)
+        return te.extern((self.rows, self.length), [self.data, self.counts], body, "order", "int32", **about)
+
+
+def by_radix(sort: Sort, ib: Builder, data: Memory, counts: Memory, order: Memory, *, bits: int) -> None:
+    """Turn values into unsigned keys, and sort by `bits` of them at a time, the lowest first."""
+    key_type = np.dtype("uint32" if data.dtype == "float16" else f"u{np.dtype(data.dtype).itemsize}")
+    digits = math.ceil(key_type.itemsize * 8 / bits)
+    with ib.for_range(0, sort.rows, "row", kind="parallel") as row:
+        count = read_count(ib, counts[row], sort.length)
+        keys = ib.allocate(key_type.name, te.ceildiv(sort.length, LANES) * LANES, "keys")
+        with (
+            ib.for_range(0, te.ceildiv(count, LANES), "block") as block,
+            ib.for_range(0, LANES, "lane", kind="vectorize") as lane,
+        ):
+            i = block * LANES + lane
+            value = ib.let("value", data[row, te.min(i, sort.length - 1), *sort.column])
+            keys[i] = _key(ib, value, key_type, sort.ascending)
+
+        # Each digit moves the indices from one side to the other.
+        sides = ib.allocate("int32", (2, sort.length), "sides")
+        starts = ib.allocate("int32", 2**bits + 1, "starts")
+        moving = ib.allocate("int32", sort.length, "digits")
+        with ib.for_range(0, count, "i") as i:
+            sides[0, i] = i
+        with ib.for_range(0, digits, "digit") as digit:
+            shift = ib.let("shift", (digit * bits).astype("int64").astype(key_type.name))
+
+            def place(i: Any, slot: Any) -> None:
+                sides[1 - digit % 2, slot] = sides[digit % 2, i]
+
+            with ib.for_range(0, count, "i") as i:
+                moving[i] = (keys[sides[digit % 2, i]] >> shift) & (2**bits - 1)
+            counting_sort(ib, starts, 2**bits, count, lambda i: moving[i], place)
+        with ib.for_range(0, sort.length, "i") as i:
+            order[row, i] = te.if_then_else(i < count, sides[digits % 2, i], i)
+
+
+def _key(ib: Builder, value: Any, key_type: np.dtype[Any], ascending: bool) -> Any:
+    """An unsigned number that grows with the value's place in the order."""
+    middle = te.const(1 << key_type.itemsize * 8 - 1, key_type.name)
+    kind = np.dtype(value.dtype).kind
+    if kind != "f":
+        key = value.astype(key_type.name) ^ middle if kind == "i" else value.astype(key_type.name)
+        return key if ascending else ~key
+    size = ib.let("size", _bit_pattern(ib, te.abs(value).astype(f"float{key_type.itemsize * 8}")).astype(key_type.name))
+    early = value < 0 if ascending else value > 0
+    key = te.if_then_else(early, middle - size, middle + size)
+    return te.if_then_else(te.isnan(value), te.max_value(key_type.name), key)
+
+
+def _bit_pattern(ib: Builder, size: Any) -> Any:
+    """The bits of a float that is not negative, which grow as it does.
+
+    Scale it into the highest binade, in steps that halve. The steps taken give the exponent, and what is left
+    gives the fraction. Scaling by a power of two is exact.
+    """
+    dtype, info = size.dtype, np.finfo(size.dtype)
+    integer, highest = f"int{info.bits}", info.maxexp - 1
+    size, exponent = ib.let("size", size), te.const(2 * highest - 1, integer)
+    for step in [highest - 1, *[info.maxexp >> halvings for halvings in range(1, info.nexp)]]:
+        small = ib.let("small", size < 2.0 ** (info.maxexp - step))
+        size = ib.let("size", size * te.if_then_else(small, te.const(2.0**step, dtype), te.const(1, dtype)))
+        exponent = ib.let("exponent", exponent - te.if_then_else(small, te.const(step, integer), te.const(0, integer)))
+    fraction = te.min(size * 2.0 ** (info.nmant - highest), 2.0 ** (info.nmant + 1))  # infinity stays in range
+    return (exponent << info.nmant) + fraction.astype(integer)
+
+
+def by_merging(sort: Sort, ib: Builder, data: Memory, counts: Memory, order: Memory, *, threads: int) -> None:
+    """Merge sorted runs of 1, 2, 4... values, one kernel for each width.
+
+    Each thread moves one value: its new place is its place in its own run, plus how many of the other run go first.
+    """
+    rows, length = sort.rows, sort.length
+    values = ib.allocate(data.dtype, (2, rows, length), "values")
+    indices = ib.allocate("int32", (2, rows, length), "indices")
+    levels = sum(te.if_then_else(length > 2**level, 1, 0) for level in range(31))
+
+    with kernel(ib, rows, length, threads) as (row, i), ib.if_scope(i < length):
+        values[0, row, i], indices[0, row, i] = data[row, i, *sort.column], i
+
+    with ib.for_range(0, levels, "level") as level, kernel(ib, rows, length, threads) as (row, i):
+        count, old, new = read_count(ib, counts[row], length), level % 2, 1 - level % 2
+        with ib.if_scope(i < count):
+            run, value = ib.let("run", i >> level), ib.let("value", values[old, row, i])
+            is_first = run % 2 == 0
+            other = ib.let("other", te.if_then_else(is_first, run + 1, run - 1) << level)
+            low = variable(ib, "low", "int32", te.min(other, count))
+            high = variable(ib, "high", "int32", te.min(other + (1 << level), count))
+            with ib.while_loop(low[0] < high[0]):
+                middle = read_index(ib, "middle", low[0] + (high[0] - low[0]) // 2, length - 1)
+                rival = ib.let("rival", values[old, row, middle])
+                # Between equals, the first run wins.
+                wins, loses = _precedes(rival, value, sort.ascending), _precedes(value, rival, sort.ascending)
+                with ib.if_scope(te.if_then_else(is_first, wins, tir.Not(loses))):
+                    low[0] = middle + 1
+                with ib.else_scope():
+                    high[0] = middle
+            ahead = ib.let("ahead", low[0].astype("index") - te.min(other, count))
+            slot = read_index(ib, "slot", i - (run % 2 << level) + ahead, length - 1)
+            values[new, row, slot], indices[new, row, slot] = value, indices[old, row, i]
+
+    with kernel(ib, rows, length, threads) as (row, i), ib.if_scope(i < length):
+        count = read_count(ib, counts[row], length)
+        order[row, i] = te.if_then_else(i < count, indices[levels % 2, row, i], i)
+
+
+def _precedes(a: Any, b: Any, ascending: bool) -> Any:
+    return te.any(a < b if ascending else a > b, te.all(a == a, te.isnan(b)))

@@ -1,0 +1,108 @@
+"""NMS for the GPU: take the boxes a tile at a time, in score order, with two kernels for each tile.
+
+A box's fate depends on which better boxes are kept, so one thread for each box cannot simply test them all: it would
+read what the others are still writing. Here a kernel's end stands between the writing and the reading.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tekit import te, tir
+from tekit.ops.detection.boxes import Box, drops
+from tekit.ops.detection.idioms import Builder, Memory, kernel, read_index, variable
+from tekit.ops.detection.suppression import Job
+
+_WORD = 32
+
+
+def by_tiles(ib: Builder, job: Job, *, tile: int) -> None:
+    """`tile` is the number of threads in a block, a multiple of 32. Memory is linear in the number of boxes."""
+    tiles = te.ceildiv(job.most, tile)
+    alive = ib.allocate("bool", (job.images, job.rows), "alive")
+    totals = ib.allocate("int32", (job.images, tiles + 1), "totals")  # boxes kept before each tile
+    winners = ib.allocate(job.dtype, (job.images, tile, len(Box._fields)), "winners")  # those kept in the latest
+
+    with kernel(ib, job.images, job.rows, tile) as (image, rank), ib.if_scope(rank < job.rows):
+        job.kept[image, rank] = -1
+        alive[image, rank] = te.all(rank < job.count(image), job.box(image, rank, "box").label >= 0)
+        with ib.if_scope(rank == 0):
+            totals[image, 0] = 0
+
+    with ib.for_range(0, tiles, "tile") as number:
+        with kernel(ib, job.images, tile, tile) as (image, thread):
+            _settle(ib, job, image, number, thread, tile, alive, totals, winners)
+
+        # Each box after the tile has a thread, which alone writes its flag.
+        with (
+            kernel(ib, job.images, job.most, tile) as (image, rank),
+            ib.if_scope(te.all((number + 1) * tile <= rank, rank < job.most, alive[image, rank])),
+        ):
+            box = job.box(image, rank, "box")
+            kept = read_index(ib, "kept", totals[image, number + 1] - totals[image, number], tile)
+            with ib.for_range(0, kept, "winner") as winner:
+                best = Box(*[winners[image, winner, field] for field in range(len(box))]).named(ib, "best")
+                with ib.if_scope(drops(ib, best, box, job.threshold)):
+                    alive[image, rank] = False
+
+
+def _settle(
+    ib: Builder,
+    job: Job,
+    image: Any,
+    number: Any,
+    thread: Any,
+    tile: int,
+    alive: Memory,
+    totals: Memory,
+    winners: Memory,
+) -> None:
+    """One block decides which boxes of a tile are kept. The tests run in parallel; one thread then reads the bits."""
+    words, rank, one = tile // _WORD, number * tile + thread, te.const(1, "uint32")
+    boxes = ib.allocate(job.dtype, (len(Box._fields), tile), "boxes", "shared")
+    rivals = ib.allocate("uint32", (words, tile), "rivals", "shared")  # a bit for each better box that would drop it
+    places = ib.allocate("int32", tile, "places", "shared")  # among the tile's kept boxes, or -1
+
+    def shared_box(at: Any, name: str) -> Box:
+        return Box(*[boxes[field, at] for field in range(len(Box._fields))]).named(ib, name)
+
+    is_alive = ib.let("is_alive", te.all(rank < job.most, alive[image, rank]))
+    places[thread] = te.if_then_else(is_alive, 0, -1)
+    with ib.if_scope(te.all(rank < job.most, is_alive)):
+        for field, value in enumerate(job.box(image, rank, "box")):
+            boxes[field, thread] = value
+    ib.barrier()
+
+    with ib.if_scope(is_alive):
+        box = shared_box(thread, "box")
+        with ib.for_range(0, words, "word") as word:
+            bits = variable(ib, "bits", "uint32", 0)
+            with ib.for_range(0, _WORD, "bit") as bit:
+                better = word * _WORD + bit
+                with (
+                    ib.if_scope(te.all(better < thread, places[better] >= 0)),
+                    ib.if_scope(drops(ib, shared_box(better, "best"), box, job.threshold)),
+                ):
+                    bits[0] |= one << bit.astype("uint32")
+            rivals[word, thread] = bits[0]
+    ib.barrier()
+
+    with ib.if_scope(thread == 0):
+        kept, total = ib.allocate("uint32", words, "kept"), variable(ib, "total", "int32", 0)
+        for word in range(words):
+            kept[word] = 0
+        with ib.for_range(0, tile, "i") as i, ib.if_scope(places[i] >= 0):
+            beaten = te.any(*[rivals[word, i] & kept[word] != 0 for word in range(words)])
+            places[i] = -1
+            with ib.if_scope(tir.Not(beaten)):
+                kept[i // _WORD] |= one << (i % _WORD).astype("uint32")
+                places[i] = total[0]
+                total[0] += 1
+        totals[image, number + 1] = totals[image, number] + total[0]
+    ib.barrier()
+
+    with ib.if_scope(te.all(rank < job.most, places[thread] >= 0)):
+        place = read_index(ib, "place", places[thread], tile - 1)
+        job.keep(image, rank, variable(ib, "before", "int32", totals[image, number] + place))
+        for field in range(len(Box._fields)):
+            winners[image, place, field] = boxes[field, thread]
