@@ -1,6 +1,7 @@
 """The oracle against NumPy written by hand."""
 
 import tracemalloc
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -110,7 +111,7 @@ def test_extents_that_depend_on_data_get_valid_inputs(tiling):
     args = sparse_product()
     v, x, columns, rows, _ = arrays = telling_arguments(args)
     assert len(set(columns)) > 3 and rows[-1] - rows[0] > 8
-    right = [(v[a:b] * x[columns[a:b]]).sum() for a, b in zip(rows, rows[1:], strict=False)]
+    right = [(v[a:b] * x[columns[a:b]]).sum() for a, b in pairwise(rows)]
     assert evaluate(args[-1], dict(zip(args[:-1], arrays, strict=False))).tolist() == right
 
 

@@ -92,8 +92,9 @@ class Reduction:
 
     def _extreme(self, tile: Box, start: list[Value], identity: list[Value]) -> list[Value]:
         best, pick = start[0], np.maximum if self.kind == "max" else np.minimum
-        for points, _, (value,) in self._pieces(tile, identity):
-            value = value.map(lambda array, rank=len(points.shape): np.array(array, ndmin=rank, copy=None))  # type: ignore[misc]
+        rank = len(self.box) + len(self.steps)
+        for _, _, (value,) in self._pieces(tile, identity):
+            value = value.map(lambda array: np.array(array, ndmin=rank, copy=None))
             error = None if value.error is None else value.error.max(self.dimensions)
             best = Value(pick(best.data, pick.reduce(value.data, self.dimensions)), worst([best.error, error]))
         return [best]

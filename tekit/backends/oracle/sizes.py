@@ -1,4 +1,4 @@
-"""Values for symbolic sizes and scalars: those given, those that given arrays imply, and unequal primes for the rest."""
+"""Values for symbolic sizes and scalars: those given, those that arrays imply, and unequal primes for the rest."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def by_key(given: Mapping[Any, Any] | None, known: Sequence[Any], what: str) -> 
         matches = [each for each in known if (each.name == key if isinstance(key, str) else each is key)]
         if len(matches) != 1:
             raise ArgumentError(
-                f"{what} names `{getattr(key, 'name', key)}`, which is {'ambiguous' if matches else 'not one of them'}.",
+                f"{what} names `{getattr(key, 'name', key)}`, which is {'ambiguous' if matches else 'unknown'}.",
                 f"There are: {', '.join(each.name for each in known) or 'none'}.",
             )
         found[matches[0]] = value
