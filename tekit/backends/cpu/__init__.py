@@ -1,0 +1,26 @@
+"""The CPU back end: loops become LLVM with explicit vectors, which numba compiles and runs on its threads.
+
+To read it, start at `entry.translate`. `loops` reshapes each nest, `statements` and `expressions` write it out
+through `ssa`, `jit` compiles the text, and `runner` calls the result.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tekit.backends.cpu.machine import Machine, host
+from tekit.backends.cpu.threads import get_num_threads, set_num_threads
+
+if TYPE_CHECKING:
+    from tekit.backends.function import Function
+    from tekit.backends.target import Target
+    from tekit.ir.stmt import Program
+
+__all__ = ["Machine", "compile_program", "get_num_threads", "host", "set_num_threads"]
+
+
+def compile_program(program: Program, target: Target) -> Function:
+    """`program` as machine code for this processor."""
+    from tekit.backends.cpu.runner import CpuFunction  # which loads numba
+
+    return CpuFunction(program, target, host())

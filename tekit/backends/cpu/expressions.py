@@ -1,0 +1,190 @@
+"""Expressions as instructions. Inside a vectorized loop, whatever depends on its counter is a vector."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+
+from tekit.backends.cpu import arithmetic, memory
+from tekit.backends.cpu.accesses import Cell, Facts
+from tekit.backends.cpu.arithmetic import IN_MEMORY, IN_REGISTER, fits_32_bits
+from tekit.backends.cpu.memory import Address
+from tekit.backends.cpu.ssa import Builder, Value, constant, vector
+from tekit.ir import index, values
+from tekit.ir.dtypes import INDEX
+from tekit.ir.expr import Call, Cast, Checked, Const, Expr, Load, Op, Select, Sum, Var
+from tekit.ir.stmt import Buffer
+
+# Of a choice between values with longer chains of operations than this, only the side taken is computed.
+_CHEAP_DEPTH = 6
+
+
+class Expressions:
+    """Writes expressions into one function. A subclass knows where its variables, buffers and faults live."""
+
+    def __init__(self, code: Builder) -> None:
+        self.code = code
+        self.facts = Facts()
+        self.lane: Var | None = None  # the counter of the vectorized loop that is being written
+        self.lanes = 1
+        self.varying: frozenset[Var] = frozenset()  # it, and each `Let` that depends on it
+        self.mask: Value | None = None  # the lanes that are at work, if not all
+        self.cells: dict[Cell, Value] = {}  # elements that a loop keeps in registers
+        self.on_stack: set[Buffer] = set()
+        self.done: ChainMap[Expr, Value] = ChainMap()  # of the current statement, a level for each open condition
+
+    def variable(self, var: Var) -> Value:
+        raise NotImplementedError
+
+    def pointer(self, buffer: Buffer) -> Value:
+        raise NotImplementedError
+
+    def fail_if(self, failed: Value, node: Checked, value: Value) -> None:
+        raise NotImplementedError
+
+    def call(self, node: Call) -> Value:
+        raise NotImplementedError
+
+    def varies(self, node: Expr) -> bool:
+        """Whether `node` differs from lane to lane."""
+        return not self.varying.isdisjoint(node.free)
+
+    def kind_of(self, node: Expr) -> str:
+        """A vector of indices is narrow where it can be, since twice as many then fit in a register."""
+        return "i32" if node.type == INDEX and self.varies(node) and fits_32_bits(node) else IN_REGISTER[node.type]
+
+    def value(self, node: Expr) -> Value:
+        """A scalar, or a vector if `node` varies."""
+        for done in self.done.maps:
+            if node in done:
+                return done[node]
+        result = self.done.maps[0][node] = self._compute(node)
+        return result
+
+    def shaped(self, node: Expr, kind: str, lanes: int) -> Value:
+        """`node` with this many lanes and, if it is an index, this width."""
+        if type(node) is Const:
+            return constant(node.value, kind, lanes)
+        value = self.value(node)
+        return self.code.spread(value if value.kind == kind else self.code.resize(value, kind), lanes)
+
+    def _compute(self, node: Expr) -> Value:
+        code, lanes = self.code, self.lanes if self.varies(node) else 1
+        match node:
+            case Load() | Checked() if self.mask and lanes == 1 and not self.facts.is_safe(node):
+                return self._if_any_lane_works(node)
+            case Load(buffer, indices):
+                return memory.load(code, self.address(buffer, indices), None if self.facts.is_safe(node) else self.mask)
+            case Op("and", (a, b)) if not self.facts.is_safe(b):
+                return self._select(a, b, index.FALSE, "i1", lanes)
+            case Op("or", (a, b)) if not self.facts.is_safe(b):
+                return self._select(a, index.TRUE, b, "i1", lanes)
+            case Op(_, args):
+                kind = IN_REGISTER[args[0].type]
+                if args[0].type == INDEX and lanes > 1 and not node.name.startswith(("shift", "popcount")):
+                    kind = "i32" if all(fits_32_bits(each) for each in (node, *args)) else kind
+                result = arithmetic.operate(code, node, [self.shaped(arg, kind, lanes) for arg in args])
+                return code.resize(result, self.kind_of(node)) if node.type == INDEX else result
+            case Const(number):
+                return constant(number, IN_REGISTER[node.type])
+            case Var():
+                return vector(range(lanes), "i32") if node is self.lane else self.variable(node)
+            case Sum(atoms, coefficients, number):
+                return self._sum(list(zip(atoms, coefficients, strict=True)), number, self.kind_of(node))
+            case Cast((source,)):
+                return arithmetic.cast(code, self.value(source), source, node.type)
+            case Select((test, then, otherwise)):
+                return self._select(test, then, otherwise, self.kind_of(node), lanes)
+            case Checked((source, test)):
+                value, sound = self.shaped(source, IN_REGISTER[node.type], lanes), self.shaped(test, "i1", lanes)
+                failed = code.binary("xor", sound, 1)
+                self.fail_if(code.binary("and", failed, self.mask) if self.mask and lanes > 1 else failed, node, value)
+                return code.pinned(code.select(failed, 0, value) if self.mask else value)
+        assert isinstance(node, Call)
+        return self.call(node)
+
+    def _sum(self, terms: Sequence[tuple[Expr, int]], number: int, kind: str) -> Value:
+        """Scalars before vectors, and outer loops' terms first, so that partial sums leave the inner loops."""
+        code, parts = self.code, []
+        for atom, coefficient in terms:
+            part = code.resize(self.value(atom), kind)
+            parts.append(part if coefficient == 1 else code.binary("mul", part, coefficient))
+        parts.sort(key=lambda part: (part.lanes, part.depth))
+        total = reduce(lambda a, b: code.binary("add", code.spread(a, b.lanes), b), parts)
+        return code.binary("add", total, number) if number else total
+
+    # Conditions
+
+    @contextmanager
+    def only(self, mask: Value | None) -> Iterator[None]:
+        """What is computed inside holds for these lanes alone, and is not used again outside."""
+        outer = self.mask, self.done
+        self.mask, self.done = mask, self.done.new_child()
+        yield
+        self.mask, self.done = outer
+
+    def narrowed(self, test: Value) -> Value:
+        """The lanes that are at work, and for which `test` holds."""
+        return self.code.binary("and", self.mask, test) if self.mask else test
+
+    def _if_any_lane_works(self, node: Expr) -> Value:
+        assert self.mask
+        any_lane = self.code.any(self.mask)
+        with self.only(None):
+            return self.code.choose(any_lane, lambda: self.value(node), lambda: constant(0, IN_REGISTER[node.type]))
+
+    def _select(self, test: Expr, then: Expr, otherwise: Expr, kind: str, lanes: int) -> Value:
+        code, taken = self.code, self.value(test)
+        safe = self.facts.is_safe(then) and self.facts.is_safe(otherwise)
+        if safe and (taken.lanes > 1 or test.reads or max(then.depth, otherwise.depth) <= _CHEAP_DEPTH):
+            return code.select(taken, self.shaped(then, kind, lanes), self.shaped(otherwise, kind, lanes))
+        for shared in self.facts.needed_by_both(then, otherwise):
+            self.value(shared)
+
+        def side(node: Expr, mask: Value | None) -> Callable[[], Value]:
+            def write() -> Value:
+                with self.only(mask):
+                    return self.shaped(node, kind, lanes)
+
+            return write
+
+        if taken.lanes == 1:
+            return code.choose(taken, side(then, self.mask), side(otherwise, self.mask))
+        masks = self.narrowed(taken), self.narrowed(code.binary("xor", taken, 1))
+        return code.select(taken, side(then, masks[0])(), side(otherwise, masks[1])())
+
+    def split_by_lane(self, condition: Expr) -> tuple[Expr, Expr]:
+        """Two conditions that make up this one: the part that all lanes share, and the rest."""
+        parts = values.conjuncts(condition)
+        shared = [part for part in parts if not (self.varies(part) or part.reads)]
+        return values.all_of(shared), values.all_of([part for part in parts if self.varies(part) or part.reads])
+
+    # Addresses
+
+    def address(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Address:
+        """Where each lane's element is."""
+        return self.locate(self.facts.cell(buffer, indices, self.lane, self.lanes))
+
+    def locate(self, cell: Cell) -> Address:
+        """Where a cell is now: in its buffer, or held for a loop."""
+        if cell in self.cells:
+            return Address(cell, cell.buffer.dtype, self.cells[cell], 0, tuple(range(len(cell.steps))), True)
+        return self.place(cell)
+
+    def place(self, cell: Cell) -> Address:
+        """Where a cell is in its buffer. The constant part of the offset stays apart: it costs no instruction."""
+        code, buffer, kind = self.code, cell.buffer, IN_MEMORY[cell.buffer.dtype]
+        base = self.pointer(buffer)
+        terms = index.terms_of(cell.base)[0]
+        scattered = {atom: terms.pop(atom) for atom in list(terms) if self.varies(atom)}
+        for atom in sorted(terms, key=lambda atom: self.value(atom).depth):
+            base = code.offset(base, kind, self._sum([(atom, terms[atom])], 0, "i64"))
+        if scattered:
+            base = code.offset(base, kind, self.value(index.from_terms(scattered)))
+            if len(cell.steps) > 1:
+                base = code.offset(base, kind, vector(cell.steps, "i64"))
+            return Address(buffer, buffer.dtype, base, cell.start, None)
+        is_own = buffer in self.on_stack and cell.base is index.ZERO and cell.is_in_range
+        return Address(buffer, buffer.dtype, base, cell.start, cell.steps, is_own)

@@ -1,0 +1,96 @@
+"""Everything that touches numba's internals: its code generator, and the threads behind `prange`."""
+
+from __future__ import annotations
+
+import itertools
+from functools import cache
+from typing import Any
+
+from llvmlite import binding as llvm
+from numba.core import codegen
+from numba.core.compiler_lock import global_compiler_lock
+from numba.np.ufunc import parallel
+
+from tekit.backends.cpu.machine import Machine, host
+
+_serial = itertools.count()
+
+
+class _Library(codegen.JITCodeLibrary):
+    """A library that takes its code as it is: numba's own passes would take longer than all the rest of a build."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+
+@cache
+def _generator() -> Any:
+    return codegen.JITCPUCodegen("tekit")
+
+
+@cache
+def _target_machine(machine: Machine) -> Any:
+    if machine == host():
+        return _generator()._tm
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(machine.triple).create_target_machine()
+
+
+def _parse(text: str, machine: Machine) -> Any:
+    layout = _target_machine(machine).target_data
+    return llvm.parse_assembly(f'target triple = "{machine.triple}"\ntarget datalayout = "{layout}"\n{text}')
+
+
+def _optimized(finished: str, plain: str, machine: Machine) -> Any:
+    """One module of both texts. `finished` only has its small arrays put in registers; `plain` gets all of -O3."""
+    module = _parse(finished, machine)
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.slp_vectorization = True
+    if "alloca" in finished:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(module, llvm.create_pass_builder(_target_machine(machine), options))
+    if plain:
+        other, builder = _parse(plain, machine), llvm.create_pass_builder(_target_machine(machine), options)
+        builder.getModulePassManager().run(other, builder)
+        module.link_in(other)
+    return module
+
+
+@global_compiler_lock
+def load(entry: str, finished: str, plain: str = "", machine: Machine | None = None) -> int:
+    """Compile LLVM text into this process for good, and return the address of the function `entry`."""
+    module, name = _optimized(finished, plain, machine or host()), f"tekit.{next(_serial)}"
+    for function in module.functions:
+        if function.name == entry:
+            function.name = name
+        elif not function.is_declaration:
+            function.linkage = "internal"
+    library = _Library(_generator(), name)
+    library.add_llvm_module(module)
+    library.finalize()
+    address: int = library.get_pointer_to_function(name)
+    # The machine code stays, and the module, which is ten times its size, can go.
+    _generator()._engine._ee.remove_module(library._final_module)
+    return address
+
+
+@global_compiler_lock
+def listing(kind: str, finished: str, plain: str, machine: Machine) -> str:
+    """The "llvm" or the "asm" that `load` compiles."""
+    module = _optimized(finished, plain, machine)
+    return str(module if kind == "llvm" else _target_machine(machine).emit_assembly(module))
+
+
+def start_threads() -> None:
+    """Start numba's pool, which defines the symbol `numba_parallel_for`."""
+    parallel._launch_threads()
+
+
+def threads_started() -> bool:
+    """Whether anything in this process, or in one that it was forked from, has started the pool."""
+    return bool(parallel._is_initialized)

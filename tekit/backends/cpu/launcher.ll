@@ -1,0 +1,100 @@
+; Runs task(closure, first, last, worker) over the steps of a parallel loop, on numba's threads.
+;
+; Each worker owns an equal share of the steps, so that it meets the same data on every call, and takes them a
+; few at a time. When its own are done it takes from the others', so one slow core does not hold up the rest.
+
+%job = type { ptr, ptr, i64, i64, ptr }  ; task, closure, steps at a time, workers, shares
+%share = type { i64, i64, [112 x i8] }   ; next step, end, and padding that keeps shares off each other's cache lines
+
+@busy = internal global i32 0
+
+declare void @numba_parallel_for(ptr, ptr, ptr, ptr, ptr, i64, i64, i32)
+declare i64 @llvm.smin.i64(i64, i64)
+
+define void @launch(ptr %task, ptr %closure, i64 %steps, i64 %threads) {
+start:
+  %job = alloca %job
+  %number = alloca ptr
+  %count = alloca i64
+  %stride = alloca i64
+  %workers = call i64 @llvm.smin.i64(i64 %steps, i64 %threads)
+  %several = icmp sgt i64 %workers, 1
+  br i1 %several, label %claim, label %alone
+claim:  ; some of numba's pools end the process if two launches overlap, so the second runs alone
+  %was = atomicrmw xchg ptr @busy, i32 1 acquire
+  %free = icmp eq i32 %was, 0
+  br i1 %free, label %prepare, label %alone
+alone:
+  call void %task(ptr %closure, i64 0, i64 %steps, i64 0)
+  ret void
+prepare:
+  %shares = alloca %share, i64 %workers, align 128
+  br label %divide
+divide:
+  %worker = phi i64 [ 0, %prepare ], [ %following, %divide ]
+  %first = phi i64 [ 0, %prepare ], [ %end, %divide ]
+  %following = add i64 %worker, 1
+  %scaled = mul i64 %steps, %following
+  %end = udiv i64 %scaled, %workers
+  %next.at = getelementptr %share, ptr %shares, i64 %worker, i32 0
+  %end.at = getelementptr %share, ptr %shares, i64 %worker, i32 1
+  store i64 %first, ptr %next.at
+  store i64 %end, ptr %end.at
+  %more = icmp slt i64 %following, %workers
+  br i1 %more, label %divide, label %run
+run:
+  %bites = mul i64 %workers, 16
+  %small = udiv i64 %steps, %bites
+  %bite = add i64 %small, 1
+  %job.0 = insertvalue %job poison, ptr %task, 0
+  %job.1 = insertvalue %job %job.0, ptr %closure, 1
+  %job.2 = insertvalue %job %job.1, i64 %bite, 2
+  %job.3 = insertvalue %job %job.2, i64 %workers, 3
+  %job.4 = insertvalue %job %job.3, ptr %shares, 4
+  store %job %job.4, ptr %job
+  ; The pool deals out slices of an array. Ours starts at 0 with a stride of 1, so an address is a worker's number.
+  store ptr null, ptr %number
+  store i64 %workers, ptr %count
+  store i64 1, ptr %stride
+  %pool = trunc i64 %threads to i32
+  call void @numba_parallel_for(ptr @work, ptr %number, ptr %count, ptr %stride, ptr %job, i64 0, i64 1, i32 %pool)
+  store atomic i32 0, ptr @busy release, align 4
+  ret void
+}
+
+define void @work(ptr %number, ptr %count, ptr %stride, ptr %job.at) {
+start:
+  %me = load i64, ptr %number
+  %dealt = load i64, ptr %count
+  %job = load %job, ptr %job.at
+  %task = extractvalue %job %job, 0
+  %closure = extractvalue %job %job, 1
+  %bite = extractvalue %job %job, 2
+  %workers = extractvalue %job %job, 3
+  %shares = extractvalue %job %job, 4
+  %idle = icmp eq i64 %dealt, 0
+  br i1 %idle, label %done, label %visit
+visit:
+  %turn = phi i64 [ 0, %start ], [ %next.turn, %leave ]
+  %around = add i64 %me, %turn
+  %owner = urem i64 %around, %workers
+  %next.at = getelementptr %share, ptr %shares, i64 %owner, i32 0
+  %end.at = getelementptr %share, ptr %shares, i64 %owner, i32 1
+  %end = load i64, ptr %end.at
+  br label %take
+take:
+  %first = atomicrmw add ptr %next.at, i64 %bite monotonic
+  %some = icmp slt i64 %first, %end
+  br i1 %some, label %run, label %leave
+run:
+  %wanted = add i64 %first, %bite
+  %last = call i64 @llvm.smin.i64(i64 %wanted, i64 %end)
+  call void %task(ptr %closure, i64 %first, i64 %last, i64 %me)
+  br label %take
+leave:
+  %next.turn = add i64 %turn, 1
+  %others = icmp slt i64 %next.turn, %workers
+  br i1 %others, label %visit, label %done
+done:
+  ret void
+}

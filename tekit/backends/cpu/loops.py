@@ -1,0 +1,127 @@
+"""Reshape a loop nest for this processor before any code is written.
+
+for j in vectorized(20):        B[0:8] = A[0:8]
+    B[j] = A[j]                 B[8:16] = A[8:16]
+                                B[16:20] = A[16:20]
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tekit.backends.cpu.machine import Machine
+from tekit.ir import index, values
+from tekit.ir.dtypes import BITS, BOOL, INDEX
+from tekit.ir.expr import Call, Const, Expr, loop_variable
+from tekit.ir.rewrite import nodes
+from tekit.ir.stmt import Body, For, If, LoopKind, Stmt, Store, While
+from tekit.ir.visit import children, expressions, substitute_in, transform, walk
+from tekit.lowering.unroll import EXPANDED, expand
+
+_MOST_VECTORS_IN_A_ROW = 16  # a longer vectorized loop stays a loop
+_SHORT_LOOP, _SHORT_BODY = 16, 32  # the most steps, and vector stores in all, of a loop that is unrolled unasked
+_WORTH_OPTIMIZING = 4096  # scalar stores
+
+
+def prepare(body: Body, machine: Machine) -> Body:
+    """`body` with no unrolled loop left, and no vectorized loop wider than a register."""
+    body = transform(body, lambda stmt: _unroll_if_short(stmt, machine))
+    body = transform(body, lambda stmt: _strip_mine(stmt, machine))
+    return transform(expand(body), _trim_lanes)
+
+
+def is_vector(stmt: Stmt) -> bool:
+    return isinstance(stmt, For) and stmt.kind == "vectorized"
+
+
+def lanes_for(loop: For, machine: Machine) -> int:
+    """How many of the widest values that a vectorized loop computes fill a register."""
+    statements = list(walk(loop.body))
+    used = nodes([expr for stmt in statements for expr in expressions(stmt)])
+    if any(type(node) is Call for node in used):
+        return 1
+    types = [node.type for node in used if loop.var in node.free and node.type != INDEX]
+    types += [stmt.buffer.dtype for stmt in statements if isinstance(stmt, Store)]
+    return machine.vector_bytes * 8 // max([32 if type == "float16" else BITS[type] for type in types or [BOOL]])
+
+
+def part_of(loop: For, start: Expr, count: int, kind: LoopKind | None = None) -> Body:
+    """`count` of the loop's steps, from `start` on."""
+    if count <= 1:
+        return substitute_in(loop.body, {loop.var: start}) if count == 1 else ()
+    var = loop_variable(loop.var.name, index.number(count))
+    body = substitute_in(loop.body, {loop.var: index.add(start, var)})
+    return (For(var, index.number(count), kind or loop.kind, body, origin=loop.origin),) if body else ()
+
+
+def _in_runs(loop: For, start: int, runs: int, length: int, outer: LoopKind) -> Body:
+    """`runs` runs of the loop's steps, each `length` long."""
+    if runs <= 1:
+        return part_of(loop, index.number(start), length * runs)
+    run = loop_variable(loop.var.name + ".run", index.number(runs))
+    body = part_of(loop, index.combine([(run, length)], start), length)
+    return (For(run, index.number(runs), outer, body, origin=loop.origin),)
+
+
+def _strip_mine(stmt: Stmt, machine: Machine) -> Body | None:
+    if not (isinstance(stmt, For) and stmt.kind == "vectorized"):
+        return None
+    extent, lanes = max(int(stmt.extent), 0), lanes_for(stmt, machine)
+    if 1 < extent <= lanes:
+        return None
+    vectors = extent // lanes
+    whole = _in_runs(stmt, 0, vectors, lanes, "unrolled" if vectors <= _MOST_VECTORS_IN_A_ROW else "serial")
+    return whole + part_of(stmt, index.number(vectors * lanes), extent % lanes)
+
+
+def _trim_lanes(stmt: Stmt) -> Body | None:
+    """A vector whose last lanes never work is a shorter vector, which needs no mask."""
+    match stmt:
+        case For(var, Const(extent), "vectorized", (If(condition, _, ()),)):
+            for part in values.conjuncts(condition):
+                slack = index.slack_of(part)
+                if slack is not None:
+                    terms, room = index.terms_of(slack)
+                    if terms.keys() == {var} and terms[var] < 0 and (count := room // -terms[var] + 1) < extent:
+                        return part_of(stmt, index.ZERO, count)
+    return None
+
+
+def _unroll_if_short(stmt: Stmt, machine: Machine) -> Stmt | None:
+    """Only constant indices let a small buffer live in registers, so short loops around vectors are written out."""
+    if not (isinstance(stmt, For) and stmt.kind == "serial" and type(stmt.extent) is Const):
+        return None
+    short = stmt.extent.value <= _SHORT_LOOP and stmt.extent.value * _vector_stores(stmt.body, machine) <= _SHORT_BODY
+    return replace(stmt, kind="unrolled") if short else None
+
+
+def _vector_stores(body: Body, machine: Machine) -> float:
+    """How many `body` is written out to: infinitely many if it has a scalar store or a true loop."""
+    total = 0.0
+    for stmt in body:
+        if isinstance(stmt, For) and stmt.kind == "vectorized":
+            total += -(-int(stmt.extent) // lanes_for(stmt, machine)) * len(stmt.body)
+        elif isinstance(stmt, For) and stmt.kind in EXPANDED:
+            total += int(stmt.extent) * _vector_stores(stmt.body, machine)
+        else:
+            total += float("inf") if isinstance(stmt, For | While | Store) else _vector_stores(children(stmt), machine)
+    return total
+
+
+def wants_optimizer(body: Body, is_task: bool) -> bool:
+    """Whether a function does enough of its work one scalar at a time to repay LLVM's slow passes."""
+    stores = {True: 0.0, False: 0.0}
+
+    def count(body: Body, runs: float, in_vector: bool) -> bool:
+        for stmt in body:
+            if isinstance(stmt, Store):
+                stores[in_vector] += runs
+            elif isinstance(stmt, For) and stmt.kind == "parallel" and not is_task:
+                return False
+            steps = stmt.extent.hi if isinstance(stmt, For) else float("inf") if isinstance(stmt, While) else 1
+            vector = is_vector(stmt)
+            if not count(children(stmt), runs * (1 if vector else min(steps, 1024)), in_vector or vector):
+                return False
+        return True
+
+    return count(body, 1, False) and stores[False] >= max(_WORTH_OPTIMIZING, stores[True] / 8)

@@ -1,0 +1,111 @@
+"""Loads and stores, in the best form for the way that a vector's lanes lie in memory.
+
+A[i]  one scalar, spread later      A[i + lane]      one vector load
+A[i + 2 * lane]  a few, shuffled    A[i + 99 * lane]  a load for each lane      A[index[lane]]  a gather
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from tekit.backends.cpu import halves
+from tekit.backends.cpu.arithmetic import IN_MEMORY
+from tekit.backends.cpu.ssa import BITS, Builder, Value, constant, suffix_of, type_of
+from tekit.ir.dtypes import BOOL
+
+
+@dataclass(slots=True)
+class Address:
+    """Lane n is `start + steps[n]` elements after `base`. Without steps, `base` has a pointer for each lane."""
+
+    memory: Hashable
+    dtype: str
+    base: Value
+    start: int
+    steps: tuple[int, ...] | None
+    is_own: bool = False  # every lane is in range, and no other thread is near: a mask can be a blend
+
+    @property
+    def lanes(self) -> int:
+        return len(self.steps) if self.steps else self.base.lanes
+
+    @property
+    def is_dense(self) -> bool:
+        return self.steps == tuple(range(self.lanes))
+
+
+def load(code: Builder, address: Address, mask: Value | None = None) -> Value:
+    """The elements at `address`. Lanes that `mask` leaves out are not touched, and hold any number."""
+    raw = _load(code, address, None if address.is_own else mask)
+    if address.dtype == BOOL:
+        return code.binary("icmp ne", raw, 0)
+    return halves.from_bits(code, raw) if address.dtype == "float16" else raw
+
+
+def store(code: Builder, address: Address, value: Value, mask: Value | None = None) -> None:
+    """Write `value`, but for the lanes that `mask` leaves out."""
+    kind, lanes = IN_MEMORY[address.dtype], address.lanes
+    if address.dtype == BOOL:
+        value = code.resize(value, kind, signed=False)
+    elif address.dtype == "float16":
+        value = halves.to_bits(code, value)
+    if mask and address.is_own:
+        value, mask = code.select(mask, value, _load(code, address, None)), None
+    if mask or address.steps is None:
+        name, where = ("store", _at(code, address, 0)) if address.is_dense else ("scatter", _pointers(code, address))
+        name = f"llvm.masked.{name}.{suffix_of(kind, lanes)}.{suffix_of('ptr', where.lanes)}"
+        code.effect(code.call(name, "void", value, where, _alignment(kind), mask or constant(1, "i1", lanes)))
+    elif address.is_dense:
+        code.effect(f"store {value}, {_at(code, address, 0)}, align {BITS[kind] // 8}")
+    else:
+        for lane, step in enumerate(address.steps):
+            code.effect(f"store {code.lane(value, lane)}, {_at(code, address, step)}")
+    code.wrote(address.memory)
+
+
+def _alignment(kind: str) -> Value:
+    return constant(BITS[kind] // 8, "i32")
+
+
+def _at(code: Builder, address: Address, step: int) -> Value:
+    return code.offset(address.base, IN_MEMORY[address.dtype], address.start + step)
+
+
+def _pointers(code: Builder, address: Address) -> Value:
+    if address.steps is None:
+        return _at(code, address, 0)
+    return code.gather([_at(code, address, step) for step in address.steps])
+
+
+def _run(code: Builder, address: Address, step: int, lanes: int) -> Value:
+    """Neighbouring elements, from `step` on."""
+    kind, where = IN_MEMORY[address.dtype], _at(code, address, step)
+    return code.read(
+        f"load {type_of(kind, lanes)}, {where}, align {BITS[kind] // 8}", kind, lanes, address.memory, where
+    )
+
+
+def _load(code: Builder, address: Address, mask: Value | None) -> Value:
+    kind, lanes, steps = IN_MEMORY[address.dtype], address.lanes, address.steps
+    if mask or steps is None:
+        name, where = ("load", _at(code, address, 0)) if address.is_dense else ("gather", _pointers(code, address))
+        name = f"llvm.masked.{name}.{suffix_of(kind, lanes)}.{suffix_of('ptr', where.lanes)}"
+        mask, zeros = mask or constant(1, "i1", lanes), constant(0, kind, lanes)
+        text = code.call(name, zeros.type, where, _alignment(kind), mask, zeros)
+        return code.read(text, kind, lanes, address.memory, where, mask)
+    if address.is_dense:
+        return _run(code, address, 0, lanes)
+    first, span = min(steps), max(steps) - min(steps) + 1
+    width = min(lanes, span)
+    if width == 1 or span > width * (lanes // 2):
+        return code.gather([_run(code, address, step, 1) for step in steps])
+    # The last run ends with the last lane, so that nothing beyond it is read.
+    starts = [first + min(at, span - width) for at in range(0, span, width)]
+    result = Value("poison", kind, lanes)
+    for start in starts:
+        picks = [step - start if 0 <= step - start < width else -1 for step in steps]
+        run = _run(code, address, start, width)
+        part = code.shuffle(run, run, picks)
+        result = code.shuffle(result, part, [lane + lanes * (pick >= 0) for lane, pick in enumerate(picks)])
+    return result

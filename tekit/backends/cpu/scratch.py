@@ -1,0 +1,83 @@
+"""Memory for the temporaries that are too large for the stack.
+
+Temporaries whose lives do not overlap share a slot. All slots lie in one arena, which is kept from call to
+call, since asking the system for fresh pages can cost more than the work done in them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tekit.backends import nd
+from tekit.backends.sizes import Sizes, elements_of
+from tekit.ir.dtypes import size_of
+from tekit.ir.stmt import Buffer
+
+_APART = 128  # bytes: two cache lines, as some processors fetch them in pairs
+_MOST_KEPT = 1 << 29
+
+
+class Slot(NamedTuple):
+    number: int
+    is_private: bool  # each worker of a parallel loop has its own
+    buffers: list[Buffer]
+
+
+class Plan:
+    """Which slot each temporary has."""
+
+    def __init__(self) -> None:
+        self.slots: list[Slot] = []
+        self._free: list[Slot] = []
+        self._taken: dict[tuple[Buffer, bool], Slot] = {}
+
+    def take(self, buffer: Buffer, is_private: bool) -> Slot:
+        """The slot of a buffer that is now in use: of the free ones, that nearest in size."""
+        if (buffer, is_private) not in self._taken:
+            size = buffer.bytes
+            fitting = [slot for slot in self._free if slot.is_private == is_private]
+            if fitting:
+                slot = min(fitting, key=lambda slot: abs(slot.buffers[0].bytes.lo - size.lo))
+                self._free.remove(slot)
+            else:
+                self.slots.append(slot := Slot(len(self.slots), is_private, []))
+            slot.buffers.append(buffer)
+            self._taken[buffer, is_private] = slot
+        return self._taken[buffer, is_private]
+
+    def keep_only(self, live: Iterable[Buffer]) -> None:
+        """Free the slots of all other buffers."""
+        for key in self._taken.keys() - {(buffer, False) for buffer in live}:
+            self._free.append(self._taken.pop(key))
+        self._free.sort(key=lambda slot: slot.number)
+
+    def layout(self, sizes: Sizes, workers: int) -> tuple[Any, int]:
+        """A table of the distance between workers' slots and then each slot's offset; and the bytes in all."""
+        offsets, ends = [0] * len(self.slots), {False: 0, True: 0}
+        for slot in sorted(self.slots, key=lambda slot: slot.is_private):
+            size = max(elements_of(buffer, sizes) * size_of(buffer.dtype) for buffer in slot.buffers)
+            offsets[slot.number] = ends[False] + ends[True]
+            ends[slot.is_private] += -(-size // _APART) * _APART + _APART
+        total = ends[False] + ends[True] * workers
+        nd.check_allocation(total, "the temporaries of this call", "Inline stages, or attach them with compute_at.")
+        return np.array([ends[True], *offsets], np.int64), total
+
+
+_arenas: list[Any] = []  # not in use now; there are as many as calls have run at once
+
+
+def borrow(size: int) -> Any:
+    """An arena of at least `size` bytes, for one call."""
+    try:
+        arena = _arenas.pop()
+    except IndexError:
+        return nd.aligned((size,), np.uint8)
+    return arena if arena.size >= size else nd.aligned((size,), np.uint8)
+
+
+def give_back(arena: Any) -> None:
+    if arena.size <= _MOST_KEPT:
+        _arenas.append(arena)

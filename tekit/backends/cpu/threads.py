@@ -1,0 +1,62 @@
+"""How many threads a `parallel` loop uses, and the launcher that hands it to them."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+import sys
+from functools import cache
+from importlib.resources import files
+
+from tekit.errors import ArgumentError
+
+_chosen = 0
+_forked = False
+
+
+@cache
+def _most() -> int:
+    import numba
+
+    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+def set_num_threads(count: int) -> None:
+    """Run `parallel` loops on at most this many threads from now on, in functions already built too.
+
+    numba's pool has one thread for each core, unless the environment variable NUMBA_NUM_THREADS says otherwise.
+    """
+    global _chosen
+    if not hasattr(count, "__index__") or operator.index(count) < 1:
+        raise ArgumentError(f"the number of threads must be a whole number, and at least 1, not {count!r}.")
+    _chosen = operator.index(count)
+
+
+def get_num_threads() -> int:
+    """How many threads run a `parallel` loop: at first one for each core, or for each that a JupyterHub allows."""
+    if not _chosen:
+        set_num_threads(math.ceil(float(os.environ.get("CPU_LIMIT") or 0)) or _most())
+    return 1 if _forked else min(_chosen, _most())
+
+
+@cache
+def launcher() -> int:
+    """The address of `launch` in launcher.ll."""
+    from tekit.backends.cpu import jit
+
+    jit.start_threads()
+    return jit.load("launch", files(__package__).joinpath("launcher.ll").read_text(encoding="utf-8"))
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads, and GNU OpenMP ends it if it asks for them."""
+    global _forked
+    if "numba" in sys.modules:
+        from tekit.backends.cpu import jit
+
+        _forked = jit.threads_started()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
