@@ -46,5 +46,5 @@ def drops(ib: Builder, a: Box, b: Box, threshold: float) -> Any:
     width = ib.let("width", lesser(a.x2, b.x2) - greater(a.x1, b.x1))
     height = ib.let("height", lesser(a.y2, b.y2) - greater(a.y1, b.y1))
     product = ib.let("product", greater(width, zero) * height)
-    shared = ib.let("shared", lesser(product, area_a))
+    shared = ib.let("shared", lesser(area_a, product))
     return te.all(a.label == b.label, shared >= tiny, shared / (area_a + area_b - shared) >= threshold)
