@@ -1,0 +1,24 @@
+"""Close a cell's widgets when it runs again. ipywidgets keeps each one for good, though its output is long gone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+
+# A cell's id -> the request that last ran it, and the widgets made then.
+_made: dict[str, tuple[str, list[Any]]] = {}
+
+
+def close_with_cell(widget: Any) -> None:
+    """Note that the running cell made `widget`, and close those from its earlier runs."""
+    request = getattr(get_ipython(), "parent_header", None) or {}
+    metadata = request.get("metadata", {})
+    cell = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
+    if not cell:
+        return
+    run, widgets = _made.get(cell, ("", []))
+    if run != request["header"]["msg_id"]:
+        while widgets:
+            widgets.pop().close()
+    _made[cell] = request["header"]["msg_id"], [*widgets, widget]

@@ -1,0 +1,158 @@
+"""IR and generated code as highlighted HTML, alone or against an earlier version."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import itertools
+from collections.abc import Sequence
+from html import escape
+from typing import Any, ClassVar
+
+from pygments import token
+from pygments.lexer import RegexLexer
+from pygments.lexers import get_lexer_by_name
+
+from tekit.ir import printer
+from tekit.ir.printer import Line
+from tekit.ir.stmt import Program
+from tekit.viz.markup import Html, styled
+
+# A browser stalls on much more. Printing a program, or `get_source`, still gives all of it.
+MAX_LINES = 3000
+
+_LOOP = token.Name.Loop
+_CLASSES = {
+    _LOOP.Parallel: "parallel",
+    _LOOP.Vectorized: "vectorized",
+    _LOOP.Unrolled: "unrolled",
+    _LOOP.Vthread: "vthread",
+    _LOOP.Blocks: "block",
+    _LOOP.Threads: "thread",
+    token.Keyword: "k",
+    token.Name.Function: "k",
+    token.Name.Label: "f",
+    token.Name.Builtin: "f",
+    token.Number: "n",
+    token.String: "s",
+    token.Comment: "c",
+}
+_LEXERS = {"asm": "gas", "llvm": "llvm", "opencl": "c", "python": "python"}
+
+
+class _IrLexer(RegexLexer):
+    """Python's lexer would part `i.outer` at the dot, and takes five times as long."""
+
+    tokens: ClassVar[dict[str, list[tuple[str, Any]]]] = {
+        "root": [
+            (r"(?:def|for|in|if|else|while|with|assert|and|or|not|pass)(?![\w.\[])", token.Keyword),
+            *[(rf"{kind[-1].lower()}(?=\()", kind) for kind in _CLASSES if kind in _LOOP],
+            (r"\w+(?=\()", token.Name.Builtin),
+            (r"\d[\d.]*(?:e[-+]\d+)?", token.Number),
+            (r"\w[\w.]*", token.Name),
+            (r"\"[^\"]*\"|'[^']*'", token.String),
+            (r"[^\w\"']+|.", token.Text),
+        ]
+    }
+
+
+_IR = _IrLexer()
+
+
+@functools.cache
+def _class_of(kind: Any) -> str:
+    return _CLASSES.get(kind) or (_class_of(kind.parent) if kind.parent else "")
+
+
+def _span(kind: Any, text: str) -> str:
+    name = _class_of(kind)
+    return f'<span class="tk-{name}">{escape(text, False)}</span>' if name else escape(text, False)
+
+
+@functools.lru_cache(maxsize=1024)
+def _pieces(text: str) -> tuple[str, ...]:
+    return tuple([_span(kind, piece) for _, kind, piece in _IR.get_tokens_unprocessed(text)])
+
+
+def highlight(text: str, before: str | None = None) -> str:
+    """One line of IR. If it has the shape of the line `before`, the words that differ are marked."""
+    pieces = _pieces(text)
+    if before is None or len(old := _pieces(before)) != len(pieces):
+        return "".join(pieces)
+    return "".join([new if new == was else f"<mark>{new}</mark>" for new, was in zip(pieces, old, strict=True)])
+
+
+def changes(before: Sequence[Line], after: Sequence[Line]) -> dict[int, str | None]:
+    """The places in `after` of the lines that changed, each with the text that it replaced, if one did."""
+    # A new loop pushes all within it to the right, which is no change. With no new lines, depth tells of a reorder.
+    same_length = len(before) == len(after)
+    old, new = ([(line.depth * same_length, line.text) for line in lines[:MAX_LINES]] for lines in (before, after))
+    found: dict[int, str | None] = {}
+    for verb, old_start, old_end, start, end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if verb != "equal":
+            paired = old_end - old_start == end - start
+            found |= {at: old[old_start + at - start][1] if paired else None for at in range(start, end)}
+    return found
+
+
+def line_html(line: Line, text: str, classes: str = "", attributes: str = "") -> str:
+    """A line as a block of its own, which wraps under its own start. `text` is its HTML."""
+    return (
+        f'<span class="tk-line {classes}" style="--depth:{line.depth}"{attributes}>'
+        f'<span class="tk-indent">{"    " * line.depth}</span>{text}\n</span>'
+    )
+
+
+def listing(rows: Sequence[str], total: int = 0, attributes: str = "") -> str:
+    """Rows of HTML as a block of code, which says so if they are only the first of `total`."""
+    rest = f'<span class="tk-c">… and {total - len(rows):,} more lines</span>' if total > len(rows) else ""
+    return f'<pre class="tk-code"{attributes}>{"".join(rows)}{rest}</pre>'
+
+
+def ir_html(program: Program, previous: Program | None = None) -> Html:
+    """A lowered program, highlighted. The lines that differ from those of `previous` are lit."""
+    lines = printer.lines(program)
+    shown = lines[:MAX_LINES]
+    if previous is None:  # saved in notebooks, so kept short
+        return styled(listing([f"{'    ' * line.depth}{highlight(line.text)}\n" for line in shown], len(lines)), "code")
+    changed = changes(printer.lines(previous), lines)
+    rows = [
+        line_html(line, highlight(line.text, changed.get(at)), "tk-changed" * (at in changed))
+        for at, line in enumerate(shown)
+    ]
+    return styled(listing(rows, len(lines)), "code", "lines")
+
+
+def diff_html(before: Program, after: Program) -> Html:
+    """Two programs as one listing, with the lines that went marked `-` and those that came marked `+`."""
+    old, new = printer.lines(before), printer.lines(after)
+    matcher = difflib.SequenceMatcher(None, *([line.text for line in lines] for lines in (old, new)))
+    marked: list[tuple[Line, str, str | None]] = []
+    for verb, old_start, old_end, start, end in matcher.get_opcodes():
+        went, came = old[old_start:old_end], new[start:end]
+        if verb == "equal":
+            marked += [(line, "", None) for line in came]
+            continue
+        for lines, others, name in (went, came, "tk-removed"), (came, went, "tk-added"):
+            twins = [other.text for other in others] if len(went) == len(came) else []
+            marked += [(line, name, twin) for line, twin in itertools.zip_longest(lines, twins)]
+    rows = [line_html(line, highlight(line.text, twin), name) for line, name, twin in marked[:MAX_LINES]]
+    return styled(listing(rows, len(marked)), "code", "lines")
+
+
+def highlight_source(lines: Sequence[str], kind: str) -> list[str]:
+    """Lines of generated code, each as HTML. `kind` is as for `get_source`."""
+    if kind not in _LEXERS:
+        return [highlight(line) for line in lines]
+    rows: list[list[str]] = [[]]
+    for _, name, text in get_lexer_by_name(_LEXERS[kind]).get_tokens_unprocessed("\n".join([*lines, ""])):
+        first, *others = text.split("\n")
+        rows[-1].append(_span(name, first))
+        rows += [[_span(name, other)] for other in others]
+    return ["".join(row) for row in rows[: len(lines)]]
+
+
+def source_html(source: str, kind: str = "python") -> Html:
+    """Generated code, highlighted: `source_html(f.get_source("llvm"), "llvm")`."""
+    lines = source.splitlines()
+    return styled(listing([f"{row}\n" for row in highlight_source(lines[:MAX_LINES], kind)], len(lines)), "code")

@@ -1,0 +1,364 @@
+"""`tekit.explore`: the widget that ties knobs to views.
+
+Python writes all the HTML. The browser sends what the person did, one request at a time, and paints the answer.
+Lowering happens at once; building, timing and slow views happen in the background.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from html import escape
+from typing import Any
+
+import anywidget
+import traitlets
+
+from tekit.backends.function import Function
+from tekit.backends.target import Target
+from tekit.dsl.schedule import Schedule
+from tekit.errors import ArgumentError, TekitError
+from tekit.ir.stmt import Program
+from tekit.viz import cells
+from tekit.viz.code import ir_html, source_html
+from tekit.viz.knobs import caption_of
+from tekit.viz.markup import asset, error_html, note
+from tekit.viz.runs import History, Run
+from tekit.viz.scene import Scene
+from tekit.viz.session import Session
+from tekit.viz.subjects import Called, Plain, as_made
+from tekit.viz.views import VIEWS, View
+
+# Shared by all explorers, so that there are two threads however many there are, and timings never overlap.
+_drawing = ThreadPoolExecutor(1, "tekit-views")
+_running = ThreadPoolExecutor(1, "tekit-runs")
+
+
+def explore(template: Any, /, *args: Any, target: Any = "cpu", **ranges: Any) -> Explorer:
+    """Sliders for a schedule, with views that follow them: its IR and loops, its memory, its code and its speed.
+
+        tekit.explore(s, [A, B, C])                    # controls for each call that the schedule made
+        tekit.explore(matmul, 512)                     # a template's knobs, from tune.get_config()
+        tekit.explore(blur, tile=(1, 64), fuse=True)   # keywords with ranges, as for ipywidgets' interact
+
+    A function returns `(schedule, args)`. `target` is what Run and Code build for, as in `tekit.build`.
+    """
+    target = _as_target(target)
+    frame = sys._getframe(1)
+    namespace = frame.f_globals | frame.f_locals
+    if callable(template):
+        subject = Called(template, args, ranges, target, namespace, is_template=hasattr(template, "task_name"))
+        session = Session(subject, target)
+        if subject.ranges and len(subject.knobs) > len(subject.ranges):  # only running it shows that it has knobs
+            session = Session(Called(template, args, ranges, target, namespace, is_template=True), target)
+        scene = session.scene
+        if session.subject.knobs:
+            return Explorer(session, VIEWS)
+        if scene.schedule is None:  # no slider could mend it
+            assert scene.error is not None
+            raise scene.error
+        schedule, arguments = scene.schedule, list(scene.args)
+    elif ranges:
+        raise ArgumentError(
+            f"a plain schedule takes no ranges, and was given `{next(iter(ranges))}`.",
+            "Its controls come from its own calls. For ranges, explore a function that makes the schedule.",
+        )
+    else:
+        schedule, arguments = as_made((template, *args) if args else template, "explore was given")
+    return Explorer(Session(Plain(schedule, arguments, namespace), target), VIEWS)
+
+
+def alone(view: View | str, schedule: Schedule, args: Iterable[Any], target: Any = "cpu") -> Explorer:
+    """One view of one schedule, with its own controls working but no knobs or tabs: `alone("Passes", s, args)`."""
+    shown = view if isinstance(view, View) else _view_called(view, VIEWS)
+    subject = Plain(*as_made((schedule, args), "alone was given"), {})
+    return Explorer(Session(subject, _as_target(target)), [shown], framed=False)
+
+
+def _as_target(target: Any) -> Any:
+    return target if hasattr(target, "compile_program") else Target.of(target)
+
+
+def _view_called(title: str, views: Sequence[View]) -> View:
+    for view in views:
+        if view.title == title:
+            return view
+    raise ArgumentError(f"there is no view called {title!r} here.", f"Use {', '.join(each.title for each in views)}.")
+
+
+class Explorer(anywidget.AnyWidget):
+    """Made by `tekit.explore`. `set` moves its knobs; `schedule`, `args` and `function` are the current setting's."""
+
+    _esm = "\n".join(map(asset, ("morph.js", "links.js", "order.js", "explorer.js")))
+    _css = "\n".join(map(asset, ("colours.css", "parts.css", "explorer.css")))
+    # Each is sent only when it changes. The browser paints when `_frame` does, which is every time.
+    _knobs = traitlets.Unicode().tag(sync=True)
+    _view = traitlets.Unicode().tag(sync=True)
+    _script = traitlets.Unicode().tag(sync=True)
+    _frame = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, session: Session, views: Sequence[View], framed: bool = True) -> None:
+        super().__init__()
+        self._session, self._framed = session, framed
+        self._history = History()
+        self._views = [*views, *[View("Results", self._history.draw, refusals=True)] * framed]
+        self._tab = self._views[0]
+        self._options: dict[View, dict[str, str]] = {view: {} for view in self._views}
+        self._wanted: list[View] = []
+        self._lock = threading.RLock()
+        self._drawn: tuple[Any, ...] = ()  # what the visible view was last asked to draw
+        self._job: Future[None] | None = None  # that drawing, while it is in the background
+        self._progress = ""  # of a run
+        self._copied = ""
+        self._ticket: str | None = None
+        self._refresh()
+        self.on_msg(Explorer._answer)
+        cells.close_with_cell(self)
+
+    def set(self, values: Mapping[str, Any] | None = None, /, **knobs: Any) -> None:
+        """Move knobs, as in `set(tile=8)`, and wait for the visible view. `values` lists their names."""
+        self._change(lambda: self._session.set({**(values or {}), **knobs}))
+
+    def replay(self, count: int | None = None) -> None:
+        """Move the step slider: take only the schedule's first `count` calls, or all of them again."""
+        if count is not None and (not isinstance(count, int) or count < 0):
+            raise ArgumentError(f"cannot take {count!r} steps.", "Give a count from 0 up, or None for all.")
+        self._change(lambda: self._take_steps(count))
+
+    def show(self, title: str, **options: Any) -> None:
+        """Bring a tab to the front, as in `show("Code", kind="asm")`, and wait until it is drawn."""
+        self._tab = _view_called(title, self._tabs())
+        self._change(lambda: self._options[self._tab].update({name: str(each) for name, each in options.items()}))
+
+    def run(self) -> Run:
+        """Press Run, and wait: check the current setting against its definition, and measure it."""
+        return self._start_run().result()
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Each knob's value, under the name that `set` takes."""
+        return self._session.values
+
+    @property
+    def error(self) -> Exception | None:
+        """Why the current setting is refused, or None."""
+        return self._session.scene.error
+
+    @property
+    def ir(self) -> str:
+        """The text of the current IR; empty while the setting is refused."""
+        return "\n".join(map(str, self._session.scene.lines))
+
+    @property
+    def schedule(self) -> Schedule:
+        """The current schedule. Like `args`, `program` and `function`, it raises the refusal if there is none."""
+        schedule: Schedule = self._made("schedule")
+        return schedule
+
+    @property
+    def args(self) -> list[Any]:
+        """The arguments that go with `schedule`."""
+        return list(self._made("args"))
+
+    @property
+    def program(self) -> Program:
+        """The current schedule, lowered."""
+        program: Program = self._made("program")
+        return program
+
+    @property
+    def function(self) -> Function:
+        """The current schedule, built for the explorer's target."""
+        return self._session.scene.function
+
+    @property
+    def code(self) -> str:
+        """Python that makes the current setting with no explorer: what "Copy as code" gives."""
+        code, taken = self._session.subject.code(self.schedule), len(self.schedule.steps)
+        is_cut = isinstance(self._session.subject, Called) and taken < len(self._session.scene.steps)
+        return code + f"\ns = s.replay({taken})" * is_cut
+
+    @property
+    def runs(self) -> list[Run]:
+        """The history of Run, oldest first."""
+        return list(self._history.runs)
+
+    @property
+    def tabs(self) -> list[str]:
+        """The titles of the views that apply now."""
+        return [view.title for view in self._tabs()]
+
+    @property
+    def html(self) -> str:
+        """The HTML of the visible view."""
+        return str(self._view)
+
+    def close(self) -> None:
+        """Take the widget off the page and let go of its pictures. Its methods still work."""
+        if self.comm is not None:
+            self.layout.close()
+        super().close()
+        self._view = self._knobs = self._script = ""
+        self._drawn = ()
+
+    def _made(self, name: str) -> Any:
+        scene = self._session.scene
+        if scene.error and not getattr(scene, name):
+            raise scene.error
+        return getattr(scene, name)
+
+    def _take_steps(self, count: int | None) -> None:
+        session = self._session
+        session.count = None if count is None or count >= len(session.scene.steps) else count
+        session.update(session.values)
+
+    def _change(self, action: Callable[[], None]) -> None:
+        with self._lock:
+            self._copied = ""
+            action()
+            self._refresh()
+            job = self._job
+        wait([job] if job else [])
+
+    def _answer(self, message: dict[str, Any], buffers: Any) -> None:
+        with self._lock:
+            self._ticket, self._copied = message["ticket"], ""
+            try:
+                self._obey(message["requests"])
+            finally:  # the browser sends nothing more until it hears back
+                self._refresh()
+
+    def _obey(self, requests: Sequence[Mapping[str, Any]]) -> None:
+        session = self._session
+        for request in requests:
+            match request:
+                case {"do": "move", "knob": name, "part": part, "position": position}:
+                    session.update(session.values | session.moved(name, part, position))
+                case {"do": "replay", "count": count}:
+                    self._take_steps(count)
+                case {"do": "tab", "tab": title}:
+                    self._tab = _view_called(title, self._views)
+                case {"do": "option", "tab": title, "option": option, "value": value}:
+                    self._options[_view_called(title, self._views)][option] = value
+                case {"do": "restore", "number": number} if run := self._history.find(number):
+                    session.count = run.steps
+                    session.update(run.values)
+                case {"do": "run"} if not self._progress and session.scene.program:
+                    self._tab = self._views[-1]
+                    self._start_run()
+                case {"do": "copy"} if session.scene.schedule:
+                    self._copied = self.code
+                    self.send({"copy": self._copied})
+
+    def _start_run(self) -> Future[Run]:
+        scene, steps = self._session.scene, self._session.count
+        self._made("program")
+
+        def report(progress: str) -> None:
+            with self._lock:
+                self._progress = progress
+                self._refresh()
+
+        def job() -> Run:
+            try:
+                return self._history.add(scene, steps, report)
+            finally:
+                report("")
+
+        report("Waiting for its turn")
+        return _running.submit(job)
+
+    def _tabs(self) -> list[View]:
+        return [view for view in self._views if not self._framed or view.applies(self._scene_for(view))]
+
+    def _scene_for(self, view: View) -> Scene:
+        return self._session.scene if view.refusals else self._session.good or self._session.scene
+
+    def _refresh(self) -> None:
+        """Choose the tab, draw it if what it shows has changed, and tell the browser."""
+        with self._lock:
+            tabs = self._tabs()
+            wanted = [view for view in tabs if view.wanted(self._scene_for(view))]
+            newly = [view for view in wanted if view not in self._wanted]
+            self._wanted, self._tab = wanted, newly[0] if newly else self._tab if self._tab in tabs else tabs[0]
+            view, scene, options = self._tab, self._scene_for(self._tab), dict(self._options[self._tab])
+            request = (view, scene, options, self._history.version if view.draw == self._history.draw else 0)
+            if request == self._drawn:
+                return self._publish(self._view)
+            is_new_tab = self._drawn[:1] != (view,)
+            self._drawn = request
+            if self._job:
+                self._job.cancel()
+            self._job = _drawing.submit(self._draw_later, request) if view.slow else None
+            self._publish(_draw(view, scene, options) if not view.slow else "" if is_new_tab else self._view)
+
+    def _draw_later(self, request: tuple[Any, ...]) -> None:
+        html = _draw(*request[:3])
+        with self._lock:
+            if request is self._drawn:
+                self._job = None
+            if self._drawn[:1] == request[:1]:
+                self._publish(html)  # in a long drag, a picture of a passed setting beats a frozen one
+
+    def _publish(self, html: str) -> None:
+        error = self._session.scene.error
+        notice = error_html(error) if error else ""
+        if self._copied:
+            notice += note("This setting as code, also sent to the clipboard:") + source_html(self._copied)
+        with self.hold_sync():
+            self._knobs = self._session.knobs_html() if self._framed else ""
+            self._view = html
+            self._script = asset(self._tab.script) if self._tab.script and html else ""
+            self._frame = {
+                "serial": self._frame.get("serial", 0) + 1,
+                "ticket": self._ticket,
+                "tab": self._tab.title,
+                "bar": self._bar_html() if self._framed else "",
+                "notice": notice,
+                "stale": self._job is not None or (error is not None and not self._tab.refusals),
+            }
+
+    def _bar_html(self) -> str:
+        tabs = [
+            f'<button type="button" role="tab" data-tab="{escape(view.title)}" tabindex="{(view is self._tab) - 1}" '
+            f'aria-selected="{str(view is self._tab).lower()}">{escape(view.title)}</button>'
+            for view in self._tabs()
+        ]
+        work = self._progress or "Drawing" * (self._job is not None)
+        status = f"{work}…" if work else self._history.summary(self._session.scene, self._session.count)
+        refused = " disabled" * (self.error is not None)
+        return (
+            f'<div role="tablist">{"".join(tabs)}</div>'
+            f'<span role="status" class="{"tk-working" * bool(work)}">{escape(status)}</span>'
+            f'<button type="button" data-action="copy"{refused}>Copy as code</button>'
+            f'<button type="button" data-action="run"{refused} aria-busy="{str(bool(self._progress)).lower()}">Run</button>'
+        )
+
+    def _setting(self) -> str:
+        return ", ".join([f"{name}={caption_of(value)}" for name, value in self.values.items()])
+
+    def __repr__(self) -> str:
+        return f"Explorer({self._setting()})"
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        """The widget, and for where widgets cannot run, as on GitHub, its setting and IR."""
+        data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
+        scene = self._session.scene
+        body = error_html(scene.error) if scene.error else ir_html(self.program)
+        caption = f"Run this cell for sliders and views. {self._setting()}".strip()
+        static = f"<p><small>{escape(caption)}</small></p>{body}"
+        return data | {"text/html": static, "text/plain": repr(self)}, metadata
+
+
+def _draw(view: View, scene: Scene, options: Mapping[str, str]) -> str:
+    if scene.program is None and not view.refusals:
+        return ""
+    try:
+        return view.draw(scene, options)
+    except Exception as error:
+        if not isinstance(error, TekitError):
+            traceback.print_exc()  # a fault in the view itself: Jupyter's log gets the whole story
+        return error_html(error)

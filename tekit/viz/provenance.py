@@ -1,0 +1,70 @@
+"""The IR beside its loop nest and the schedule's calls, each tied to the others: point at one to light the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from tekit.dsl.schedule import Schedule
+from tekit.dsl.steps import Step
+from tekit.dsl.tensor import PlaceholderOp
+from tekit.errors import Location
+from tekit.ir.printer import Line
+from tekit.ir.stmt import Store
+from tekit.viz.code import MAX_LINES, changes, highlight, line_html, listing
+from tekit.viz.markup import Html, styled
+from tekit.viz.nest import boxes
+from tekit.viz.scene import Scene
+from tekit.viz.views import Options
+
+
+def draw(scene: Scene, options: Options) -> Html:
+    """The explorer's first view. A line's `data-made-by` names the `data-call` of each call that made it."""
+    assert scene.program is not None
+    assert scene.schedule is not None
+    lines = scene.lines
+    changed = changes(scene.previous, lines) if scene.previous else {}
+    stages = {stage.name: number for number, stage in enumerate(scene.schedule.stages)}
+    links = [f' data-line="{at}" data-made-by="{_makers(line, stages)}"' for at, line in enumerate(lines[:MAX_LINES])]
+    rows = [
+        line_html(line, highlight(line.text, changed.get(at)), "tk-changed" * (at in changed), links[at])
+        for at, line in enumerate(lines[:MAX_LINES])
+    ]
+    code = listing(rows, len(lines), ' tabindex="0" data-walk aria-label="Lowered IR"')
+    calls = "".join(_calls(scene.schedule, scene.steps, stages))
+    return styled(
+        f'<div class="tk-provenance"><section class="tk-ir"><h6>Lowered IR</h6>{code}</section>'
+        f'<section class="tk-loops"><h6>Loop nest</h6>{boxes(scene.program, lines, links.__getitem__)}</section>'
+        '<section class="tk-schedule"><h6>Schedule <span>point at a call or a line to see what made what</span></h6>'
+        f'<ol class="tk-calls" tabindex="0" data-walk aria-label="Schedule calls">{calls}</ol></section></div>',
+        *("code", "lines", "nest", "provenance"),
+    )
+
+
+def _makers(line: Line, stages: dict[str, int]) -> str:
+    origin = line.origin
+    makers = [f"s{step.number}" for step in origin.steps]
+    if origin.stage in stages and (isinstance(line.node, Store) or not makers):
+        makers.append(f"d{stages[origin.stage]}")
+    return " ".join(makers)
+
+
+def _calls(schedule: Schedule, steps: Sequence[Step], stages: dict[str, int]) -> Iterable[str]:
+    added = {made for step in schedule.steps for made in step.made}
+    for stage in schedule.stages[:MAX_LINES]:
+        op = stage.origin_op
+        if stage not in added and not isinstance(op, PlaceholderOp):
+            yield _call(f"d{stages[stage.name]}", "", f"definition of {op.name}", op.location, "tk-definition")
+    for step in steps[:MAX_LINES]:
+        later = step.number >= len(schedule.steps)
+        latest = len(schedule.steps) < len(steps) and step.number == len(schedule.steps) - 1
+        classes = "tk-later" if later else "tk-latest" if latest else ""
+        yield _call(f"s{step.number}", str(step.number + 1), repr(step), step.location, classes)
+
+
+def _call(key: str, number: str, text: str, location: Location | None, classes: str) -> str:
+    where = f"line {location.line}" if location else ""
+    return (
+        f'<li data-call="{key}" class="{classes}" title="{escape(str(location or text))}">'
+        f"<i>{number}</i> <code>{escape(text)}</code> <small>{where}</small></li>"
+    )

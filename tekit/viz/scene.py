@@ -1,0 +1,60 @@
+"""One setting of the sliders, and what came of it: the record that every view draws from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tekit.api import lower
+from tekit.backends.build import build
+from tekit.backends.function import Function
+from tekit.dsl.schedule import Schedule
+from tekit.dsl.steps import Step
+from tekit.ir import printer
+from tekit.ir.printer import Line
+from tekit.ir.stmt import Kernel, Program
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A schedule and its program. After a refusal there is `error` and no program, and perhaps no schedule."""
+
+    target: Any = "cpu"  # as `build` takes it
+    schedule: Schedule | None = None  # as far as the step slider says
+    args: Sequence[Any] = ()
+    program: Program | None = None
+    error: Exception | None = None
+    steps: Sequence[Step] = ()  # the whole log, with the steps that are not yet taken
+    previous: Sequence[Line] = ()  # what was shown before
+    values: dict[str, Any] = field(default_factory=dict)  # of the knobs
+    flop: float = 0.0  # if the template states its arithmetic
+
+    @staticmethod
+    def of(schedule: Schedule, args: Iterable[Any], target: Any = "cpu") -> Scene:
+        """The scene of one schedule, to draw a view from with no explorer."""
+        listed = list(args)
+        return Scene(target, schedule, listed, lower(schedule, listed), steps=tuple(schedule.steps))
+
+    @cached_property
+    def lines(self) -> Sequence[Line]:
+        """The printed IR."""
+        return printer.lines(self.program) if self.program else ()
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether the program binds GPU threads."""
+        return any(isinstance(line.node, Kernel) for line in self.lines)
+
+    @property
+    def function(self) -> Function:
+        """The program, built for the target on first use."""
+        if self.program is None:
+            assert self.error is not None
+            raise self.error
+        # Not a cached_property: before Python 3.12 that has one lock for all instances, and builds run in threads.
+        if "built" not in self.__dict__:
+            self.__dict__["built"] = build(self.program, target=self.target)
+        built: Function = self.__dict__["built"]
+        return built

@@ -1,0 +1,166 @@
+"""A schedule's step log as the Python that would make it again: the explorer's "Copy as code"."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tekit.dsl.axes import IterVar, several
+from tekit.dsl.schedule import Schedule
+from tekit.dsl.stage import Stage
+from tekit.dsl.steps import Step
+from tekit.dsl.tensor import Operation, Tensor
+from tekit.ir.expr import Const, Expr, Op, variable
+from tekit.ir.rewrite import substitute
+
+_PREDICATES = {"and": "te.all({}, {})", "or": "te.any({}, {})", "eq": "({}).equal({})"}
+
+
+def variable_names(namespace: Mapping[str, Any], things: Iterable[Any]) -> dict[int, str]:
+    """What a person's code calls those of `things` that it has a variable for, by their ids."""
+    wanted = {id(thing) for thing in things}
+    return {id(value): name for name, value in namespace.items() if id(value) in wanted and not name.startswith("_")}
+
+
+def mentioned(schedule: Schedule) -> list[Any]:
+    """All that the code of a schedule may have to name."""
+    given = [
+        each for step in schedule.steps for value in (*step.args, *step.kwargs.values()) for each in several(value)
+    ]
+    outside = [each for each in given if isinstance(each, Expr) or hasattr(each, "reduce_update")]
+    added = {made for step in schedule.steps for made in step.made}
+    return [
+        *outside,
+        *[tensor for stage in schedule.stages if stage not in added for tensor in stage.origin_op.outputs],
+    ]
+
+
+def literal(value: Any, names: Mapping[int, str] | None = None) -> str:
+    """A knob's value or a template's argument as Python."""
+    match value:
+        case list():
+            return f"[{', '.join([literal(each, names) for each in value])}]"
+        case tuple():
+            return f"({', '.join([literal(each, names) for each in value])}{',' * (len(value) == 1)})"
+        case np.generic():
+            return repr(value.item())
+        case None | bool() | int() | float() | str():
+            return repr(value)
+    return (names or {}).get(id(value)) or str(getattr(value, "__name__", None) or repr(value))
+
+
+def schedule_code(schedule: Schedule, names: Mapping[int, str] | None = None) -> str:
+    """The calls that make `schedule`. A tensor goes by its variable in `names`, or is reached from one that reads it."""
+    return _Script(schedule, names or {}).text()
+
+
+class _Script:
+    def __init__(self, schedule: Schedule, names: Mapping[int, str]) -> None:
+        self.schedule, self.names = schedule, dict(names)
+        self.taken = {"s", "te", "args", *names.values(), *dir(builtins), *keyword.kwlist}
+        self.lines: list[str] = []
+        self.now = Schedule(schedule.outputs)  # before any step
+        self.owners = {axis: stage for stage in schedule.stages for axis in stage.all_iter_vars}
+
+    def text(self) -> str:
+        outputs = [f"{self.tensor(op.output(0))}.op" for op in self.schedule.outputs]
+        self.lines.append(f"s = te.create_schedule({outputs[0] if len(outputs) == 1 else f'[{_commas(outputs)}]'})")
+        for step in self.schedule.steps:
+            self.step(step)
+        return "\n".join(self.lines)
+
+    def fresh(self, thing: Any, wanted: str) -> str:
+        name = stem = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")
+        if not name.isidentifier():
+            name = stem = wanted if wanted.isidentifier() else f"v{stem}"
+        count = 1
+        while name in self.taken:
+            name = f"{stem}_{(count := count + 1)}"
+        self.taken.add(name)
+        self.names[id(thing)] = name
+        return name
+
+    def tensor(self, tensor: Tensor) -> str:
+        if id(tensor) in self.names:
+            return self.names[id(tensor)]
+        sibling = next((each for each in tensor.op.outputs if id(each) in self.names), None)
+        reader = next((stage.op for stage in self.now.stages if tensor in stage.op.input_tensors), None)
+        if sibling:
+            source = f"{self.tensor(sibling)}.op.output({tensor.value_index})"
+        elif reader and tensor.op not in self.schedule.outputs:
+            source = f"{self.tensor(reader.output(0))}.op.input_tensors[{reader.input_tensors.index(tensor)}]"
+        else:
+            return self.fresh(tensor, tensor.name)
+        self.lines.append(f"{self.fresh(tensor, tensor.name)} = {source}")
+        return self.names[id(tensor)]
+
+    def axis(self, axis: IterVar, stage: Stage | None) -> str:
+        if id(axis) in self.names:
+            return self.names[id(axis)]
+        if axis.thread_tag:
+            span = f"(0, {self.spell(axis.dom.extent)}), " if axis.dom else ""
+            name = f", name={axis.name!r}" * (axis.name != axis.thread_tag)
+            self.lines.append(f"{self.fresh(axis, axis.name)} = te.thread_axis({span}{axis.thread_tag!r}{name})")
+            return self.names[id(axis)]
+        stage = stage or self.owners[axis]
+        family = next(each for each in self.families(stage) if axis in each)
+        targets = _commas([self.fresh(each, each.name) for each in family])
+        source = f"{self.spell(stage)}.op.{'reduce_axis' if axis.is_reduction else 'axis'}"
+        self.lines.append(f"{targets if len(family) > 1 else f'({targets},)'} = {source}")
+        return self.names[id(axis)]
+
+    def families(self, stage: Stage) -> Sequence[Sequence[IterVar]]:
+        """The stage's lists of root axes, at any time: cache_write and rfactor each give it a new one to reduce over."""
+        handed = [[each for each in step.made[-1:] if isinstance(each, IterVar)] for step in stage.steps]
+        return [stage.op.axis, stage.op.reduce_axis, stage.origin_op.reduce_axis, *handed]
+
+    def spell(self, value: Any, stage: Stage | None = None) -> str:
+        match value:
+            case Schedule():
+                return "s"
+            case Stage():
+                return f"s[{self.tensor(value.origin_op.output(0))}]"
+            case Operation():
+                return self.tensor(value.output(0))
+            case Tensor():
+                return self.tensor(value)
+            case IterVar():
+                return self.axis(value, stage)
+            case list() | tuple():
+                return f"[{_commas([self.spell(each, stage) for each in value])}]"
+            case Const():
+                return repr(value.value)
+            case Expr() if id(value) not in self.names:
+                return self.expression(value)
+        return self.names.get(id(value)) or getattr(value, "name", None) or literal(value)
+
+    def expression(self, value: Expr) -> str:
+        if isinstance(value, Op) and value.name in _PREDICATES:
+            return _PREDICATES[value.name].format(*map(self.spell, value.args))
+        threads = [mark.target for stage in self.schedule.stages for mark in stage.marks.values()]
+        known = {each.var: each for each in (*self.owners, *threads) if isinstance(each, IterVar)}
+        named = {var: variable(f"{self.axis(known[var], None)}.var") for var in value.free if var in known}
+        return str(substitute(value, named))
+
+    def step(self, step: Step) -> None:
+        stage = step.owner if isinstance(step.owner, Stage) else self.schedule[several(step.call.args[0])[0]]
+        if step.primitive == "compute_at":
+            stage = step.call.args[0]
+        arguments = [self.spell(each, stage) for each in step.args]
+        arguments += [f"{name}={self.spell(each, stage)}" for name, each in step.kwargs.items()]
+        call = f"{self.spell(step.owner)}.{step.primitive}({_commas(arguments)})"
+        if step.result is None:
+            self.lines.append(call)
+            return
+        targets = _commas([self.names.get(id(each)) or self.fresh(each, each.name) for each in several(step.result)])
+        alone = isinstance(step.result, list | tuple) and len(step.result) == 1
+        self.lines.append(f"{f'({targets},)' if alone else targets} = {call}")
+
+
+def _commas(parts: Iterable[str]) -> str:
+    return ", ".join(parts)

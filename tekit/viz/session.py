@@ -1,0 +1,95 @@
+"""The state of one explorer, with no widget: its knobs, how many steps are taken, and the scene that they make."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+
+from tekit.api import lower
+from tekit.errors import ArgumentError
+from tekit.viz.knobs import Choice, Order, slider
+from tekit.viz.scene import Scene
+from tekit.viz.subjects import Subject
+
+
+class Session:
+    """`scene` is the current setting's; `good` is the latest that was not refused."""
+
+    def __init__(self, subject: Subject, target: Any) -> None:
+        self.subject, self.target = subject, target
+        self.count: int | None = None  # of the steps to take; None is all
+        self.good: Scene | None = None
+        self.scene = Scene(target)
+        self.update({})
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {name: knob.value for name, knob in self.subject.knobs.items()}
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        """Make and lower the schedule for `values`. Whatever goes wrong becomes the scene's error."""
+        found: dict[str, Any] = {"steps": self.scene.steps, "previous": self.good.lines if self.good else ()}
+        try:
+            schedule, args = self.subject.make(values)
+            found |= {"args": args, "steps": tuple(schedule.steps), "flop": self.subject.flop}
+            if self.count is not None and self.count < len(schedule.steps):
+                schedule = schedule.replay(self.count)
+            found["schedule"] = schedule
+            found["program"] = lower(schedule, args)
+        except Exception as error:
+            found["error"] = error
+        self.scene = Scene(self.target, values=self.values, **found)
+        if self.scene.error is None:
+            self.good = self.scene
+
+    def set(self, wanted: Mapping[str, Any]) -> None:
+        """Give knobs new values, all or none. One knob's value may be what makes another's possible."""
+        before, good, left = self.values, self.good, dict(wanted)
+        while left:
+            taken, refusal = {}, None
+            for name, value in left.items():
+                try:
+                    taken[name] = self._accept(name, value)
+                except ArgumentError as error:
+                    refusal = error
+            self.good = good
+            if refusal and not taken:
+                if len(left) < len(wanted):
+                    self.update(before)
+                raise refusal
+            self.update(self.values | taken)
+            left = {name: value for name, value in left.items() if name not in taken}
+
+    def _accept(self, name: str, value: Any) -> Any:
+        knobs = self.subject.knobs
+        if name not in knobs:
+            close = difflib.get_close_matches(str(name), knobs, 1)
+            known = f"The knobs are {', '.join(knobs)}." if knobs else "This explorer has none."
+            raise ArgumentError(f"there is no knob called `{name}`.", f"Did you mean `{close[0]}`?" if close else known)
+        return knobs[name].accept(value)
+
+    def moved(self, name: str, part: int, position: Any) -> dict[str, Any]:
+        """The change that moving a control asks for; none if its knob has gone since the browser last heard."""
+        knob = self.subject.knobs.get(name)
+        return {name: knob.moved(part, position)} if knob else {}
+
+    def knobs_html(self) -> str:
+        """Sliders and menus in a grid, then orders, switches, and the step slider."""
+        groups: dict[str, list[str]] = {"dials": [], "orders": [], "switches": []}
+        for knob in self.subject.knobs.values():
+            is_switch = isinstance(knob, Choice) and knob.style == "switch"
+            groups["orders" if isinstance(knob, Order) else "switches" if is_switch else "dials"].append(knob.html())
+        rows = [f'<div class="tk-{name}">{"".join(group)}</div>' for name, group in groups.items() if group]
+        return "".join(rows) + self._steps_html()
+
+    def _steps_html(self) -> str:
+        steps = self.scene.steps
+        if not steps:
+            return ""
+        taken = len(steps) if self.count is None else min(self.count, len(steps))
+        latest = "the whole schedule" if taken == len(steps) else repr(steps[taken - 1]) if taken else "the plain loops"
+        control = slider("data-replay", len(steps) + 1, taken, f"{taken} of {len(steps)}: {latest}")
+        hint = escape("Replay the schedule one call at a time")
+        return f'<label class="tk-slider tk-replay" title="{hint}"><span>calls</span>{control}</label>'

@@ -1,0 +1,49 @@
+"""The explorer's tabs. A view is a function from a scene to HTML, and a few facts about when to call it."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+
+from tekit.viz.scene import Scene
+
+# What the person chose inside a view: the latest value of each `data-option` element, as text.
+Options = Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class View:
+    """A tab of the explorer. Only the visible one is drawn, each time that a slider or one of its options moves."""
+
+    title: str
+    draw: Callable[[Scene, Options], str]  # gives HTML; whatever it raises is shown in its place
+    _: KW_ONLY
+    applies: Callable[[Scene], bool] = lambda scene: True  # whether it has a tab; asked at every move, so be quick
+    wanted: Callable[[Scene], bool] = lambda scene: False  # its tab comes to the front when this turns true
+    slow: bool = False  # draw it in the background, skipping the settings that a drag has passed
+    refusals: bool = False  # it also takes scenes with an error; the others keep the last good one, dimmed
+    script: str = ""  # a file in static/ that exports `mount(element, {state, signal, setOption})`
+
+
+def later(module: str, name: str) -> Callable[[Scene, Options], str]:
+    """The function `name` of `tekit.viz.<module>`, which is imported when its tab is first opened."""
+    return lambda scene, options: str(getattr(importlib.import_module(f"tekit.viz.{module}"), name)(scene, options))
+
+
+# In the order of their tabs. Each explorer adds Results, which shows its own history.
+VIEWS: list[View] = [
+    View("IR", later("provenance", "draw")),
+]
+
+
+def register_view(view: View) -> None:
+    """Give explorers made from now on one more tab, or replace the one with the same title.
+
+    viz.register_view(viz.View("Lines", lambda scene, options: f"{len(scene.lines)} lines of IR"))
+    """
+    titles = [each.title for each in VIEWS]
+    if view.title in titles:
+        VIEWS[titles.index(view.title)] = view
+    else:
+        VIEWS.append(view)

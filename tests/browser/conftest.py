@@ -1,0 +1,17 @@
+"""The `lab` fixture: one JupyterLab for the whole run, checked for errors after each test."""
+
+import pytest
+
+from tests.browser.lab import start_lab
+
+
+@pytest.fixture(scope="session")
+def shared_lab():
+    with start_lab() as started:
+        yield started
+
+
+@pytest.fixture
+def lab(shared_lab):
+    yield shared_lab
+    shared_lab.check()
