@@ -8,4 +8,4 @@ from tekit.classic import flat, namespaces
 from tekit.ir import promote
 
 namespaces.install()
-# promote.division_truncates.append(flat.division_truncates)
+promote.division_truncates.append(flat.division_truncates)

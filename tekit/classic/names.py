@@ -47,6 +47,7 @@ MODULES: dict[str, dict[str, str]] = {
         "tekit": "TVMError=TekitError register_func",
         "tekit.backends.nd": "cpu",
         _HERE + "driver": "lower build __version__=VERSION",
+        _HERE + "registry": "get_global_func",
         _HERE + "targets": _DEVICES,
     },
     "tvm.base": {"tekit": "TVMError=TekitError InternalError=TekitError register_func"},
@@ -59,8 +60,12 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "tvm.tir": {"tekit.tir": "* call_pure_extern=call_extern Expr=PrimExpr UIntImm=IntImm"},
     "tvm.tir.ir_builder": {"tekit.dsl.ir_builder": "create IRBuilder"},
+    "tvm.tir.transform": {"tekit.tir": "InjectCopyIntrin=copy_intrinsic"},
     "tvm.make": {"tekit.dsl.constructors": "*", _HERE + "flat": "node"},
-    "tvm.ir_pass": {_HERE + "passes": "Simplify CanonicalSimplify=Simplify Equal StorageFlatten RewriteUnsafeSelect"},
+    "tvm.ir_pass": {
+        _HERE
+        + "passes": "Simplify CanonicalSimplify=Simplify Equal StorageFlatten RewriteUnsafeSelect InjectCopyIntrin"
+    },
     "tvm.ir": {"tekit.tir": "PrimExpr", "tekit.dsl.axes": "Array", _HERE + "passes": "structural_equal=Equal"},
     "tvm.arith": {_HERE + "passes": "Analyzer"},
     "tvm.transform": {_HERE + "options": "PassContext"},
@@ -84,6 +89,8 @@ MODULES: dict[str, dict[str, str]] = {
             requires_llvm=requires_cpu uses_gpu=requires_cpu requires_gpu requires_cuda=requires_gpu
             requires_opencl=requires_gpu""",
     },
+    "tvm.contrib": {},
+    "tvm.contrib.utils": {_HERE + "contrib": "tempdir=TempDirectory"},
     "tvm.autotvm": {"tekit.tune": "*"},
     "tvm.autotvm.task": {"tekit.tune": "Task get_config template ConfigSpace", _HERE + "autotvm": "create"},
     "tvm.autotvm.task.space": {"tekit.tune.space": "*"},
@@ -104,4 +111,6 @@ MODULES: dict[str, dict[str, str]] = {
         _HERE + "topi": "get_const_int get_const_tuple equal_const_int simplify traverse_inline",
     },
     "tvm.topi.testing": {_HERE + "references": "*"},
+    "nnpu": {_HERE + "driver": "lower", _HERE + "nnpu": "Environment get_env set_device set_dump build"},
+    "nnpu.utils": {_HERE + "nnpu": "ScheduleProcHelper CopyHtoBuf CopyBufToH"},
 }

@@ -15,7 +15,7 @@ from tekit.classic import absent, flat
 from tekit.classic.names import FLAT, MODULES, SYNONYMS
 from tekit.errors import TekitError
 
-ROOTS = ("tvm", "topi", "nnpu")
+ROOTS = ("tvm", "topi", "nnpu", "nnvm", "vta")
 
 
 def canonical(name: str) -> str:
@@ -89,7 +89,7 @@ class _Finder(MetaPathFinder, Loader):
         if fullname.partition(".")[0] not in ROOTS:
             return None
         if canonical(fullname) not in MODULES:
-            parent = sys.modules[fullname.rpartition(".")[0]]
+            parent = sys.modules.get(fullname.rpartition(".")[0])
             raise absent.AbsentModule(*absent.explain(fullname, canonical(fullname), dir(parent)))
         return ModuleSpec(fullname, self, origin="tekit.classic", is_package=True)
 

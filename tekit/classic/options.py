@@ -1,4 +1,4 @@
-"""`PassContext` and `build_config`. Each option becomes a pass or a default, is what tekit does anyway, or is refused."""
+"""`PassContext` and `build_config`. An option becomes a pass or a default, is what tekit does anyway, or is refused."""
 
 from __future__ import annotations
 

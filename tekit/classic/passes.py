@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tekit
-from tekit import ir, te
+from tekit import ir, te, tir
 from tekit.classic.driver import check_binds
+from tekit.lowering.passes import judged
 
 
 def ScheduleOps(sch: te.Schedule, dom_map: Any = None) -> ir.Program:
@@ -21,6 +22,11 @@ def StorageFlatten(stmt: ir.Program, extern_buffer: Mapping[Any, Any], cache_lin
     """`stmt` itself: its tensors have their buffers, and only a back end flattens indices."""
     check_binds(extern_buffer)
     return stmt
+
+
+def InjectCopyIntrin(stmt: ir.Program, pragma_key: str, fintrin: Callable[..., Any]) -> ir.Program:
+    """Replace each copy marked with the pragma by what `fintrin(src, dst, pad_before, pad_after, pad_value)` returns."""
+    return judged(tir.copy_intrinsic(pragma_key, fintrin)(stmt), pragma_key, everything=False)
 
 
 def Simplify(thing: Any) -> Any:
