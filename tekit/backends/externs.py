@@ -36,6 +36,11 @@ def register_func(func_name: Any, f: Callable[..., Any] | None = None, override:
     return f
 
 
+def registered() -> dict[str, Callable[..., Any]]:
+    """Every registered function, by name."""
+    return dict(_registered)
+
+
 def lookup(name: str, location: Location | None = None) -> Callable[..., Any]:
     """The function registered as `name`. Back ends ask when they build."""
     if name not in _registered:

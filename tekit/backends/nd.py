@@ -146,12 +146,12 @@ def cpu(dev_id: int = 0) -> Device:
     return HOST
 
 
-def device(name: Device | Target | str = "cpu", dev_id: int = 0) -> Device:
+def device(name: Device | Target | str = "cpu", dev_id: int | None = None) -> Device:
     """The device that holds arrays for a target: "cpu", "opencl" or "sim"."""
     if isinstance(name, Device):
         return name
     if hasattr(name, "compile_program") or Target.of(name).name != "opencl":
-        return cpu(dev_id)
+        return cpu(dev_id or 0)
     found: Device = importlib.import_module("tekit.backends.opencl").device(dev_id)
     return found
 

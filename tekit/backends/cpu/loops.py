@@ -8,14 +8,16 @@ for j in vectorized(20):        B[0:8] = A[0:8]
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from tekit.backends.cpu.machine import Machine
+from tekit.backends.cpu.steps import in_runs, lanes_for, part_of
+from tekit.backends.cpu.tiles import fit_tiles
+from tekit.backends.cpu.versions import version
 from tekit.ir import index, values
-from tekit.ir.dtypes import BITS, BOOL, INDEX
-from tekit.ir.expr import Call, Const, Expr, loop_variable
-from tekit.ir.rewrite import nodes
+from tekit.ir.expr import Const
 from tekit.ir.stmt import Body, For, If, LoopKind, Stmt, Store, While
-from tekit.ir.visit import children, expressions, substitute_in, transform, walk
+from tekit.ir.visit import children, transform
 from tekit.lowering.unroll import EXPANDED, expand
 
 _MOST_VECTORS_IN_A_ROW = 16  # a longer vectorized loop stays a loop
@@ -26,41 +28,12 @@ _WORTH_OPTIMIZING = 4096  # scalar stores
 def prepare(body: Body, machine: Machine) -> Body:
     """`body` with no unrolled loop left, and no vectorized loop wider than a register."""
     body = transform(body, lambda stmt: _unroll_if_short(stmt, machine))
-    body = transform(body, lambda stmt: _strip_mine(stmt, machine))
-    return transform(expand(body), _trim_lanes)
+    body = transform(fit_tiles(body, machine), lambda stmt: _strip_mine(stmt, machine))
+    return transform(expand(version(body)), _trim_lanes)
 
 
 def is_vector(stmt: Stmt) -> bool:
     return isinstance(stmt, For) and stmt.kind == "vectorized"
-
-
-def lanes_for(loop: For, machine: Machine) -> int:
-    """How many of the widest values that a vectorized loop computes fill a register."""
-    statements = list(walk(loop.body))
-    used = nodes([expr for stmt in statements for expr in expressions(stmt)])
-    if any(type(node) is Call for node in used):
-        return 1
-    types = [node.type for node in used if loop.var in node.free and node.type != INDEX]
-    types += [stmt.buffer.dtype for stmt in statements if isinstance(stmt, Store)]
-    return machine.vector_bytes * 8 // max([32 if type == "float16" else BITS[type] for type in types or [BOOL]])
-
-
-def part_of(loop: For, start: Expr, count: int, kind: LoopKind | None = None) -> Body:
-    """`count` of the loop's steps, from `start` on."""
-    if count <= 1:
-        return substitute_in(loop.body, {loop.var: start}) if count == 1 else ()
-    var = loop_variable(loop.var.name, index.number(count))
-    body = substitute_in(loop.body, {loop.var: index.add(start, var)})
-    return (For(var, index.number(count), kind or loop.kind, body, origin=loop.origin),) if body else ()
-
-
-def _in_runs(loop: For, start: int, runs: int, length: int, outer: LoopKind) -> Body:
-    """`runs` runs of the loop's steps, each `length` long."""
-    if runs <= 1:
-        return part_of(loop, index.number(start), length * runs)
-    run = loop_variable(loop.var.name + ".run", index.number(runs))
-    body = part_of(loop, index.combine([(run, length)], start), length)
-    return (For(run, index.number(runs), outer, body, origin=loop.origin),)
 
 
 def _strip_mine(stmt: Stmt, machine: Machine) -> Body | None:
@@ -69,9 +42,8 @@ def _strip_mine(stmt: Stmt, machine: Machine) -> Body | None:
     extent, lanes = max(int(stmt.extent), 0), lanes_for(stmt, machine)
     if 1 < extent <= lanes:
         return None
-    vectors = extent // lanes
-    whole = _in_runs(stmt, 0, vectors, lanes, "unrolled" if vectors <= _MOST_VECTORS_IN_A_ROW else "serial")
-    return whole + part_of(stmt, index.number(vectors * lanes), extent % lanes)
+    outer: LoopKind = "unrolled" if extent // lanes <= _MOST_VECTORS_IN_A_ROW else "serial"
+    return in_runs(stmt, lanes, outer, partial(part_of, stmt))
 
 
 def _trim_lanes(stmt: Stmt) -> Body | None:

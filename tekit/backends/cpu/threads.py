@@ -17,9 +17,11 @@ _forked = False
 
 @cache
 def _most() -> int:
-    import numba
-
-    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    """The size of numba's pool, by its own rule, without the time that importing it takes."""
+    if "numba" in sys.modules:
+        return int(sys.modules["numba"].config.NUMBA_NUM_THREADS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(os.environ.get("NUMBA_NUM_THREADS") or cores)
 
 
 def set_num_threads(count: int) -> None:
@@ -46,6 +48,7 @@ def launcher() -> int:
     from tekit.backends.cpu import jit
 
     jit.start_threads()
+    _most.cache_clear()
     return jit.load("launch", files(__package__).joinpath("launcher.ll").read_text(encoding="utf-8"))
 
 
