@@ -45,7 +45,7 @@ def winograd_matrices(m: int, r: int, points: Sequence[Any] | None = None) -> Tr
     """The matrices that give `m` outputs of an `r`-tap filter in `m + r - 1` multiplications.
 
     `points` are `m + r - 2` different numbers or fractions such as "1/2"; infinity is added to them.
-    The default is 0, 1, -1, 2, -2, 1/2, -1/2, 3...: small points, in pairs whose transforms share their sums.
+    The default is ±1, ±2, ±1/2, ±3..., pairs whose transforms share their sums, and 0 if one more is needed.
     """
     if not all(hasattr(size, "__index__") and size >= 1 for size in (m, r)):
         raise DefinitionError(f"there is no F({m}, {r}).", "The tile and the filter's size are positive whole numbers.")
@@ -54,10 +54,10 @@ def winograd_matrices(m: int, r: int, points: Sequence[Any] | None = None) -> Tr
         raise LimitError(
             f"F({m}, {r}) needs {count + 1} points, past tekit's limit of {MAX_POINTS}.", "Use a smaller tile."
         )
+    if points is None:
+        points = [0] * (count % 2) + list(itertools.islice(_pairs_of_points(), count - count % 2))
     try:
-        chosen = tuple(
-            itertools.islice(_small_points(), count) if points is None else (Fraction(str(p)) for p in points)
-        )
+        chosen = tuple(Fraction(str(point)) for point in points)
     except (TypeError, ValueError, ZeroDivisionError):
         raise DefinitionError(
             f"the points {points!r} are not all finite numbers.", "Leave infinity out: it is always added."
@@ -69,8 +69,8 @@ def winograd_matrices(m: int, r: int, points: Sequence[Any] | None = None) -> Tr
     return _derive(int(m), int(r), chosen)
 
 
-def _small_points() -> Iterator[Fraction]:
-    yield from map(Fraction, (0, 1, -1))
+def _pairs_of_points() -> Iterator[Fraction]:
+    yield from map(Fraction, (1, -1))
     for whole in map(Fraction, itertools.count(2)):
         yield from (whole, -whole, 1 / whole, -1 / whole)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tekit import te
 from tekit.errors import DefinitionError
+from tekit.ops.basic import identity
 from tekit.ops.layouts import differ, has_rank
 from tekit.ops.scheduling import described, shape_of
 from tekit.te import Tensor
@@ -46,6 +47,7 @@ def matmul(
             "The columns of the first must be as many as the rows of the second.",
         )
     wide, result = sum_type(a, b, out_dtype)
+    b = identity(b) if b is a else b  # so that a schedule can cache each side in its own way
     k = te.reduce_axis((0, depth), "k")
 
     def element(i: Any, j: Any) -> Any:
@@ -53,7 +55,8 @@ def matmul(
         return te.sum(left.astype(wide) * right.astype(wide), axis=k)
 
     workload = ("matmul", shape_of(a), shape_of(b), bool(transpose_a), bool(transpose_b), a.dtype)
-    return converted(te.compute((rows, columns), element, "matmul", **described("matmul", workload)), result)
+    about = described("matmul", workload, right=b, transpose_b=transpose_b)
+    return converted(te.compute((rows, columns), element, "matmul", **about), result)
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: str | None = None) -> Tensor:

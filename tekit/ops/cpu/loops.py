@@ -1,0 +1,102 @@
+"""The usual shape of a stage's loops: threads outermost, then tiles, each unrolled down and vectorized across."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tekit import ir
+from tekit.ops.cpu import machine
+from tekit.ops.sizing import ceil_div, size
+from tekit.te import Schedule, Stage, Tensor
+
+# Each dimension's number with the tile's side along it. The last one named is the vector's.
+Tile = Mapping[int, int]
+
+
+def fused(stage: Stage, axes: Sequence[Any]) -> Any:
+    """One loop for `axes`, with no step in the log if there is just one."""
+    return axes[0] if len(axes) == 1 else stage.fuse(*axes)
+
+
+def in_registers(stage: Stage, *axes: Any) -> None:
+    """Make vectors of the last of `axes`, and write the others out."""
+    for axis in axes[:-1]:
+        stage.unroll(axis)
+    stage.vectorize(axes[-1])
+
+
+def share(stage: Stage, steps: Mapping[Any, int], threads: int) -> None:
+    """Run the outermost of these loops in parallel, fusing as many as it takes to keep the threads equally busy."""
+    loops, counts = list(steps), list(steps.values())
+    if threads > 1 and math.prod(counts) > 1:
+        totals = [math.prod(counts[:taken]) for taken in range(1, len(loops))]
+        enough = [total % threads == 0 or total >= 16 * threads for total in totals]
+        stage.parallel(fused(stage, loops[: [*enough, True].index(True) + 1]))
+
+
+def walk_tiles(stage: Stage, tile: Tile, threads: int, attached: Stage | None = None) -> None:
+    """Go through a stage tile by tile, computing `attached` for each."""
+    steps, inner = {}, {}
+    for at, axis in enumerate(stage.op.axis):
+        count = ceil_div(size([axis.dom.extent]), tile.get(at, 1))
+        if at in tile:
+            axis, inner[at] = stage.split(axis, tile[at])
+        steps[axis] = count
+    if inner:
+        stage.reorder(*steps, *[inner[at] for at in tile])
+        in_registers(stage, *[inner[at] for at in tile])
+    if attached and steps:
+        attached.compute_at(stage, list(steps)[-1])
+    share(stage, steps, threads)
+
+
+def reduce_tiles(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads: int) -> Stage:
+    """Keep a tile of a reduction in registers through all its steps, and return the stage that does so."""
+    if last is result:
+        result = s.cache_write(result, "local")
+    else:
+        s[result].set_scope("local")
+    sums = s[result]
+    walk_tiles(s[last], tile, threads, sums)
+    sums.reorder(*sums.op.reduce_axis, *sums.op.axis)
+    in_registers(sums, *[sums.op.axis[at] for at in tile])
+    return sums
+
+
+def reads(op: Any) -> list[ir.Load]:
+    return [node for node in ir.nodes(op.body) if isinstance(node, ir.Load)]
+
+
+def spread(s: Schedule, tensor: Tensor) -> None:
+    """A stage that is no reduction: vectors along its last long dimension, and threads over the first ones."""
+    stage, width = s[tensor], machine.lanes(tensor.dtype)
+    long = [at for at, extent in enumerate(tensor.shape) if extent.hi > 1]
+    if not long:
+        return
+    first = long[-1]
+    while first and size(tensor.shape[first:]) % width and _is_one_row(s, stage.op, tensor.ndim - first + 1):
+        first -= 1
+    steps = {axis: size([axis.dom.extent]) for axis in stage.op.axis[:first]}
+    vector, lane = stage.split(fused(stage, stage.op.axis[first:]), width)
+    stage.vectorize(lane)
+    steps[vector] = ceil_div(size(tensor.shape[first:]), width)
+    share(stage, steps, machine.threads(size(tensor.shape) / width * 4))
+
+
+def _is_one_row(s: Schedule, op: Any, count: int) -> bool:
+    """Whether each read either ignores the last `count` axes or runs straight through memory with them."""
+    axes = op.axis[-count:]
+    if any(extent.lo != extent.hi for extent in op.shape[-count:]):
+        return False
+    for read in reads(op):
+        if all(axis.var not in read.free for axis in axes):
+            continue
+        straight = read.source.shape[-count:] == op.shape[-count:] and all(
+            at is axis.var or axis.dom.extent.hi == 1 for at, axis in zip(read.args[-count:], axes, strict=True)
+        )
+        elsewhere = any(axis.var in at.free for axis in axes for at in read.args[:-count])
+        if not straight or elsewhere or (s[read.source].inlined and not _is_one_row(s, read.source.op, count)):
+            return False
+    return True
