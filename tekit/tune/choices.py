@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from tekit.errors import LimitError, ScheduleError
@@ -14,18 +13,22 @@ from tekit.errors import LimitError, ScheduleError
 MOST_LISTED = 1_000_000
 
 
-@dataclass(frozen=True, slots=True)
-class Numbered(Sequence[Any]):
-    """A list that works out an item when asked for it."""
+class Numbered(Sequence[list[int]]):
+    """A list of choices that is never written out: it works out a choice from its number, and back."""
 
-    length: int
-    item: Callable[[int], Any]
+    def item(self, number: int) -> list[int]:
+        raise NotImplementedError
 
-    def __len__(self) -> int:
-        return self.length
+    def nearest(self, value: Sequence[int], keep: int | None) -> int:
+        """The number of `value` or of a choice like it, which has the same entry at `keep` if any has."""
+        raise NotImplementedError
+
+    def part_choices(self, part: int) -> list[int]:
+        """What one entry of a choice may be."""
+        raise NotImplementedError
 
     def __getitem__(self, key: Any) -> Any:
-        found = range(self.length)[key]
+        found = range(len(self))[key]
         return [self.item(number) for number in found] if isinstance(found, range) else self.item(found)
 
 
@@ -46,32 +49,57 @@ def divisors(number: int) -> tuple[int, ...]:
     return tuple(sorted({*small, *[number // each for each in small]}))
 
 
-def splits(extent: int, parts: int, policy: str, max_factor: int, no_tail: bool) -> Sequence[list[int]]:
+class Splits(Numbered):
     """Each `[-1, ..., inner]` whose product fits in `extent`, or divides it. The innermost changes slowest."""
-    powers = [1 << bit for bit in range(extent.bit_length())]
-    # autotvm leaves "verbose" in a set's order, and a point's number depends on that.
-    offered = {"factors": divisors(extent), "power2": powers, "verbose": set(divisors(extent)) | set(powers)}[policy]
-    factors = [factor for factor in offered if factor <= max_factor]
 
-    def fitting(left: int) -> Iterator[int]:
-        return (factor for factor in factors if factor <= left and not (no_tail and left % factor))
+    def __init__(self, extent: int, parts: int, policy: str, max_factor: int, no_tail: bool) -> None:
+        self.extent, self.parts, self.no_tail = extent, parts, no_tail
+        exact, powers = divisors(extent), [1 << bit for bit in range(extent.bit_length())]
+        # autotvm leaves "verbose" in a set's order, and a point's number depends on that.
+        offered: Iterable[int] = (
+            set(exact) | set(powers) if policy == "verbose" else powers if policy == "power2" else exact
+        )
+        self.factors = [factor for factor in offered if factor <= max_factor]
+        self.counted: dict[tuple[int, int], int] = {}
 
-    @cache
-    def ways(left: int, levels: int) -> int:
-        return sum(ways(left // factor, levels - 1) for factor in fitting(left)) if levels else 1
+    def _fitting(self, left: int) -> list[int]:
+        return [factor for factor in self.factors if factor <= left and not (self.no_tail and left % factor)]
 
-    def item(number: int) -> list[int]:
-        left, size = extent, [-1] * parts
-        for level in range(parts - 1, 0, -1):
-            for factor in fitting(left):
-                below = ways(left // factor, level - 1)
+    def _ways(self, left: int, levels: int) -> int:
+        """In how many ways `levels` more extents fit in what is left."""
+        if levels and (left, levels) not in self.counted:
+            self.counted[left, levels] = sum(self._ways(left // factor, levels - 1) for factor in self._fitting(left))
+        return self.counted[left, levels] if levels else 1
+
+    def __len__(self) -> int:
+        return self._ways(self.extent, self.parts - 1)
+
+    def item(self, number: int) -> list[int]:
+        left, size = self.extent, [-1] * self.parts
+        for level in range(self.parts - 1, 0, -1):
+            for factor in self._fitting(left):
+                below = self._ways(left // factor, level - 1)
                 if number < below:
                     break
                 number -= below
             size[level], left = factor, left // factor
         return size
 
-    return Numbered(ways(extent, parts - 1), item)
+    def nearest(self, value: Sequence[int], keep: int | None) -> int:
+        inside_out = range(self.parts - 1, 0, -1)
+        left, size = self.extent, list(value)
+        for level in sorted(inside_out, key=lambda level: level != keep):
+            size[level] = min(self._fitting(left), key=lambda factor: abs(math.log(factor / max(value[level], 1))))
+            left //= size[level]
+        left, number = self.extent, 0
+        for level in inside_out:
+            fitting = self._fitting(left)
+            number += sum(self._ways(left // factor, level - 1) for factor in fitting[: fitting.index(size[level])])
+            left //= size[level]
+        return number
+
+    def part_choices(self, part: int) -> list[int]:
+        return sorted(self._fitting(self.extent)) if part else [-1]
 
 
 def largest_split(extent: int, limits: Sequence[int]) -> list[int]:
@@ -83,17 +111,35 @@ def largest_split(extent: int, limits: Sequence[int]) -> list[int]:
     return size
 
 
-def permutations(count: int, begin: int, end: int) -> Sequence[list[int]]:
+class Permutations(Numbered):
     """The orders of `count` loops in which only those from `begin` to before `end` move."""
 
-    def item(number: int) -> list[int]:
-        left, moved = list(range(begin, end)), []
+    def __init__(self, count: int, begin: int, end: int) -> None:
+        self.loops, self.moving = count, range(begin, end)
+
+    def __len__(self) -> int:
+        return math.factorial(len(self.moving))
+
+    def item(self, number: int) -> list[int]:
+        left, moved = list(self.moving), []
         while left:
             position, number = divmod(number, math.factorial(len(left) - 1))
             moved.append(left.pop(position))
-        return [*range(begin), *moved, *range(end, count)]
+        return [*range(self.moving.start), *moved, *range(self.moving.stop, self.loops)]
 
-    return Numbered(math.factorial(end - begin), item)
+    def nearest(self, value: Sequence[int], keep: int | None) -> int:
+        order = [loop for loop in dict.fromkeys([*value, *self.moving]) if loop in self.moving]
+        if keep is not None and keep in self.moving and value[keep] in self.moving:
+            order.remove(value[keep])
+            order.insert(keep - self.moving.start, value[keep])
+        left, number = list(self.moving), 0
+        for loop in order:
+            number = number * len(left) + left.index(loop)
+            left.remove(loop)
+        return number
+
+    def part_choices(self, part: int) -> list[int]:
+        return list(self.moving) if part in self.moving else [part]
 
 
 def interleaved(spatial: list[list[int]], reduce: list[list[int]], for_gpu: bool) -> list[int]:
@@ -107,6 +153,7 @@ def interleaved(spatial: list[list[int]], reduce: list[list[int]], for_gpu: bool
     return outer + (merged(reduce) + merged(inner) if for_gpu else merged(inner + reduce))
 
 
+@lru_cache(maxsize=16)
 def annotations(count: int, policy: str, anchors: int) -> Sequence[list[Any]]:
     """The ways to mark `count` loops. At most one is vectorized."""
     if policy == "locate_cache":
@@ -125,5 +172,8 @@ def annotations(count: int, policy: str, anchors: int) -> Sequence[list[Any]]:
             f"define_annotate has no policy {policy!r}.",
             "Use try_unroll, try_vec, try_unroll_vec, unroll, vec, none, bind_gpu, bind_gpu_virtual or locate_cache.",
         )
-    listable(len(marks) ** count, policy)
-    return [list(each) for each in itertools.product(marks, repeat=count) if each.count("vec") <= 1]
+    ways: list[list[Any]] = [[]]
+    for _ in range(count):
+        listable(len(ways) * len(marks), policy)
+        ways = [[*way, mark] for way in ways for mark in marks if mark != "vec" or mark not in way]
+    return ways

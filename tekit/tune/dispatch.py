@@ -79,6 +79,17 @@ def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(function, "task_name", None) or getattr(function, "__name__", type(function).__name__))
 
 
+def _call(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    given = all_arguments(function, args, kwargs)
+    config = applied.get()[-1] if applied.get() else config_for(name, given)
+    token = _running.set((*_running.get(), ((name, *given), config)))
+    try:
+        with config:
+            return function(*args, **kwargs)
+    finally:
+        _running.reset(token)
+
+
 def template(task_name: Any = None, func: Callable[..., Any] | None = None) -> Any:
     """Mark a function that returns `(schedule, args)` and takes its knobs from `get_config()`.
 
@@ -93,14 +104,7 @@ def template(task_name: Any = None, func: Callable[..., Any] | None = None) -> A
 
         @functools.wraps(function)
         def dispatched(*args: Any, **kwargs: Any) -> Any:
-            given = all_arguments(function, args, kwargs)
-            config = applied.get()[-1] if applied.get() else config_for(name, given)
-            token = _running.set((*_running.get(), ((name, *given), config)))
-            try:
-                with config:
-                    return function(*args, **kwargs)
-            finally:
-                _running.reset(token)
+            return _call(name, function, args, kwargs)
 
         dispatched.task_name = name  # type: ignore[attr-defined]
         templates[name] = dispatched

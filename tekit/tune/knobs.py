@@ -13,11 +13,29 @@ from tekit.dsl.axes import IterVar
 from tekit.errors import Location, ScheduleError, caller
 from tekit.ir.expr import Const
 from tekit.tune import choices
+from tekit.tune.choices import Numbered
 from tekit.tune.entities import AnnotateEntity, Entity, OtherOptionEntity, ReorderEntity, SplitEntity
 from tekit.tune.plain import plain
 
 Kind = Literal["knob", "split", "reorder", "annotate"]
-_ENTITIES: dict[str, Any] = {"split": SplitEntity, "reorder": ReorderEntity, "annotate": AnnotateEntity}
+KINDS: dict[str, Any] = {
+    "knob": OtherOptionEntity,
+    "split": SplitEntity,
+    "reorder": ReorderEntity,
+    "annotate": AnnotateEntity,
+}
+
+
+def entity_of(kind: str, value: Any) -> Entity:
+    """A new entity from a plain value."""
+    made: Entity = KINDS[kind](value if kind == "knob" else list(value))
+    return made
+
+
+def setting_of(entities: Mapping[str, Entity]) -> dict[str, dict[str, Any]]:
+    """Entities as JSON data, such as `{"tile": {"split": [-1, 8]}}`."""
+    kinds = {entity: kind for kind, entity in KINDS.items()}
+    return {name: {kinds[type(entity)]: plain(entity.value)} for name, entity in entities.items()}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -49,6 +67,7 @@ class Knob:
     offer: Callable[[], Sequence[Any]]
     extent: int | None = None  # of the loop that a split divides
     axes: tuple[str, ...] = ()  # the names of the loops that it is about
+    parts: int = 0  # the loops that a split makes
     location: Location | None = field(default_factory=caller)
 
     @cached_property
@@ -62,28 +81,46 @@ class Knob:
 
     def entity(self, value: Any) -> Entity:
         """What `cfg[name]` is when this knob has `value`."""
-        made: Entity = OtherOptionEntity(value) if self.kind == "knob" else _ENTITIES[self.kind](list(value))
-        return made
+        return entity_of(self.kind, value)
 
     def find(self, value: Any) -> int | None:
         """The position of `value` among the choices. A split may be given without its outermost extent."""
-        wanted = self._key(value)
-        return next((number for number, choice in enumerate(self.choices) if self._key(choice) == wanted), None)
+        position = self.nearest(value)
+        return position if self._key(self.choices[position]) == self._key(value) else None
 
-    def nearest(self, value: Any) -> int:
-        """The position of `value`, or else of the choice most like it."""
-        found = self.find(value)
-        if found is not None:
-            return found
-        wanted = self._key(value)
-        return min(range(len(self)), key=lambda number: _distance(self._key(self.choices[number]), wanted))
+    def nearest(self, value: Any, keep: int | None = None) -> int:
+        """The position of `value`, or else of the choice most like it, with the same entry at `keep` if possible."""
+        wanted, offered = self._key(value), self.choices
+        if isinstance(offered, Numbered):
+            fits = isinstance(wanted, list) and len(wanted) == len(offered[0])
+            return offered.nearest(wanted, keep) if fits and all(isinstance(each, int) for each in wanted) else 0
+        if (
+            isinstance(wanted, list | str | int)
+            and (isinstance(offered, range) or self.kind != "knob")
+            and wanted in offered
+        ):
+            return offered.index(wanted)
+
+        def unlikeness(position: int) -> tuple[bool, bool, float]:
+            key = self._key(offered[position])
+            return key != wanted, keep is not None and key[keep] != wanted[keep], _distance(key, wanted)
+
+        return min(range(len(offered)), key=unlikeness)
+
+    def part_choices(self, part: int) -> list[Any]:
+        """What one entry of a split, an order or an annotation may be. Numbers rise."""
+        if isinstance(self.choices, Numbered):
+            return self.choices.part_choices(part)
+        found = list(dict.fromkeys(choice[part] for choice in self.choices))
+        return found if isinstance(found[0], str) else sorted(found)
 
     def _key(self, value: Any) -> Any:
+        """The form in which values are compared. A split's outermost extent is never used."""
         value = plain(value)
         if self.kind != "split":
             return value
         size = value if isinstance(value, list) else [value]
-        return size[1:] if len(size) == len(self.choices[0]) else size
+        return [-1, *(size[1:] if len(size) == self.parts else size)]
 
     def __len__(self) -> int:
         return len(self.choices)
@@ -93,7 +130,7 @@ class Knob:
 
     @property
     def entities(self) -> Sequence[Entity]:
-        return choices.Numbered(len(self), self.__getitem__)
+        return [self[position] for position in choices.listable(len(self), f"`{self.name}`")]
 
     def __repr__(self) -> str:
         shown = [str(choice) for choice in self.choices[:6]] + ["..."] * (len(self) > 6)
@@ -139,13 +176,13 @@ def split_knob(
         )
 
     def offer() -> Sequence[list[int]]:
-        sizes = candidates if policy == "candidate" else choices.splits(extent or 1, parts, policy, max_factor, no_tail)
+        sizes = candidates if policy == "candidate" else choices.Splits(extent or 1, parts, policy, max_factor, no_tail)
         if keep is None:
             return sizes
         choices.listable(len(sizes), f"the filter of `{name}`")
         return [size for size in sizes if keep(SplitEntity(list(size)))]
 
-    return Knob(name, "split", offer, extent, (loop.name,))
+    return Knob(name, "split", offer, extent, (loop.name,), parts)
 
 
 def reorder_knob(name: str, axes: Sequence[Any], policy: str, options: dict[str, Any]) -> Knob:
@@ -169,7 +206,7 @@ def reorder_knob(name: str, axes: Sequence[Any], policy: str, options: dict[str,
         begin, end = options.get("interval", (0, len(axes) if policy == "all" else 0))
         if not 0 <= begin <= end <= len(axes):
             raise ScheduleError(f"the interval of `{name}`, {(begin, end)}, is not within its {len(axes)} axes.")
-        orders = choices.permutations(len(axes), begin, end)
+        orders = choices.Permutations(len(axes), begin, end)
     return Knob(name, "reorder", lambda: orders, axes=tuple(virtual_axis(axis).name for axis in axes))
 
 

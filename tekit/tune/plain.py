@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import json
 from collections.abc import Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -36,12 +38,24 @@ def plain(value: Any) -> Any:
             return ["ARRAY", list(value.shape), value.dtype.name, hashlib.sha256(value.tobytes()).hexdigest()[:16]]
     name = getattr(value, "__qualname__", None)
     if name and "<lambda>" in name:
-        return (
-            f"{name}:{hashlib.sha256(value.__code__.co_code + repr(value.__code__.co_consts).encode()).hexdigest()[:8]}"
-        )
+        return f"<lambda {hashlib.sha256(repr(code_of(value)).encode()).hexdigest()[:8]}>"
     return name or repr(value)
 
 
-def workload_key(name: str, args: Sequence[Any]) -> str:
-    """One string for a template and its arguments."""
-    return json.dumps([name, *plain(args)], ensure_ascii=False)
+def code_of(function: Any) -> Any:
+    """A function's code, in a form that stays the same when it only moves to another line."""
+
+    def words(code: CodeType) -> list[Any]:
+        return [
+            code.co_code.hex(),
+            code.co_names,
+            [words(c) if isinstance(c, CodeType) else plain(c) for c in code.co_consts],
+        ]
+
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code and words(code)
+
+
+def workload_key(workload: Sequence[Any]) -> str:
+    """One string for a template's name and arguments."""
+    return json.dumps(plain(workload), sort_keys=True)

@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
+from tekit.dsl.tensor import ComputeOp, upstream
 from tekit.errors import ArgumentError
 from tekit.tune.config import Config
 from tekit.tune.dispatch import all_arguments, get_config, name_of, template, templates
 from tekit.tune.flop import count_flop
+from tekit.tune.plain import code_of, plain
 from tekit.tune.space import ConfigSpace
 
 __all__ = ["Task", "create", "get_config", "template"]
+
+
+def instantiate(
+    func: Callable[..., Any], args: Sequence[Any], target: Any, config: Config
+) -> tuple[Schedule, list[Any]]:
+    """Run a template for a target, under a config."""
+    if not isinstance(config, Config):
+        raise ArgumentError(f"{config!r} is not a config.", "Use task.config_space.get(n) or tune.Config(values).")
+    with target if isinstance(target, Target) else nullcontext(), config:
+        made = func(*args)
+    if not (isinstance(made, tuple | list) and len(made) == 2 and isinstance(made[0], Schedule)):
+        raise ArgumentError(f"`{name_of(func)}` returned {made!r:.60}.", "A template returns (schedule, args).")
+    return made[0], list(made[1])
 
 
 class Task:
@@ -28,16 +44,14 @@ class Task:
         schedule, _ = self.instantiate(declared)
         self.config_space = ConfigSpace(declared)
         self.flop = declared.flop or count_flop(schedule)
+        # Editing a template makes its old measurements stale, so logs carry this digest of what it does.
+        rules = [str(value) for op in upstream(schedule.outputs) if isinstance(op, ComputeOp) for value in op.body]
+        knobs = [(knob.name, len(knob), plain(knob.choices[:50])) for knob in declared.knobs.values()]
+        self.revision = hashlib.sha256(repr([schedule, rules, knobs, code_of(func)]).encode()).hexdigest()[:12]
 
     def instantiate(self, config: Config) -> tuple[Schedule, list[Any]]:
         """The schedule and arguments that the template makes with `config`."""
-        if not isinstance(config, Config):
-            raise ArgumentError(f"{config!r} is not a config.", "Use task.config_space.get(n) or tune.Config(values).")
-        with self.target if isinstance(self.target, Target) else nullcontext(), config:
-            made = self.func(*self.args)
-        if not (isinstance(made, tuple | list) and len(made) == 2 and isinstance(made[0], Schedule)):
-            raise ArgumentError(f"`{self.name}` returned {made!r:.60}.", "A template returns (schedule, args).")
-        return made[0], made[1]
+        return instantiate(self.func, self.args, self.target, config)
 
     def __repr__(self) -> str:
         return f"Task({self.name}{self.args} on {self.target}, {self.config_space.range_length:,} settings)"

@@ -1,0 +1,134 @@
+"""Take candidates through a worker process, step by step, and end the worker when a step outlasts its limit.
+
+An executor is only ever handed `_try`, which keeps a worker of its own wherever it runs. So any executor will do,
+threads too, and none is broken by a crash.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Future, as_completed
+from dataclasses import dataclass, replace
+from typing import Any
+
+import loky
+
+from tekit.backends import cpu
+from tekit.errors import TargetError
+from tekit.tune import worker
+from tekit.tune.config import Config
+from tekit.tune.options import MeasureOption
+from tekit.tune.results import MeasureErrorNo, MeasureInput, MeasureResult, Record, stored_config
+from tekit.tune.shipping import dump, pack
+from tekit.tune.task import Task
+
+_IDLE_SECONDS = 60  # then a worker leaves by itself
+_SETUP_SECONDS = 120  # for what no candidate is to blame for: starting up, and working out the right answer
+
+# By search, process and thread.
+_workers: dict[tuple[str, int, int], Any] = {}
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that `_try` needs, in a form that any executor can carry."""
+
+    search: str
+    job: bytes
+    build_seconds: float
+    run_seconds: float
+    rest_seconds: float
+
+
+def _stop(key: tuple[str, int, int]) -> None:
+    if (process := _workers.pop(key, None)) is not None:
+        process.shutdown(kill_workers=True)
+
+
+def _step(order: Order, name: str, limit: float, *args: Any) -> tuple[MeasureErrorNo, Any]:
+    key = order.search, os.getpid(), threading.get_ident()
+    if key not in _workers:
+        _workers[key] = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=worker.start)
+    running = name == "run"
+    try:
+        answer: tuple[MeasureErrorNo, Any] = _workers[key].submit(worker.step, name, limit, *args).result(limit)
+    except TimeoutError:
+        _stop(key)
+        kind = MeasureErrorNo.RUN_TIMEOUT if running else MeasureErrorNo.BUILD_TIMEOUT
+        return kind, f"its {name} step took more than {limit:g} s."
+    except BrokenExecutor:
+        _stop(key)
+        kind = MeasureErrorNo.RUNTIME_DEVICE if running else MeasureErrorNo.COMPILE_HOST
+        return kind, f"its {name} step ended the worker's process."
+    if answer[0] == MeasureErrorNo.RUNTIME_DEVICE:  # a device or an outside function may have been left in any state
+        _stop(key)
+    return answer
+
+
+def _try(order: Order, values: bytes | None) -> tuple[MeasureResult, Any]:
+    """One trial's result, and the setting that the template really used. With no `values`, just start the worker."""
+    start, setup = time.perf_counter(), max(_SETUP_SECONDS, order.run_seconds)
+    steps: list[tuple[Any, ...]] = [("load", setup, order.job)]
+    if values is not None:
+        steps += [("schedule", order.build_seconds, values), ("lower", order.build_seconds), ("expect", setup)]
+        steps += [("build", order.build_seconds), ("run", order.run_seconds)]
+    answers: dict[str, Any] = {}
+    for step in steps:
+        status, answer = _step(order, *step)
+        if status:
+            break
+        answers[step[0]] = answer
+    took, message = time.perf_counter() - start, answer if status else ""
+    time.sleep(order.rest_seconds)
+    result = MeasureResult(tuple(answers.get("run", ())), status, took, time.time(), message, answers.get("load", ""))
+    return result, answers.get("schedule")
+
+
+class Bench:
+    """Measures settings of one task. Use it in a `with` block, which ends its workers."""
+
+    def __init__(self, task: Task, option: MeasureOption) -> None:
+        self.task, self.option, self.executor = task, option, option.executor
+        job = worker.Job(task.func, task.args, task.target, replace(option, executor=None), cpu.get_num_threads())
+        limits = option.builder.timeout, option.runner.timeout, option.runner.cooldown_interval
+        self.order = Order(uuid.uuid4().hex, pack(job, task.name), *limits)
+        self.width: int = (
+            1 if self.executor is None else option.builder.n_parallel or getattr(self.executor, "_max_workers", 1)
+        )
+        self.pending: dict[Future[Any], Config] = {}
+
+    def find_device(self) -> str:
+        """Start a worker, and ask what it runs on."""
+        result, _ = self.executor.submit(_try, self.order, None).result() if self.executor else _try(self.order, None)
+        if result.error_no:
+            raise TargetError(f"a worker process could not load `{self.task.name}`: {result.message}")
+        self.device: str = result.device
+        return self.device
+
+    def measure(self, configs: Sequence[Config]) -> Iterator[Record]:
+        """A record for each config, as soon as it is there."""
+        if self.executor is None:
+            for config in configs:
+                yield self._record(config, *_try(self.order, dump(config.values)))
+            return
+        self.pending = {self.executor.submit(_try, self.order, dump(each.values)): each for each in configs}
+        for future in as_completed(self.pending):
+            yield self._record(self.pending[future], *future.result())
+
+    def _record(self, config: Config, result: MeasureResult, setting: Any) -> Record:
+        used = config if setting is None else stored_config(setting, config.index)
+        result = result._replace(device=result.device or self.device, metric=self.option.metric)
+        return MeasureInput(self.task.target, self.task, used), result
+
+    def __enter__(self) -> Bench:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for future in self.pending:
+            future.cancel()
+        for key in [key for key in list(_workers) if key[:2] == (self.order.search, os.getpid())]:
+            _stop(key)

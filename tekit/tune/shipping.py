@@ -1,0 +1,76 @@
+"""Send a template to another process, with all that it uses, even if it was written in a notebook's cell."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import importlib
+import io
+import pickle
+import sys
+from typing import Any
+
+import cloudpickle
+
+from tekit.backends import externs
+from tekit.errors import ArgumentError
+from tekit.ir import index, values
+from tekit.ir.expr import Expr, Op, Sum, Var, intern, variable
+
+
+def _variable(name: str, type: str, role: Any, within: Any, extent: Expr | None) -> Var:
+    made = variable(name, type, role, within)
+    object.__setattr__(made, "extent", extent)
+    return made
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Expressions are interned, so the other side has to build them anew."""
+
+    def reducer_override(self, thing: Any) -> Any:
+        match thing:
+            case Var():
+                return _variable, (thing.name, thing.type, thing.role, (thing.lo, thing.hi), thing.extent)
+            case Sum(atoms, coefficients, constant):
+                return index.combine, (list(zip(atoms, coefficients, strict=True)), constant)
+            case Op(name, operands):
+                return values.apply, (name, *operands)
+            case Expr():
+                own = [
+                    getattr(thing, field.name) for field in dataclasses.fields(thing)[len(dataclasses.fields(Expr)) :]
+                ]
+                return intern, (type(thing), thing.type, thing.args, thing.lo, thing.hi, *own)
+        return super().reducer_override(thing)
+
+
+def dump(thing: Any) -> bytes:
+    """A pickle that `pickle.loads` can read in any process."""
+    stream = io.BytesIO()
+    _Pickler(stream).dump(thing)
+    return stream.getvalue()
+
+
+def pack(job: Any, name: str) -> bytes:
+    """`job`, the functions from `register_func`, and whether TVM's names are in use."""
+    functions = {}
+    for key, function in externs.registered().items():
+        with contextlib.suppress(Exception):  # if the template needs this one, its build says so
+            functions[key] = dump(function)
+    try:
+        return pickle.dumps(([each for each in ["tekit.classic"] if each in sys.modules], functions, dump(job)))
+    except Exception as error:
+        raise ArgumentError(
+            f"cannot send `{name}` to a worker process: {error}.",
+            "Let it use only its arguments, tensors, functions and plain data, not open files, widgets or locks.",
+        ) from error
+
+
+def unpack(packed: bytes) -> Any:
+    """The job, with this process set up like the one that packed it."""
+    modules, functions, job = pickle.loads(packed)
+    for module in modules:
+        importlib.import_module(module)
+    for name, function in functions.items():
+        with contextlib.suppress(Exception):
+            externs.register_func(name, pickle.loads(function))
+    return pickle.loads(job)

@@ -1,0 +1,125 @@
+"""`tune.search`: the whole of tuning in one call."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from tekit.dsl.schedule import Schedule
+from tekit.errors import ArgumentError, ScheduleError
+from tekit.tune import callback, task
+from tekit.tune.config import Config
+from tekit.tune.options import LocalBuilder, LocalRunner, measure_option, require_positive
+from tekit.tune.plot import plot
+from tekit.tune.record import File
+from tekit.tune.results import MeasureErrorNo, Record, describe_cost
+from tekit.tune.task import Task
+from tekit.tune.tuner import GridSearchTuner, GuidedTuner, RandomTuner
+
+_STRATEGIES = {"guided": GuidedTuner, "random": RandomTuner, "grid": GridSearchTuner}
+_FAILURES = {
+    MeasureErrorNo.INSTANTIATION_ERROR: "refused",
+    MeasureErrorNo.COMPILE_HOST: "not built",
+    MeasureErrorNo.COMPILE_DEVICE: "past a limit",
+    MeasureErrorNo.RUNTIME_DEVICE: "crashed",
+    MeasureErrorNo.WRONG_ANSWER: "wrong",
+    MeasureErrorNo.BUILD_TIMEOUT: "too slow to build",
+    MeasureErrorNo.RUN_TIMEOUT: "too slow to run",
+    MeasureErrorNo.UNKNOWN_ERROR: "raised an error",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Search:
+    """What a search found. `records` has every trial, as `(MeasureInput, MeasureResult)`."""
+
+    task: Task
+    records: list[Record]
+    interrupted: bool
+
+    @property
+    def _best(self) -> Record:
+        worked = [record for record in self.records if not record[1].error_no]
+        if not worked:
+            raise ScheduleError(f"no trial worked, so there is no best one.\n{self}")
+        return min(worked, key=lambda record: record[1].cost)
+
+    @property
+    def config(self) -> Config:
+        """The best setting."""
+        return self._best[0].config
+
+    @property
+    def cost(self) -> float:
+        """Its seconds, or whatever `cost=` counts."""
+        return self._best[1].cost
+
+    def instantiate(self) -> tuple[Schedule, list[Any]]:
+        """The best schedule and its arguments, ready for `tekit.build`."""
+        return self.task.instantiate(self.config)
+
+    def plot(self, axes: Any = None, label: str = "") -> Any:
+        """A matplotlib figure of each trial and the best so far. To compare searches, give the same axes and labels."""
+        return plot(self.records, axes, label)
+
+    def __repr__(self) -> str:
+        counts = Counter(result.error_no for _, result in self.records)
+        tried = f"{len(self.records):,} of {self.task.config_space.range_length:,} settings"
+        lines = [f"{'Interrupted after' if self.interrupted else 'Tried'} {tried} of {self.task.name}."]
+        if counts[MeasureErrorNo.NO_ERROR]:
+            lines += [f"Best: {describe_cost(self.cost, self._best[1].metric, self.task.flop)}"]
+            lines += [f"  {name} = {value}" for name, value in self.config.values.items()]
+        for kind, words in _FAILURES.items():
+            if counts[kind]:
+                example = next(result.message for _, result in self.records if result.error_no == kind)
+                lines.append(f"{counts[kind]} {words}{', such as' * (counts[kind] > 1)}: {example}")
+        return "\n".join(lines)
+
+
+def search(
+    template: Callable[..., Any],
+    *args: Any,
+    target: Any = None,
+    trials: int = 48,
+    log: File | None = None,
+    strategy: str = "guided",
+    timeout: float = 10,
+    constants: Sequence[str] = (),
+    cost: Callable[..., float] | None = None,
+    executor: Any = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Search:
+    """Look for the fastest setting of a template's knobs, checking each candidate against its definition.
+
+        found = tune.search(matmul, 512, log="matmul.log")
+        s, args = found.instantiate()
+
+    `strategy` is "guided", "random" or "grid". Those of the `trials` that `log` already holds are not repeated.
+    A candidate gets `timeout` seconds to build, and again to run. `constants` names inputs that never change, such as
+    weights. `cost(schedule, args)` replaces the clock. Interrupting returns the best so far.
+    """
+    require_positive(Integral, trials=trials)
+    if strategy not in _STRATEGIES:
+        raise ArgumentError(f"there is no strategy {strategy!r}.", f"Use one of {', '.join(map(repr, _STRATEGIES))}.")
+    runner = LocalRunner(timeout, number=1, repeat=3, min_repeat_ms=10)
+    option = measure_option(LocalBuilder(timeout, constants=constants), runner, executor=executor, cost=cost)
+    made = task.create(template, args, target)
+    if not made.config_space.dims:
+        raise ArgumentError(f"`{made.name}` has no knobs to search.", "Declare some on tune.get_config().")
+    tuner = _STRATEGIES[strategy](made, seed=seed)
+    callbacks: list[Any] = [] if log is None else [callback.log_to_file(log)]
+    tuner.load_history(log)
+    if progress:
+        callbacks += [
+            callback.progress_bar(min(trials, made.config_space.range_length), made.name),
+            callback.live_plot(),
+        ]
+    with contextlib.suppress(KeyboardInterrupt):
+        tuner.tune(trials, option, callbacks=callbacks, total=True)
+        return Search(made, tuner.records, False)
+    return Search(made, tuner.records, True)

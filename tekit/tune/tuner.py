@@ -1,0 +1,240 @@
+"""Searches: which settings to try next, and the loop that tries them."""
+
+from __future__ import annotations
+
+import math
+import random
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from numbers import Integral
+from typing import Any
+
+from tekit.errors import ArgumentError
+from tekit.tune.config import Config
+from tekit.tune.history import records_in
+from tekit.tune.model import Model
+from tekit.tune.options import MeasureOption, require_positive
+from tekit.tune.options import measure_option as default_option
+from tekit.tune.plain import workload_key
+from tekit.tune.results import MeasureInput, MeasureResult, Record
+from tekit.tune.task import Task
+
+Callback = Callable[["Tuner", Sequence[MeasureInput], Sequence[MeasureResult]], None]
+
+
+class Tuner:
+    """Tries settings of a task, each at most once. A search of your own overrides `proposals`."""
+
+    def __init__(self, task: Task, seed: int | None = None) -> None:
+        if not isinstance(task, Task):
+            raise ArgumentError(f"a tuner needs a task, not {task!r:.60}.", "Make one with tune.task.create.")
+        self.task, self.space = task, task.config_space
+        self.rng = random.Random(seed)
+        self.records: list[Record] = []
+        self.costs: dict[int, float] = {}  # by point
+        self.best_measure_pair: Record | None = None
+        self.best_iter = 0
+        self.si_prefix = "G"
+        self._history: list[Record] = []
+        self._taken: set[int] = set()  # measured, or about to be
+        self._source: Iterator[int] | None = None
+        self._next: list[int] = []
+
+    def proposals(self) -> Iterator[int]:
+        """Points of the space, in the order to try them. Those that are already taken, or invalid, are passed over."""
+        raise NotImplementedError
+
+    def is_open(self, point: int) -> bool:
+        """Whether a point is valid and has not been tried."""
+        return point not in self._taken and self.space.is_index_valid(point)
+
+    def has_next(self) -> bool:
+        """Whether any setting is left."""
+        self._source = self._source or self.proposals()
+        while not (self._next and self.is_open(self._next[0])):
+            if (point := next(self._source, None)) is None:
+                return False
+            self._next = [point]
+        return True
+
+    def next_batch(self, batch_size: int) -> list[Config]:
+        """Up to this many new settings."""
+        configs: list[Config] = []
+        while len(configs) < batch_size and self.has_next():
+            self._taken.add(self._next[0])
+            configs.append(self.space.get(self._next.pop()))
+        return configs
+
+    def update(self, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
+        """Learn how these settings went."""
+        for inp, result in zip(inputs, results, strict=True):
+            if result.cost < self.best_cost:
+                self.best_measure_pair, self.best_iter = (inp, result), len(self.records)
+            self.records.append((inp, result))
+            if inp.config.index is not None and 0 <= inp.config.index < self.space.range_length:
+                self._taken.add(inp.config.index)
+                self.costs[inp.config.index] = result.cost
+
+    @property
+    def best_cost(self) -> float:
+        return self.best_measure_pair[1].cost if self.best_measure_pair else math.inf
+
+    @property
+    def best_config(self) -> Config | None:
+        return self.best_measure_pair[0].config if self.best_measure_pair else None
+
+    @property
+    def best_flops(self) -> float:
+        return self.task.flop / self.best_cost if self.best_cost else math.inf
+
+    def load_history(self, data_set: Any) -> None:
+        """Resume from a log: its trials of this very task, on the device that `tune` uses, count as already made."""
+        mine = workload_key(self.task.workload), self.task.revision
+        self._history += [
+            (inp, result)
+            for inp, result in records_in(data_set)
+            if (workload_key(inp.task.workload), inp.task.revision) == mine
+        ]
+
+    def _adopt_history(self, option: MeasureOption, device: str) -> None:
+        for inp, result in self._history:
+            if (result.device, result.metric) == (device, option.metric) and inp.config.index not in self.costs:
+                self.update([inp._replace(target=self.task.target, task=self.task)], [result])
+
+    def tune(
+        self,
+        n_trial: int,
+        measure_option: MeasureOption | None = None,
+        early_stopping: int | None = None,
+        callbacks: Iterable[Callback] = (),
+        si_prefix: str = "G",
+        *,
+        total: bool = False,
+    ) -> None:
+        """Measure `n_trial` more settings, or stop once `early_stopping` in a row are no better.
+
+        With `total`, earlier trials count towards `n_trial`. Each of `callbacks` is called after every trial, as
+        `callback(tuner, inputs, results)`. After an interrupt, the tuner and the log have all that was measured.
+        """
+        from tekit.tune.measure import Bench
+
+        option, callbacks = measure_option or default_option(), list(callbacks)
+        require_positive(Integral, n_trial=n_trial, early_stopping=early_stopping or 1)
+        if not isinstance(option, MeasureOption) or si_prefix not in ("", *"kMGTP"):
+            raise ArgumentError("measure_option must come from tune.measure_option, and si_prefix be k, M, G, T or P.")
+        self.si_prefix = si_prefix
+        with ExitStack() as stack:
+            bench = stack.enter_context(Bench(self.task, option))
+            stack.callback(self._forget_unmeasured)
+            self._adopt_history(option, bench.find_device())
+            start = len(self.records)
+            end = n_trial if total else start + n_trial
+            for callback in callbacks:
+                if hasattr(callback, "watching"):
+                    stack.enter_context(callback.watching(self, start if total else 0))
+
+            def left() -> float:
+                return min(end, max(start, self.best_iter + 1) + (early_stopping or math.inf)) - len(self.records)
+
+            while left() > 0 and (configs := self.next_batch(int(min(bench.width, left())))):
+                for inp, result in bench.measure(configs):
+                    self.update([inp], [result])
+                    for callback in callbacks:
+                        callback(self, [inp], [result])
+        if self.records and self.best_measure_pair is None:
+            warnings.warn(
+                f"every trial of `{self.task.name}` failed. The last: {self.records[-1][1].message}", stacklevel=2
+            )
+
+    def _forget_unmeasured(self) -> None:
+        if len(self._taken) > len(self.costs):
+            self._taken, self._source = set(self.costs), None
+
+    def shuffled(self, begin: int, end: int) -> Iterator[int]:
+        """Each point from `begin` to before `end` once, in random order: a shuffle that keeps only what it moved."""
+        moved: dict[int, int] = {}
+        for place in range(begin, end):
+            other = self.rng.randrange(place, end)
+            point, moved[other] = moved.get(other, other), moved.get(place, place)
+            moved.pop(place, None)
+            yield point
+
+
+class GridSearchTuner(Tuner):
+    """Every setting in order, or those numbered from `range_idx[0]` to `range_idx[1]` inclusive."""
+
+    def __init__(self, task: Task, range_idx: tuple[int, int] | None = None, seed: int | None = None) -> None:
+        super().__init__(task, seed)
+        self.begin, last = range_idx or (0, self.space.range_length - 1)
+        self.end = last + 1
+        if not 0 <= self.begin < self.end <= self.space.range_length:
+            raise ArgumentError(f"range_idx is {range_idx}, but the space has {self.space.range_length:,} settings.")
+
+    def proposals(self) -> Iterator[int]:
+        return iter(range(self.begin, self.end))
+
+
+class RandomTuner(GridSearchTuner):
+    """Settings in random order."""
+
+    def proposals(self) -> Iterator[int]:
+        return self.shuffled(self.begin, self.end)
+
+
+class GuidedTuner(Tuner):
+    """The template's fallback and a few random settings, and from then on whichever a model of the costs likes best.
+
+    The model rates random settings and small changes to the best ones, and gives its own doubt some credit.
+    """
+
+    WARM_UP, PARENTS, CHILDREN, STRANGERS, REMEMBERED = 8, 5, 60, 100, 150
+
+    def __init__(self, task: Task, seed: int | None = None, **options: Any) -> None:
+        super().__init__(task, seed)
+        if options:
+            warnings.warn(f"tekit has one guided search, which has no use for {', '.join(options)}.", stacklevel=2)
+
+    def proposals(self) -> Iterator[int]:
+        yield from self._fallback()
+        model = Model(list(self.space.space_map.values()))
+        unseen = self.shuffled(0, self.space.range_length)
+        while True:
+            ranked = sorted(self.costs, key=self.costs.__getitem__)
+            informed = len(ranked) >= self.WARM_UP and self.costs[ranked[0]] < self.costs[ranked[-1]]
+            if informed and (pool := self._pool(ranked[: self.PARENTS])):
+                if len(ranked) > self.REMEMBERED:  # so that a step costs the same however long the search
+                    half = self.REMEMBERED // 2
+                    ranked = ranked[:half] + self.rng.sample(ranked[half:], half)
+                tried, rows = ([self.space.point2knob(point) for point in each] for each in (ranked, pool))
+                merit, doubt = model.predict(tried, [self.costs[point] for point in ranked], rows)
+                yield pool[(merit + doubt).argmax()]
+            elif (point := next(unseen, None)) is not None:
+                yield point
+            else:
+                return
+
+    def _fallback(self) -> list[int]:
+        config = Config()
+        try:
+            self.task.instantiate(config)
+        except Exception:  # the trials will show what is wrong
+            return []
+        knobs = self.space.space_map
+        return [
+            self.space.knob2point([knobs[name].nearest(config[name].value) if name in config else 0 for name in knobs])
+        ]
+
+    def _pool(self, parents: Sequence[int]) -> list[int]:
+        points = [self.rng.randrange(self.space.range_length) for _ in range(self.STRANGERS)]
+        movable = [column for column, count in enumerate(self.space.dims) if count > 1]
+        for parent in parents:
+            for _ in range(self.CHILDREN):
+                positions = self.space.point2knob(parent)
+                for column in self.rng.choices(movable, k=self.rng.choice((1, 1, 2, 3))):
+                    positions[column] = self.rng.randrange(self.space.dims[column])
+                points.append(self.space.knob2point(positions))
+        return [point for point in dict.fromkeys(points) if self.is_open(point)]
+
+
+XGBTuner = GATuner = GuidedTuner

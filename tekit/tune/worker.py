@@ -1,0 +1,119 @@
+"""The steps of one trial. They run in a worker process, so a crash or an endless loop costs only that process."""
+
+from __future__ import annotations
+
+import faulthandler
+import math
+import os
+import pickle
+import signal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from tekit.backends import cpu
+from tekit.backends.build import build
+from tekit.backends.oracle import make_trial
+from tekit.backends.verify import MismatchError, compare, parameters
+from tekit.errors import ArgumentError, LimitError, TekitError
+from tekit.lowering.passes import lower
+from tekit.tune.config import Config
+from tekit.tune.knobs import setting_of
+from tekit.tune.options import MeasureOption
+from tekit.tune.results import MeasureErrorNo, device_of
+from tekit.tune.shipping import unpack
+from tekit.tune.task import instantiate
+
+_GRACE_SECONDS = 30
+_FLUSH_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Job:
+    """A task, and how to measure it."""
+
+    func: Callable[..., Any]
+    args: Sequence[Any]
+    target: Any
+    option: MeasureOption
+    threads: int
+
+
+class Candidate:
+    """Each method is a step with a time limit of its own, and leaves what the next one needs."""
+
+    def load(self, packed: bytes) -> str:
+        self.job: Job = _job(packed)
+        cpu.set_num_threads(self.job.threads)
+        return device_of(self.job.target)
+
+    def schedule(self, values: bytes) -> dict[str, Any]:
+        config = Config(pickle.loads(values))
+        self.scheduled, self.args = instantiate(self.job.func, self.job.args, self.job.target, config)
+        config.check()
+        return setting_of(config.entities)
+
+    def lower(self) -> None:
+        self.program = lower(self.scheduled, self.args, "main", self.job.option.builder.passes)
+
+    def expect(self) -> None:
+        self.trial = make_trial(self.args, needs=self.program.requirements)
+
+    def build(self) -> None:
+        names = self.job.option.builder.constants
+        constants = {tensor: array for tensor, array in self.trial.inputs.items() if tensor.name in names}
+        if unknown := {*names} - {tensor.name for tensor in constants}:
+            raise ArgumentError(f"constants= names `{min(unknown)}`, but the template has no such input.")
+        self.function = build(self.program, None, self.job.target, constants=constants)
+
+    def run(self) -> list[float]:
+        compare(self.function, self.trial)
+        cost, runner = self.job.option.cost, self.job.option.runner
+        if cost is not None:
+            if not 0 <= (figure := float(cost(self.scheduled, self.args))) < math.inf:
+                raise ArgumentError(f"a cost must be finite and not negative, and this one is {figure}.")
+            return [figure]
+        timer = self.function.time_evaluator(
+            number=runner.number,
+            repeat=runner.repeat,
+            min_repeat_ms=runner.min_repeat_ms,
+            cache_flush_bytes=_FLUSH_BYTES * runner.enable_cpu_cache_flush,
+        )
+        return list(timer(*self.trial.arguments(parameters(self.function))).results)
+
+
+_job = lru_cache(maxsize=1)(unpack)
+_candidate = Candidate()
+
+
+def start() -> None:
+    """An interrupt is for the search to handle."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def step(name: str, limit: float, *args: Any) -> tuple[MeasureErrorNo, Any]:
+    """Take a step. The answer is its result, or else the kind of failure and a message."""
+    faulthandler.disable()  # the search reports a crash
+    with open(os.devnull, "w") as nowhere:
+        # If the search itself is killed, nobody else is left to end a step that hangs.
+        faulthandler.dump_traceback_later(limit + _GRACE_SECONDS, exit=True, file=nowhere)
+        try:
+            return MeasureErrorNo.NO_ERROR, getattr(_candidate, name)(*args)
+        except (Exception, SystemExit) as error:
+            return _kind(name, error), error.cause if isinstance(
+                error, TekitError
+            ) else f"{type(error).__name__}: {error}"
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+
+def _kind(step: str, error: BaseException) -> MeasureErrorNo:
+    if isinstance(error, MismatchError):
+        return MeasureErrorNo.WRONG_ANSWER
+    if step == "run":
+        return MeasureErrorNo.RUNTIME_DEVICE
+    if step == "build":
+        return MeasureErrorNo.COMPILE_DEVICE if isinstance(error, LimitError) else MeasureErrorNo.COMPILE_HOST
+    refused = step in ("schedule", "lower") and isinstance(error, TekitError | AssertionError)
+    return MeasureErrorNo.INSTANTIATION_ERROR if refused else MeasureErrorNo.UNKNOWN_ERROR
