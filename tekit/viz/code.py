@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
-import itertools
+import re
 from collections.abc import Sequence
 from html import escape
 from typing import Any, ClassVar
@@ -37,6 +37,7 @@ _CLASSES = {
     token.String: "s",
     token.Comment: "c",
 }
+_NUMBER = re.compile(r"\d+")
 _LEXERS = {"asm": "gas", "llvm": "llvm", "opencl": "c", "python": "python"}
 
 
@@ -90,9 +91,17 @@ def changes(before: Sequence[Line], after: Sequence[Line]) -> dict[int, str | No
     found: dict[int, str | None] = {}
     for verb, old_start, old_end, start, end in difflib.SequenceMatcher(None, old, new).get_opcodes():
         if verb != "equal":
-            paired = old_end - old_start == end - start
-            found |= {at: old[old_start + at - start][1] if paired else None for at in range(start, end)}
+            twins = _twins(after[start:end], before[old_start:old_end])
+            found |= dict(enumerate(twins, start))
     return found
+
+
+def _twins(lines: Sequence[Line], others: Sequence[Line]) -> list[str | None]:
+    """For each line, the text of the next of `others` that differs from it only in its numbers."""
+    shapes: dict[str, list[str]] = {}
+    for other in reversed(others):
+        shapes.setdefault(_NUMBER.sub("", other.text), []).append(other.text)
+    return [alike.pop() if (alike := shapes.get(_NUMBER.sub("", line.text))) else None for line in lines]
 
 
 def line_html(line: Line, text: str, classes: str = "", attributes: str = "") -> str:
@@ -126,7 +135,7 @@ def ir_html(program: Program, previous: Program | None = None) -> Html:
 def diff_html(before: Program, after: Program) -> Html:
     """Two programs as one listing, with the lines that went marked `-` and those that came marked `+`."""
     old, new = printer.lines(before), printer.lines(after)
-    matcher = difflib.SequenceMatcher(None, *([line.text for line in lines] for lines in (old, new)))
+    matcher = difflib.SequenceMatcher(None, *([*map(str, lines[: 2 * MAX_LINES])] for lines in (old, new)))
     marked: list[tuple[Line, str, str | None]] = []
     for verb, old_start, old_end, start, end in matcher.get_opcodes():
         went, came = old[old_start:old_end], new[start:end]
@@ -134,10 +143,9 @@ def diff_html(before: Program, after: Program) -> Html:
             marked += [(line, "", None) for line in came]
             continue
         for lines, others, name in (went, came, "tk-removed"), (came, went, "tk-added"):
-            twins = [other.text for other in others] if len(went) == len(came) else []
-            marked += [(line, name, twin) for line, twin in itertools.zip_longest(lines, twins)]
+            marked += [(line, name, twin) for line, twin in zip(lines, _twins(lines, others), strict=True)]
     rows = [line_html(line, highlight(line.text, twin), name) for line, name, twin in marked[:MAX_LINES]]
-    return styled(listing(rows, len(marked)), "code", "lines")
+    return styled(listing(rows, max(len(marked), len(new))), "code", "lines")
 
 
 def highlight_source(lines: Sequence[str], kind: str) -> list[str]:

@@ -177,9 +177,10 @@ class Explorer(anywidget.AnyWidget):
     @property
     def code(self) -> str:
         """Python that makes the current setting with no explorer: what "Copy as code" gives."""
-        code, taken = self._session.subject.code(self.schedule), len(self.schedule.steps)
-        is_cut = isinstance(self._session.subject, Called) and taken < len(self._session.scene.steps)
-        return code + f"\ns = s.replay({taken})" * is_cut
+        subject, taken = self._session.subject, self._session.scene.steps_taken
+        return subject.code(self.schedule) + f"\ns = s.replay({taken})" * (
+            isinstance(subject, Called) and taken is not None
+        )
 
     @property
     def runs(self) -> list[Run]:
@@ -254,7 +255,7 @@ class Explorer(anywidget.AnyWidget):
                     self.send({"copy": self._copied})
 
     def _start_run(self) -> Future[Run]:
-        scene, steps = self._session.scene, self._session.count
+        scene = self._session.scene
         self._made("program")
 
         def report(progress: str) -> None:
@@ -264,7 +265,7 @@ class Explorer(anywidget.AnyWidget):
 
         def job() -> Run:
             try:
-                return self._history.add(scene, steps, report)
+                return self._history.add(scene, report)
             finally:
                 report("")
 
@@ -328,13 +329,14 @@ class Explorer(anywidget.AnyWidget):
             for view in self._tabs()
         ]
         work = self._progress or "Drawing" * (self._job is not None)
-        status = f"{work}…" if work else self._history.summary(self._session.scene, self._session.count)
+        run = self._history.of(self._session.scene)
+        status = f"{work}…" if work else run.summary if run else ""
         refused = " disabled" * (self.error is not None)
         return (
             f'<div role="tablist">{"".join(tabs)}</div>'
             f'<span role="status" class="{"tk-working" * bool(work)}">{escape(status)}</span>'
             f'<button type="button" data-action="copy"{refused}>Copy as code</button>'
-            f'<button type="button" data-action="run"{refused} aria-busy="{str(bool(self._progress)).lower()}">Run</button>'
+            f'<button type="button" data-action="run"{refused}>Run</button>'
         )
 
     def _setting(self) -> str:

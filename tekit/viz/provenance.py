@@ -36,7 +36,8 @@ def draw(scene: Scene, options: Options) -> Html:
         f'<div class="tk-provenance"><section class="tk-ir"><h6>Lowered IR</h6>{code}</section>'
         f'<section class="tk-loops"><h6>Loop nest</h6>{boxes(scene.program, lines, links.__getitem__)}</section>'
         '<section class="tk-schedule"><h6>Schedule <span>point at a call or a line to see what made what</span></h6>'
-        f'<ol class="tk-calls" tabindex="0" data-walk aria-label="Schedule calls">{calls}</ol></section></div>',
+        f'<div class="tk-calls" tabindex="0" data-walk aria-label="Schedule calls"><ol>{calls}</ol></div>'
+        "</section></div>",
         *("code", "lines", "nest", "provenance"),
     )
 
@@ -65,6 +66,6 @@ def _calls(schedule: Schedule, steps: Sequence[Step], stages: dict[str, int]) ->
 def _call(key: str, number: str, text: str, location: Location | None, classes: str) -> str:
     where = f"line {location.line}" if location else ""
     return (
-        f'<li data-call="{key}" class="{classes}" title="{escape(str(location or text))}">'
+        f'<li data-call="{key}" class="{classes}"{" data-reveal" * (classes == "tk-latest")} title="{escape(str(location or text))}">'
         f"<i>{number}</i> <code>{escape(text)}</code> <small>{where}</small></li>"
     )

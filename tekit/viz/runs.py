@@ -1,21 +1,178 @@
-"""Run: check a setting against its definition, then measure it. Each run joins a history."""
+"""The Results view: every press of Run joins a history, to click back to, plot and compare."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from tekit.errors import TekitError
+from tekit.ir.stmt import Program
+from tekit.viz.code import ir_html
+from tekit.viz.knobs import caption_of, position_of
+from tekit.viz.markup import Html, chooser, error_html, figures, note, number_text, styled
+from tekit.viz.scene import Scene
+from tekit.viz.views import Options
+
+if TYPE_CHECKING:
+    from tekit.viz.measuring import Measurement
+
+MAX_RUNS = 100
 
 
-@dataclass
+@dataclass(frozen=True, slots=True, eq=False)
 class Run:
+    """One press of Run: the setting, and either its `measurement` or the `error` that stopped it."""
+
     number: int
+    values: Mapping[str, Any]
+    steps: int | None  # where the step slider stood; None is the whole schedule
+    program: Program = field(repr=False)
+    measurement: Measurement | None = None
+    error: Exception | None = None
+
+    @property
+    def summary(self) -> str:
+        """The result in a few words."""
+        if self.measurement is None:
+            return f"✗ {type(self.error).__name__}"
+        (cost, unit), *others = self.measurement.figures()
+        return f"✓ {cost}, {' '.join(others[0])}" if self.measurement.unit == "seconds" else f"✓ {cost} {unit}"
+
+    def __repr__(self) -> str:
+        return f"Run {self.number}: {self.summary}"
 
 
 class History:
-    version = 0
-    runs = ()
+    """The latest runs of one explorer. `version` counts the changes to what `draw` shows."""
 
-    def draw(self, scene, options):
-        return ""
+    def __init__(self) -> None:
+        self.runs: deque[Run] = deque(maxlen=MAX_RUNS)
+        self.version = 0
+        self.plot = ""
+        self.numbers = itertools.count(1)
 
-    def summary(self, scene, steps):
-        return ""
+    def add(self, scene: Scene, progress: Callable[[str], None]) -> Run:
+        """Run a scene. What goes wrong is recorded, and raised too."""
+        from tekit.viz.measuring import measure
+
+        assert scene.program is not None
+        setting = next(self.numbers), scene.values, scene.steps_taken, scene.program
+        try:
+            run = Run(*setting, measurement=measure(scene, progress))
+        except Exception as error:
+            self._keep(Run(*setting, error=error))
+            raise
+        self._keep(run)
+        if run.measurement and run.measurement.gflops:
+            progress("Drawing the roofline")
+            self.plot = self._roofline(scene.target, run.measurement.gflops)
+            self.version += 1
+        return run
+
+    def _keep(self, run: Run) -> None:
+        self.runs.append(run)
+        self.version += 1
+
+    def _roofline(self, target: Any, reached: float) -> str:
+        from tekit.viz.measuring import measure_roof
+        from tekit.viz.plots import roofline
+
+        try:
+            roof = measure_roof(target, reached)
+        except TekitError as error:  # a device too small for the probes still runs schedules
+            return error_html(error)
+        plot = roofline({f"run {run.number}": run.measurement for run in list(self.runs) if run.measurement}, roof)
+        return f"<h6>Roofline <span>measured on {escape(roof.device)}</span></h6>{plot.svg()}"
+
+    def find(self, number: int) -> Run | None:
+        return next((run for run in list(self.runs) if run.number == number), None)
+
+    def of(self, scene: Scene) -> Run | None:
+        """The latest run of a scene's setting."""
+        setting = [scene.steps_taken, *scene.values.items()]
+        alike = [run for run in list(self.runs) if position_of([run.steps, *run.values.items()], [setting]) == 0]
+        return alike[-1] if alike else None
+
+    def draw(self, scene: Scene, options: Options) -> Html:
+        runs = list(self.runs)
+        if not runs:
+            return styled(
+                note(f"Press Run to check this setting against its definition, and measure it on {scene.target}.")
+            )
+        mode = options.get("show", "history") if len(runs) > 1 else "history"
+        modes = chooser("show", {"history": "History", "compare": "Side by side"}, mode) if len(runs) > 1 else ""
+        if mode == "compare":
+            by_number = {str(run.number): run for run in runs}
+            pair = by_number.get(options.get("left", ""), runs[-2]), by_number.get(options.get("right", ""), runs[-1])
+            return styled(modes + _side_by_side(*pair, runs), "parts", "results")
+        current = self.of(scene)
+        table = f"<h6>History <span>click a run to go back to it</span></h6>{_table(runs, current)}"
+        body = (
+            f'<div class="tk-results"><section>{_result(current)}{table}</section><section>{self.plot}</section></div>'
+        )
+        return styled(modes + body, "parts", "results")
+
+
+def compare_html(left: Run, right: Run) -> Html:
+    """Two of an explorer's `runs` side by side: their settings, their costs, and their IR with the differences lit."""
+    return styled(_side_by_side(left, right), "parts", "results")
+
+
+def _result(run: Run | None) -> str:
+    if run is None:
+        return figures([("–", "this setting has not been run")])
+    if run.measurement is None:
+        assert run.error is not None
+        return error_html(run.error)
+    report = run.measurement.report
+    sizes = "".join(f", with {name} = {value}" for name, value in report.sizes)
+    check = f"✓ Matches its definition{sizes}. {'; '.join(map(str, report.outputs))}."
+    return figures(run.measurement.figures()) + note(check)
+
+
+def _setting(run: Run, among: Sequence[Run]) -> str:
+    """The knobs in which `run` may differ from the others."""
+    varied = [name for name in run.values if len({caption_of(each.values.get(name)) for each in among}) > 1]
+    parts = [f"{name}={caption_of(run.values[name])}" for name in varied or [*run.values][:3]]
+    parts += ["…"] * (not varied and len(run.values) > 3) + [f"first {run.steps} calls"] * (run.steps is not None)
+    return ", ".join(parts) or "as written"
+
+
+def _speed(run: Run) -> float:
+    """Greater is better. A rate also compares problems of different sizes."""
+    return (run.measurement.gflops or 1 / max(run.measurement.cost, 1e-12)) if run.measurement else 0.0
+
+
+def _table(runs: Sequence[Run], current: Run | None) -> str:
+    best = max(map(_speed, runs)) or 1.0
+    rows = [
+        f'<button type="button" data-restore="{run.number}" aria-current="{str(run is current).lower()}">'
+        f"<i>{run.number}</i><span>{escape(_setting(run, runs))}</span>"
+        f'<b style="--share:{_speed(run) / best:.0%}">{escape(run.summary.removeprefix("✓ "))}</b></button>'
+        for run in reversed(runs)
+    ]
+    return f'<div class="tk-history">{"".join(rows)}</div>'
+
+
+def _side_by_side(left: Run, right: Run, runs: Sequence[Run] = ()) -> str:
+    """With `runs`, each side has a menu of them."""
+    sides = []
+    for side, run, other in ("left", left, right), ("right", right, left):
+        items = [
+            f'<option value="{each.number}"{" selected" * (each is run)}>'
+            f"Run {each.number}: {escape(_setting(each, runs))}</option>"
+            for each in runs
+        ]
+        menu = f'<select data-option="{side}" aria-label="The run on the {side}">{"".join(items)}</select>'
+        title = menu if runs else f"<h6>Run {run.number} <span>{escape(_setting(run, [left, right]))}</span></h6>"
+        result = _result(run)
+        if run.measurement and other.measurement:
+            ratio = [(f"{number_text(_speed(run) / _speed(other))}×", "as fast")] * (_speed(run) > _speed(other))
+            is_time = run.measurement.unit == other.measurement.unit != "cache misses"
+            result = figures([*run.measurement.figures()[:3], *ratio * is_time])
+        sides.append(f"<section>{title}{result}{ir_html(run.program, other.program)}</section>")
+    return f'<div class="tk-results tk-compare">{"".join(sides)}</div>'

@@ -43,6 +43,12 @@ class Scene:
         return printer.lines(self.program) if self.program else ()
 
     @property
+    def steps_taken(self) -> int | None:
+        """How many of `steps` the schedule has had, or None if all."""
+        taken = len(self.schedule.steps) if self.schedule else len(self.steps)
+        return taken if taken < len(self.steps) else None
+
+    @property
     def has_kernels(self) -> bool:
         """Whether the program binds GPU threads."""
         return any(isinstance(line.node, Kernel) for line in self.lines)

@@ -55,7 +55,7 @@ def literal(value: Any, names: Mapping[int, str] | None = None) -> str:
 
 
 def schedule_code(schedule: Schedule, names: Mapping[int, str] | None = None) -> str:
-    """The calls that make `schedule`. A tensor goes by its variable in `names`, or is reached from one that reads it."""
+    """The calls that make `schedule`. A tensor goes by its variable in `names`, or is reached from a reader."""
     return _Script(schedule, names or {}).text()
 
 
@@ -115,7 +115,7 @@ class _Script:
         return self.names[id(axis)]
 
     def families(self, stage: Stage) -> Sequence[Sequence[IterVar]]:
-        """The stage's lists of root axes, at any time: cache_write and rfactor each give it a new one to reduce over."""
+        """The stage's lists of root axes, at any time: each rfactor gives it a new axis to reduce over."""
         handed = [[each for each in step.made[-1:] if isinstance(each, IterVar)] for step in stage.steps]
         return [stage.op.axis, stage.op.reduce_axis, stage.origin_op.reduce_axis, *handed]
 

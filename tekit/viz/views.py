@@ -34,6 +34,9 @@ def later(module: str, name: str) -> Callable[[Scene, Options], str]:
 # In the order of their tabs. Each explorer adds Results, which shows its own history.
 VIEWS: list[View] = [
     View("IR", later("provenance", "draw")),
+    View("Passes", later("passes", "draw"), slow=True),
+    View("Code", later("sources", "draw"), slow=True),
+    View("Graphs", later("graphs", "draw"), slow=True),
 ]
 
 

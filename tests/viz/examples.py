@@ -13,7 +13,7 @@ def tiled(n, rows=4, columns=16):
     A, B, C = product(n, n, n)
     s = te.create_schedule(C.op)
     tile = s.cache_write(C, "local")
-    io, jo, ii, ji = s[C].tile(*C.op.axis, rows, columns)
+    io, jo, _, ji = s[C].tile(*C.op.axis, rows, columns)
     s[C].reorder(jo, io)
     s[C].parallel(jo)
     s[C].vectorize(ji)

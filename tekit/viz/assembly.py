@@ -1,0 +1,61 @@
+"""Find the hot loop in x86-64 or AArch64 assembly, and count what it does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_LABEL = re.compile(r"([.\w$]+):")
+_JUMP = re.compile(r"(?:j\w+|b|b\.\w+|cbn?z|tbn?z)\s.*?([.\w$]+)$")
+_ARITHMETIC = re.compile(
+    r"v?(?:fn?m(?:add|sub)\w*|(?:add|sub|mul|div|min|max|sqrt)[ps][sd]|p(?:add|sub|mul|madd|min|max|dp)\w+)\s"
+    r"|(?:f(?:add|sub|mul|div|ml[as]|min|max|sqrt)\w*\s|(?:add|sub|mul|ml[as]|[su](?:min|max|dot))\s+v\d)"
+)
+_WIDE = re.compile(r"%[yz]mm|\bv\d+\.\d+[bhsd]|\bq\d+\b")
+_SCALAR_IN_XMM = re.compile(r"(?!v?(?:broadcast|p))\w*(?:s[sd][lq]?|s[sd]2si|mov[dq])\s")
+
+
+@dataclass(frozen=True, slots=True)
+class HotLoop:
+    """The innermost loop with the most arithmetic. `lines` counts from 0 in the text that it was found in."""
+
+    lines: range
+    instructions: int
+    vector: int  # instructions on more than one lane
+    arithmetic: int  # on data, vector or not
+    spills: int  # instructions that go to the stack, for values that the registers could not hold
+
+
+def hot_loop(assembly: str) -> HotLoop | None:
+    """The hot loop of `f.get_source("asm")`, or None if the code has no loop."""
+    lines = [re.sub(r"\s(?:# |//).*", "", line).strip() for line in assembly.splitlines()]
+    labels: dict[str, int] = {}
+    loops: list[range] = []
+    has_frame = False  # otherwise %rbp is a register like any other
+    frames: dict[range, bool] = {}
+    for at, line in enumerate(lines):
+        if label := _LABEL.fullmatch(line):
+            labels[label[1]] = at
+            has_frame = has_frame and label[1].startswith((".L", "L"))
+        has_frame = has_frame or line.split() == ["movq", "%rsp,", "%rbp"]
+        # A jump back that spans the last one found is an outer loop's.
+        if (jump := _JUMP.match(line)) and jump[1] in labels and not (loops and labels[jump[1]] <= loops[-1].start):
+            loops.append(range(labels[jump[1]], at + 1))
+            frames[loops[-1]] = has_frame
+    counted = [
+        _count(lines, span, frames[span]) for span in loops if not any(lines[at].startswith("ret") for at in span)
+    ]
+    return max(counted, key=lambda loop: (loop.arithmetic, loop.vector, loop.instructions), default=None)
+
+
+def _count(lines: Sequence[str], span: range, has_frame: bool) -> HotLoop:
+    code = [line for line in lines[span.start : span.stop] if line and line[0] != "." and not line.endswith(":")]
+    stack = ("(%rsp", "[sp", *["(%rbp"] * has_frame)
+    return HotLoop(
+        span,
+        len(code),
+        sum(bool(_WIDE.search(line) or ("%xmm" in line and not _SCALAR_IN_XMM.match(line))) for line in code),
+        sum(bool(_ARITHMETIC.match(line)) for line in code),
+        sum(any(place in line for place in stack) and not line.startswith("lea") for line in code),
+    )

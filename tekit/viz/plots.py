@@ -1,0 +1,167 @@
+"""Speed as matplotlib figures: a roofline, and GFLOP/s against the size of the problem."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+from tqdm import tqdm
+
+from tekit.backends.oracle import telling_arguments
+from tekit.backends.target import Target
+from tekit.dsl.tensor import PlaceholderOp, Tensor
+from tekit.errors import ArgumentError
+from tekit.viz.markup import Html, number_text
+from tekit.viz.measuring import Measurement, Roof, best_seconds, measure
+from tekit.viz.scene import Scene
+from tekit.viz.subjects import as_made
+
+_INK = "#010101"  # as good as black, and easy to find in an SVG, where it becomes the page's text colour
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_MARKERS = "os^Dv"
+
+
+@dataclass(frozen=True, slots=True)
+class Plot:
+    """A matplotlib `figure`, which a notebook shows, and the GFLOP/s in it by name."""
+
+    figure: Figure
+    gflops: Mapping[str, Any] = field(default_factory=dict)
+
+    def svg(self) -> Html:
+        """The figure in the colours of the page that holds it."""
+        text = io.StringIO()
+        self.figure.savefig(
+            text, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+        picture = text.getvalue().replace(_INK, "currentColor")
+        # Its one style rule is for `*`, and would reach the whole page.
+        head, _, rest = picture[picture.index("<svg") :].partition("<style")
+        return Html(head + rest.partition("</style>")[2])
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.figure.savefig(picture, format="png", dpi=110)
+        return picture.getvalue()
+
+    def __repr__(self) -> str:
+        return "<a tekit plot>"
+
+
+def _figure(size: tuple[float, float], across: str) -> tuple[Figure, Any]:
+    figure = Figure(figsize=size, layout="constrained")
+    axes = figure.subplots()
+    axes.set_xlabel(across, color=_INK, fontsize=9, parse_math=False)
+    axes.set_ylabel("GFLOP/s", color=_INK, fontsize=9)
+    axes.tick_params(which="both", colors=_INK, labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(_INK)
+    axes.grid(color=_INK, alpha=0.12)
+    return figure, axes
+
+
+def roofline(measurements: Mapping[str, Measurement], roof: Roof) -> Plot:
+    """Each measurement, by name, under the most that the device can do at its ratio of arithmetic to memory traffic.
+
+    viz.roofline({"tiled": viz.measure(viz.Scene.of(s, args))}, viz.measure_roof("cpu"))
+    """
+    points = {name: (each.flop / each.traffic, each.gflops) for name, each in measurements.items() if each.gflops}
+    if not points:
+        raise ArgumentError("none of these has GFLOP/s to plot.", 'Measure some arithmetic on "cpu" or "opencl".')
+    figure, axes = _figure((4.4, 2.9), "operations for each byte of memory traffic")
+    knee = roof.gflops / roof.gigabytes
+    ratios, rates = zip(*points.values(), strict=True)
+    left, right = min(*ratios, knee / 8) / 2, max(*ratios, knee * 8) * 4
+    axes.loglog([left, knee, right], [left * roof.gigabytes, roof.gflops, roof.gflops], color=_INK, linewidth=1.5)
+    axes.set(xlim=(left, right), ylim=(min(*rates, left * roof.gigabytes) / 1.5, max(*rates, roof.gflops) * 2.2))
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_minor_formatter(NullFormatter())
+
+    def label(text: str, at: tuple[float, float], offset: tuple[int, int], side: str) -> None:
+        style = {"color": _INK, "fontsize": 8, "parse_math": False, "textcoords": "offset points"}
+        axes.annotate(text, at, offset, ha=side, va="center", **style)
+
+    label(f"peak: {number_text(roof.gflops)} GFLOP/s", (knee, roof.gflops), (0, 9), "left")
+    slope = (left * knee) ** 0.5 / 1.5
+    label(f"memory: {number_text(roof.gigabytes)} GB/s", (slope, slope * roof.gigabytes), (9, -5), "left")
+    latest, labelled = [*points][-1], list[tuple[float, float]]()
+    for name in sorted(points, key=lambda name: (name != latest, -points[name][1])):
+        axes.plot(
+            *points[name], "D" if name == latest else "o", color=_COLOURS[name == latest], zorder=3 + (name == latest)
+        )
+        if not any(np.all(np.abs(np.log(np.divide(points[name], other))) < (1, 0.3)) for other in labelled):
+            label(name, points[name], (7, -4), "left")
+            labelled.append(points[name])
+    return Plot(figure, {name: rate for name, (_, rate) in points.items()})
+
+
+def scaling(
+    schedules: Mapping[str, Callable[[Any], Any]],
+    sizes: Iterable[Any],
+    baselines: Mapping[str, Callable[..., Any]] | None = None,
+    target: Any = "cpu",
+) -> Plot:
+    """GFLOP/s against size. Each of `schedules` takes a size and returns `(schedule, args)`; each is checked first.
+
+        viz.scaling({"naive": naive, "tiled": tiled}, [64, 128, 256], {"NumPy": np.matmul})
+
+    A baseline is called with the input arrays of the first schedule, and is credited with the same arithmetic.
+    """
+    sizes, baselines = list(sizes), baselines or {}
+    if not isinstance(schedules, Mapping) or not isinstance(baselines, Mapping) or not schedules or not sizes:
+        raise ArgumentError("scaling needs functions by name, and sizes.", 'Write scaling({"tiled": f}, [64, 128]).')
+    rates: dict[str, list[float]] = {name: [] for name in (*schedules, *baselines)}
+    if len(rates) < len(schedules) + len(baselines):
+        raise ArgumentError("a schedule and a baseline have the same name.", "Rename one.")
+    firsts = []
+    with tqdm(total=len(rates) * len(sizes), desc="Timing", leave=False, disable=None) as bar:
+        for size, (name, make) in itertools.product(sizes, schedules.items()):
+            with Target.of(target):
+                scene = Scene.of(*as_made(make(size), f"`{name}` returned"), target)
+            measured = measure(scene)
+            if measured.gflops is None:
+                raise ArgumentError(f"`{name}` has no GFLOP/s on {target}.", 'Time arithmetic on "cpu" or "opencl".')
+            rates[name].append(measured.gflops)
+            firsts += [(scene.args, measured)] * (name == next(iter(schedules)))
+            bar.update()
+        # Last, because a library's threads go on spinning after a call and would slow whatever came next.
+        for (args, measured), (name, baseline) in itertools.product(firsts, baselines.items()):
+            arrays = zip(args, telling_arguments(args, dict(measured.report.sizes)), strict=True)
+            inputs = [array for arg, array in arrays if isinstance(arg, Tensor) and isinstance(arg.op, PlaceholderOp)]
+            rates[name].append(measured.flop / _python_seconds(baseline, inputs) / 1e9)
+            bar.update()
+    return _scaling_plot(sizes, rates, baselines)
+
+
+def _python_seconds(function: Callable[..., Any], inputs: Sequence[Any]) -> float:
+    def repeat(number: int) -> float:
+        start = time.perf_counter()
+        for _ in range(number):
+            function(*inputs)
+        return time.perf_counter() - start
+
+    repeat(1)
+    return best_seconds(repeat)
+
+
+def _scaling_plot(sizes: Sequence[Any], rates: Mapping[str, list[float]], dashed: Iterable[str]) -> Plot:
+    figure, axes = _figure((6.4, 3.2), "size")
+    styles = zip(rates.items(), itertools.cycle(_COLOURS), itertools.cycle(_MARKERS), strict=False)
+    curves = [
+        axes.plot(values, color=colour, marker=marker, linestyle="--" if name in dashed else "-")[0]
+        for (name, values), colour, marker in styles
+    ]
+    axes.set_xticks(range(len(sizes)), [*map(str, sizes)], parse_math=False)
+    axes.set_ylim(bottom=0)
+    legend = figure.legend(curves, [*map(str, rates)], loc="outside right upper", frameon=False, fontsize=9)
+    for text in legend.get_texts():
+        text.set(color=_INK, parse_math=False)
+    return Plot(figure, rates)
