@@ -30,10 +30,22 @@ def softmax(x, axis):
     return powers / powers.sum(axis, keepdims=True)
 
 
-UNARY = {
-    **{name: getattr(np, name) for name in ["abs", "ceil", "cos", "cosh", "exp", "floor", "isfinite", "isinf", "isnan", "log", "log2", "log10"]},
-    **{name: getattr(np, name) for name in ["negative", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "logical_not"]},
-    **{name: getattr(np, name) for name in ["acos", "acosh", "asin", "asinh", "atan", "atanh"]},
+AS_IN_NUMPY = (
+    "abs acos acosh asin asinh atan atanh ceil cos cosh exp floor isfinite isinf isnan log log2 log10 logical_not "
+    "negative sign sin sinh sqrt tan tanh"
+)
+
+
+def from_numpy(names):
+    return {name: getattr(np, name) for name in names.split()}
+
+
+def in_both(name, *options, **named):
+    """A case for an operator that NumPy calls in the same way."""
+    return [lambda x, module=module: getattr(module, name)(x, *options, **named) for module in (ops, np)]
+
+
+UNARY = from_numpy(AS_IN_NUMPY) | {
     "erf": np.vectorize(math.erf),
     "identity": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
@@ -42,16 +54,15 @@ UNARY = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
 BINARY = {
-    **{name: getattr(np, name) for name in ["add", "subtract", "multiply", "maximum", "minimum", "floor_divide"]},
-    **{name: getattr(np, name) for name in ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]},
-    **{name: getattr(np, name) for name in ["logical_and", "logical_or", "logical_xor"]},
+    **from_numpy("add subtract multiply maximum minimum floor_divide logical_and logical_or logical_xor"),
+    **from_numpy("equal not_equal less less_equal greater greater_equal"),
     "floor_mod": np.mod,
     "mod": np.fmod,
     "relu_grad": lambda x, grad: np.where(x > 0, grad, 0),
 }
 ON_FLOATS = {"divide": np.divide, "power": np.power}
 ON_INTEGERS = {
-    **{name: getattr(np, name) for name in ["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"]},
+    **from_numpy("bitwise_and bitwise_or bitwise_xor left_shift right_shift"),
     "divide": lambda a, b: np.trunc(a / b).astype(a.dtype),
 }
 
@@ -97,10 +108,7 @@ def test_moving_elements(target, seed):
 
     same = {"reshape": [(shape[-1], -1)], "transpose": [order], "expand_dims": [-axis - 1], "squeeze": []}
     same["broadcast_to"] = [(2, *[side if side > 1 else 3 for side in shape])]
-    cases = {
-        name: tuple(lambda x, function=getattr(module, name), given=given: function(x, *given) for module in (ops, np))
-        for name, given in same.items()
-    }
+    cases = {name: in_both(name, *given) for name, given in same.items()}
     sides = np.stack([before, after], axis=1)
     cases["pad"] = lambda x: ops.pad(x, before, after, -7), lambda x: np.pad(x, sides, constant_values=-7)
     cases["pad both ends"] = lambda x: ops.pad(x, before), lambda x: np.pad(x, sides[:, [0, 0]])
@@ -119,10 +127,7 @@ def test_reductions(target, seed):
     cases = {}
     for name in ("sum", "prod", "max", "min", "mean", "all", "any", "argmax", "argmin"):
         for axis in [int(rng.integers(-3, 3)), None if name.startswith("arg") or seed % 2 else (2, 0)]:
-            cases[f"{name} over {axis}"] = tuple(
-                lambda x, function=getattr(module, name), axis=axis: function(x, axis, keepdims=keepdims)
-                for module in (ops, np)
-            )
+            cases[f"{name} over {axis}"] = in_both(name, axis, keepdims=keepdims)
     axis = seed % 3
     cases["last"] = lambda x: ops.argmax(x, 0, select_last_index=True), lambda x: len(x) - 1 - x[::-1].argmax(0)
     cases["softmax"] = lambda x: ops.softmax(x * 50, axis), lambda x: softmax(x * 50, axis)

@@ -118,9 +118,9 @@ def test_the_gpu_version_has_no_race_across_tiles_or_images():
     rng = np.random.default_rng(2)
     arrays = scene(rng, 2, 75, classes=2), np.array([75, 41], "int32")
     boxes, counts = te.placeholder(arrays[0].shape, name="boxes"), te.placeholder((2,), "int32", "counts")
-    out, found = ops.nms(boxes, counts, 0.3), np.zeros_like(arrays[0])
+    out = ops.nms(boxes, counts, 0.3)
     s = ops.schedule(out, "sim", tekit.tune.Config({"tile": 32, "sort_threads": 32}))
-    assert not tekit.trace(s, [boxes, counts, out], [*arrays, found]).faults
+    assert not tekit.trace(s, [boxes, counts, out], {boxes: arrays[0], counts: arrays[1]}).faults
     assert "threadIdx.x" in str(tekit.lower(s, [boxes, counts, out]))
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tekit import te
-from tekit.ops.detection.idioms import Builder
+from tekit.ops.detection.idioms import Builder, Memory
 
 
 class Box(NamedTuple):
@@ -22,6 +22,21 @@ class Box(NamedTuple):
     def named(self, ib: Builder, name: str) -> Box:
         """The same box, read now and once."""
         return Box(*[ib.let(f"{name}.{field}", value) for field, value in zip(self._fields, self, strict=True)])
+
+    def store(self, memory: Memory, block: Any, lane: Any) -> None:
+        """Write the box to memory from `allocate_boxes`."""
+        for field, value in enumerate(self):
+            memory[block, field, lane] = value
+
+
+def allocate_boxes(ib: Builder, dtype: str, blocks: Any, lanes: Any, name: str, scope: str | None = None) -> Memory:
+    """Memory for blocks of boxes, in which each field of a block is one vector."""
+    return ib.allocate(dtype, (blocks, len(Box._fields), lanes), name, scope)
+
+
+def load_box(memory: Memory, block: Any, lane: Any, name: str) -> Box:
+    """Read a box from memory from `allocate_boxes`."""
+    return Box(*[memory[block, field, lane] for field in range(len(Box._fields))]).named(memory.builder, name)
 
 
 def lesser(a: Any, b: Any) -> Any:

@@ -2,7 +2,7 @@
 
 A box's cell comes from its class and its top left corner: a class has bands, and a band has columns. The boxes are
 stored cell by cell, so those in a stretch of one band are adjacent, and are tested a vector at a time. The grid
-only saves time. Each test is the full one, and a box that is dropped has its class set to -1.
+only saves time. Each test is the full one, and a box that is dropped gets a class of minus infinity.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tekit import te
-from tekit.ops.detection.boxes import Box, drops, greater, lesser
-from tekit.ops.detection.idioms import Builder, counting_sort, read_index, variable
+from tekit.ops.detection.boxes import Box, allocate_boxes, drops, greater, lesser, load_box
+from tekit.ops.detection.idioms import Builder, counting_sort, in_vectors, read_index, variable
 from tekit.ops.detection.suppression import Job
 
 # The grid is laid over this many boxes. Any that lie outside it go to the cells at its edge.
@@ -42,7 +42,7 @@ class _Ruler:
     def step(self, ib: Builder, name: str, coordinate: Any) -> Any:
         exact = ib.let("exact", (coordinate - self.start) * self.scale)
         inside = ib.let("inside", greater(exact, te.const(0, exact.dtype)))
-        return read_index(ib, name, lesser(inside, self.last).astype("int32"))
+        return ib.let(name, lesser(inside, self.last).astype("int32"))
 
 
 def _lay_out(ib: Builder, job: Job, image: Any, count: Any, band_cost: int) -> tuple[_Ruler, _Ruler, _Ruler]:
@@ -81,32 +81,37 @@ def _reach(ib: Builder, ruler: _Ruler, name: str, start: Any, stop: Any, thresho
 
 def by_grid(ib: Builder, job: Job, *, lanes: int, band_cost: int) -> None:
     """Images run in parallel. Memory is linear in the number of boxes."""
-    blocks = job.most // lanes + 1
+    blocks = te.ceildiv(job.most, lanes)
     with ib.for_range(0, job.images, "image", kind="parallel") as image:
         count = job.count(image)
         classes, bands, columns = _lay_out(ib, job, image, count, band_cost)
-        filed = ib.allocate(job.dtype, (blocks, len(Box._fields), lanes), "filed")
+        ranked, filed = (allocate_boxes(ib, job.dtype, blocks, lanes, name) for name in ("ranked", "filed"))
+        # For each rank: its cell, and the cells within its reach, as the top left one and how many across and down.
+        cells, corners, across, down, slots = (
+            ib.allocate("int32", blocks * lanes, name) for name in ("cells", "corners", "across", "down", "slots")
+        )
         starts = ib.allocate("int32", job.most + 2, "starts")
-        cells = ib.allocate("int32", job.most, "cells")
-        slots = ib.allocate("int32", job.most, "slots")
 
         def cell_at(group: Any, band: Any, column: Any) -> Any:
             return (group * bands.steps + band) * columns.steps + column
 
-        def filed_box(block: Any, lane: Any, name: str) -> Box:
-            return Box(*[filed[block, field, lane] for field in range(len(Box._fields))]).named(ib, name)
-
         def file(rank: Any, slot: Any) -> None:
             slots[rank] = slot
-            for field, value in enumerate(job.box(image, rank, "box")):
-                filed[slot // lanes, field, slot % lanes] = value
+            load_box(ranked, rank // lanes, rank % lanes, "box").store(filed, slot // lanes, slot % lanes)
 
         with ib.for_range(0, count, "rank") as rank:
-            box = job.box(image, rank, "box")
+            job.box(image, rank, "box").store(ranked, rank // lanes, rank % lanes)
+        with ib.for_range(count, te.ceildiv(count, lanes) * lanes, "spare") as spare:
+            for boxes in (ranked, filed):
+                Box(-1, 0, 0, 0, 0).store(boxes, spare // lanes, spare % lanes)
+        with in_vectors(ib, 0, count, lanes) as (block, lane):
+            box, rank = load_box(ranked, block, lane, "box"), block * lanes + lane
             group = classes.step(ib, "group", box.label)
             cells[rank] = cell_at(group, bands.step(ib, "band", box.y1), columns.step(ib, "column", box.x1))
-        with ib.for_range(0, len(Box._fields), "field") as field, ib.for_range(0, lanes, "lane") as lane:
-            filed[count // lanes, field, lane] = -1  # the lanes past the last box
+            top, bottom = _reach(ib, bands, "band", box.y1, box.y2, job.threshold)
+            left, right = _reach(ib, columns, "column", box.x1, box.x2, job.threshold)
+            corners[rank], down[rank] = cell_at(group, top, left), bottom - top + 1
+            across[rank] = te.max(right - left + 1, 0)
         counting_sort(ib, starts, cell_at(classes.steps, 0, 0), count, lambda rank: cells[rank], file)
 
         job.clear(image)
@@ -115,17 +120,15 @@ def by_grid(ib: Builder, job: Job, *, lanes: int, band_cost: int) -> None:
             slot = read_index(ib, "slot", slots[rank])
             with ib.if_scope(filed[slot // lanes, 0, slot % lanes] >= 0):
                 job.keep(image, rank, total)
-                best = filed_box(slot // lanes, slot % lanes, "best")
-                group = classes.step(ib, "group", best.label)
-                top, bottom = _reach(ib, bands, "band", best.y1, best.y2, job.threshold)
-                left, right = _reach(ib, columns, "column", best.x1, best.x2, job.threshold)
-                with ib.for_range(top, bottom + 1, "band") as band:
-                    begin = read_index(ib, "begin", starts[cell_at(group, band, left)], count)
-                    end = read_index(ib, "end", starts[cell_at(group, band, right) + 1], count)
+                best = load_box(ranked, rank // lanes, rank % lanes, "best")
+                corner, width = read_index(ib, "corner", corners[rank]), read_index(ib, "width", across[rank])
+                with ib.for_range(0, down[rank], "band") as band:
+                    first = corner + band * columns.steps
+                    begin, end = read_index(ib, "begin", starts[first]), read_index(ib, "end", starts[first + width])
                     with (
-                        ib.for_range(begin // lanes, te.ceildiv(end, lanes), "block") as block,
-                        ib.for_range(0, lanes, "lane", kind="vectorize") as lane,
+                        ib.if_scope(te.all(begin >= 0, end <= count)),  # always so, but this proves the reads safe
+                        in_vectors(ib, begin, end, lanes) as (block, lane),
                     ):
-                        # Boxes that had their turn may be marked too, which is harmless.
-                        box = filed_box(block, lane, "box")
-                        filed[block, 0, lane] = te.if_then_else(drops(ib, best, box, job.threshold), -1, box.label)
+                        # Marking a box that has had its turn is harmless. A sum is faster than a masked store.
+                        is_dropped = drops(ib, best, load_box(filed, block, lane, "box"), job.threshold)
+                        filed[block, 0, lane] += te.if_then_else(is_dropped, -te.infinity(job.dtype), 0)

@@ -32,6 +32,16 @@ def variable(ib: Builder, name: str, dtype: str, value: Any) -> Memory:
     return cell
 
 
+@contextmanager
+def in_vectors(ib: Builder, begin: Any, end: Any, lanes: int) -> Iterator[tuple[Any, Any]]:
+    """Loop over each (block, lane) of the whole blocks of `lanes` that hold the places from `begin` to below `end`."""
+    with (
+        ib.for_range(begin // lanes, te.ceildiv(end, lanes), "block") as block,
+        ib.for_range(0, lanes, "lane", kind="vectorize") as lane,
+    ):
+        yield block, lane
+
+
 def counting_sort(
     ib: Builder,
     starts: Memory,
@@ -56,7 +66,8 @@ def counting_sort(
         bucket = read_index(ib, "bucket", bucket_of(count - 1 - back))
         slot = read_index(ib, "slot", starts[bucket] - 1)
         starts[bucket] = slot
-        place(count - 1 - back, slot)
+        with ib.if_scope(te.all(slot >= 0, slot < count)):  # always so, but this proves it for every use
+            place(count - 1 - back, slot)
 
 
 @contextmanager

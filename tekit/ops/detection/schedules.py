@@ -24,7 +24,7 @@ def sort_on_cpu(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     """Wider digits mean fewer passes, but more buckets to clear and add up in each."""
     sort = result.op.attrs["sort"]
     length = sort.length.hi
-    cfg.define_knob("digit_bits", [4, 8, 11], default=4 if length < 64 else 8 if length < 4096 else 11)
+    cfg.define_knob("digit_bits", [4, 8, 11], default=4 if length < 64 else 8 if length < 768 else 11)
     s[result].implement(sort.order(partial(by_radix, bits=cfg["digit_bits"].val)))
 
 
@@ -42,7 +42,7 @@ def nms_on_cpu(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     call = result.op.attrs["suppression"]
     sort_on_cpu(s, cfg, call.order, call.order)
     cfg.define_knob("lanes", [1, 4, 8, 16], default=8)
-    cfg.define_knob("band_cost", [8, 16, 32, 64, 128, 256], default=32)
+    cfg.define_knob("band_cost", [4, 8, 16, 32, 64, 128], default=16)
     s[result].implement(call.kept(partial(by_grid, lanes=cfg["lanes"].val, band_cost=cfg["band_cost"].val)))
 
 

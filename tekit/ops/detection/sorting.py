@@ -14,7 +14,7 @@ from tekit import te, tir
 from tekit.errors import DefinitionError
 from tekit.ops import basic
 from tekit.ops.basic.checks import axis_number, need_tensor
-from tekit.ops.detection.idioms import Builder, Memory, counting_sort, kernel, read_index, variable
+from tekit.ops.detection.idioms import Builder, Memory, counting_sort, in_vectors, kernel, read_index, variable
 from tekit.ops.scheduling import described
 from tekit.te import Tensor
 
@@ -98,32 +98,28 @@ def by_radix(sort: Sort, ib: Builder, data: Memory, counts: Memory, order: Memor
     digits = math.ceil(key_type.itemsize * 8 / bits)
     with ib.for_range(0, sort.rows, "row", kind="parallel") as row:
         count = read_count(ib, counts[row], sort.length)
-        keys = ib.allocate(key_type.name, te.ceildiv(sort.length, LANES) * LANES, "keys")
-        with (
-            ib.for_range(0, te.ceildiv(count, LANES), "block") as block,
-            ib.for_range(0, LANES, "lane", kind="vectorize") as lane,
-        ):
+        # Each digit moves the keys and their indices from one side to the other.
+        room = te.ceildiv(sort.length, LANES) * LANES
+        keys, indices = ib.allocate(key_type.name, (2, room), "keys"), ib.allocate("int32", (2, room), "indices")
+        starts = ib.allocate("int32", 2**bits + 1, "starts")
+        with in_vectors(ib, 0, count, LANES) as (block, lane):
             i = block * LANES + lane
             value = ib.let("value", data[row, te.min(i, sort.length - 1), *sort.column])
-            keys[i] = _key(ib, value, key_type, sort.ascending)
+            keys[0, i], indices[0, i] = _key(ib, value, key_type, sort.ascending), i
 
-        # Each digit moves the indices from one side to the other.
-        sides = ib.allocate("int32", (2, sort.length), "sides")
-        starts = ib.allocate("int32", 2**bits + 1, "starts")
-        moving = ib.allocate("int32", sort.length, "digits")
-        with ib.for_range(0, count, "i") as i:
-            sides[0, i] = i
         with ib.for_range(0, digits, "digit") as digit:
-            shift = ib.let("shift", (digit * bits).astype("int64").astype(key_type.name))
+            shift = ib.let("shift", (digit * bits).astype(key_type.name))
+            old, new = digit % 2, 1 - digit % 2
 
-            def place(i: Any, slot: Any) -> None:
-                sides[1 - digit % 2, slot] = sides[digit % 2, i]
+            def move(i: Any, slot: Any) -> None:
+                keys[new, slot], indices[new, slot] = keys[old, i], indices[old, i]
 
-            with ib.for_range(0, count, "i") as i:
-                moving[i] = (keys[sides[digit % 2, i]] >> shift) & (2**bits - 1)
-            counting_sort(ib, starts, 2**bits, count, lambda i: moving[i], place)
-        with ib.for_range(0, sort.length, "i") as i:
-            order[row, i] = te.if_then_else(i < count, sides[digits % 2, i], i)
+            counting_sort(ib, starts, 2**bits, count, lambda i: (keys[old, i] >> shift) & (2**bits - 1), move)
+
+        with ib.for_range(0, count, "i") as i:
+            order[row, i] = indices[digits % 2, i]
+        with ib.for_range(count, sort.length, "i") as i:
+            order[row, i] = i
 
 
 def _key(ib: Builder, value: Any, key_type: np.dtype[Any], ascending: bool) -> Any:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tekit import te, tir
-from tekit.ops.detection.boxes import Box, drops
+from tekit.ops.detection.boxes import allocate_boxes, drops, load_box
 from tekit.ops.detection.idioms import Builder, Memory, kernel, read_index, variable
 from tekit.ops.detection.suppression import Job
 
@@ -21,7 +21,7 @@ def by_tiles(ib: Builder, job: Job, *, tile: int) -> None:
     tiles = te.ceildiv(job.most, tile)
     alive = ib.allocate("bool", (job.images, job.rows), "alive")
     totals = ib.allocate("int32", (job.images, tiles + 1), "totals")  # boxes kept before each tile
-    winners = ib.allocate(job.dtype, (job.images, tile, len(Box._fields)), "winners")  # those kept in the latest
+    winners = allocate_boxes(ib, job.dtype, job.images, tile, "winners")  # those kept in the latest
 
     with kernel(ib, job.images, job.rows, tile) as (image, rank), ib.if_scope(rank < job.rows):
         job.kept[image, rank] = -1
@@ -40,10 +40,11 @@ def by_tiles(ib: Builder, job: Job, *, tile: int) -> None:
         ):
             box = job.box(image, rank, "box")
             kept = read_index(ib, "kept", totals[image, number + 1] - totals[image, number], tile)
-            with ib.for_range(0, kept, "winner") as winner:
-                best = Box(*[winners[image, winner, field] for field in range(len(box))]).named(ib, "best")
-                with ib.if_scope(drops(ib, best, box, job.threshold)):
-                    alive[image, rank] = False
+            with (
+                ib.for_range(0, kept, "winner") as winner,
+                ib.if_scope(drops(ib, load_box(winners, image, winner, "best"), box, job.threshold)),
+            ):
+                alive[image, rank] = False
 
 
 def _settle(
@@ -59,29 +60,25 @@ def _settle(
 ) -> None:
     """One block decides which boxes of a tile are kept. The tests run in parallel; one thread then reads the bits."""
     words, rank, one = tile // _WORD, number * tile + thread, te.const(1, "uint32")
-    boxes = ib.allocate(job.dtype, (len(Box._fields), tile), "boxes", "shared")
+    boxes = allocate_boxes(ib, job.dtype, 1, tile, "boxes", "shared")
     rivals = ib.allocate("uint32", (words, tile), "rivals", "shared")  # a bit for each better box that would drop it
     places = ib.allocate("int32", tile, "places", "shared")  # among the tile's kept boxes, or -1
-
-    def shared_box(at: Any, name: str) -> Box:
-        return Box(*[boxes[field, at] for field in range(len(Box._fields))]).named(ib, name)
 
     is_alive = ib.let("is_alive", te.all(rank < job.most, alive[image, rank]))
     places[thread] = te.if_then_else(is_alive, 0, -1)
     with ib.if_scope(te.all(rank < job.most, is_alive)):
-        for field, value in enumerate(job.box(image, rank, "box")):
-            boxes[field, thread] = value
+        job.box(image, rank, "box").store(boxes, 0, thread)
     ib.barrier()
 
     with ib.if_scope(is_alive):
-        box = shared_box(thread, "box")
+        box = load_box(boxes, 0, thread, "box")
         with ib.for_range(0, words, "word") as word:
             bits = variable(ib, "bits", "uint32", 0)
             with ib.for_range(0, _WORD, "bit") as bit:
                 better = word * _WORD + bit
                 with (
                     ib.if_scope(te.all(better < thread, places[better] >= 0)),
-                    ib.if_scope(drops(ib, shared_box(better, "best"), box, job.threshold)),
+                    ib.if_scope(drops(ib, load_box(boxes, 0, better, "best"), box, job.threshold)),
                 ):
                     bits[0] |= one << bit.astype("uint32")
             rivals[word, thread] = bits[0]
@@ -104,5 +101,4 @@ def _settle(
     with ib.if_scope(te.all(rank < job.most, places[thread] >= 0)):
         place = read_index(ib, "place", places[thread], tile - 1)
         job.keep(image, rank, variable(ib, "before", "int32", totals[image, number] + place))
-        for field in range(len(Box._fields)):
-            winners[image, place, field] = boxes[field, thread]
+        load_box(boxes, 0, thread, "box").store(winners, image, place)
