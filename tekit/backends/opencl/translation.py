@@ -12,6 +12,7 @@ from tekit.backends.opencl.lanes import split_lanes
 from tekit.backends.opencl.memory import needs_staging, plan_memory
 from tekit.backends.opencl.names import Names
 from tekit.backends.opencl.spelling import Prelude
+from tekit.backends.opencl.tiles import spare_full_tiles
 from tekit.ir.expr import Checked, Fault
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import Allocate, Body, Buffer, Kernel, Program
@@ -40,7 +41,7 @@ def translate(program: Program) -> Module:
     for kernel in walk(host):
         if isinstance(kernel, Kernel):
             checks.barriers_are_reached_by_all(kernel)
-            bodies[kernel] = split_lanes(expand(kernel.body))
+            bodies[kernel] = split_lanes(expand(spare_full_tiles(kernel.body)))
     # A texture is a parameter only if `constants=` made it one, and is then handed over as a plain array.
     staged = {param for param in program.params if isinstance(param, Buffer) and texture.is_texture(param)}
     staged = staged.union(*map(needs_staging, bodies.values()))

@@ -1,0 +1,72 @@
+"""Matrix products: a block walks along a strip of each operand, which its threads fetch together and all reuse."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tekit import ir
+from tekit.ops.gpu.generic import any_stage
+from tekit.ops.gpu.grids import SHARED_BYTES, Side, spread, tile
+from tekit.ops.scheduling import rule
+from tekit.ops.sizing import ceil_div, even_part, knob, size
+from tekit.te import Schedule, Tensor
+
+
+def side(cfg: Any, name: str, extent: Any, threads: int, each: int) -> Side:
+    """The knobs of one side of a tile. Untuned, it is at most this large, and overhangs `extent` little."""
+    length = size([extent])
+    each = knob(cfg, f"{name}_per_thread", (1, 2, 4, 8), min(each, 1 << length.bit_length() - 1))
+    return Side(knob(cfg, f"{name}_threads", (1, 2, 4, 8, 16, 32), even_part(ceil_div(length, each), threads)), each)
+
+
+@rule("gpu", "matmul")
+def matmul(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+    """A product with a vector reuses nothing, so it is scheduled as any reduction."""
+    if min(size([extent]) for extent in result.shape) == 1:
+        any_stage(s, cfg, result, last)
+    else:
+        product(s, cfg, result, last)
+
+
+def product(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+    """The last two dimensions are the rows and columns; any before them count separate products."""
+    rank, operands = result.ndim, result.op.input_tensors
+    rows, columns = side(cfg, "rows", result.shape[-2], 16, 4), side(cfg, "columns", result.shape[-1], 16, 4)
+    if knob(cfg, "memory", ("shared", "global"), "shared") == "global":
+        tile(s, result, last, {rank - 2: rows, rank - 1: columns})
+        return
+    bytes_in_step = (rows.length + columns.length) * max(np.dtype(each.dtype).itemsize for each in operands)
+    most = min(16, SHARED_BYTES // bytes_in_step - 1)
+    step = knob(cfg, "step", (4, 8, 16, 32), even_part(size([result.op.reduce_axis[0].dom.extent]), most))
+    caches = [s.cache_read(operand, "shared", [result]) for operand in operands]
+    kernel = tile(s, result, last, {rank - 2: rows, rank - 1: columns})
+    outer, _ = kernel.sums.split(kernel.sums.op.reduce_axis[0], step)
+    for cache in caches:
+        if step % 8 == 0 and _runs_along_the_sum(result, cache):  # else a warp's rows would start in the same banks
+            s[cache].storage_align(cache.op.axis[-2], 2, 1)
+        kernel.fetch_together(s[cache], outer)
+
+
+def _runs_along_the_sum(result: Tensor, cache: Tensor) -> bool:
+    (operand,) = cache.op.input_tensors
+    reads = [node for node in ir.nodes(result.op.body) if isinstance(node, ir.Load) and node.source.op is operand.op]
+    return reads[0].args[-1] is result.op.reduce_axis[0].var
+
+
+@rule("gpu", "conv2d_im2col")
+def im2col(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+    """Write the patches out, multiply, and put the product's rows in the output's layout."""
+    parts = result.op.attrs["parts"]
+    spread(s, parts["patches"])
+    spread(s, parts["weights"])
+    product(s, cfg, parts["product"], parts["product"])
+    finish(s, result, last)
+
+
+def finish(s: Schedule, result: Tensor, last: Tensor) -> None:
+    """The kernel of an operator whose last stage only moves data, with its followers."""
+    if last is not result:
+        s[result].compute_inline()
+    spread(s, last)
