@@ -42,7 +42,7 @@ def _tile_guards(loop: Stmt) -> dict[Expr, Expr]:
     found = {}
     for guard in [part for stmt in statements if isinstance(stmt, If) for part in values.conjuncts(stmt.condition)]:
         slack, varying = index.slack_of(guard), guard.free & inner
-        if slack is not None and not guard.reads and varying and varying <= tile and (span := relax(slack, tile)):
-            if (fits := index.not_negative(span.base)) is not index.FALSE:
-                found[guard] = fits
+        span = relax(slack, tile) if slack is not None and not guard.reads and varying and varying <= tile else None
+        if span and (fits := index.not_negative(span.base)) is not index.FALSE:
+            found[guard] = fits
     return found

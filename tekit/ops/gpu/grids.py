@@ -49,7 +49,7 @@ def in_local_memory(s: Schedule, result: Tensor, last: Tensor) -> Stage:
 
 @dataclass(frozen=True, slots=True)
 class Side:
-    """A block's tile along one dimension: `virtual` rounds of `threads` threads, with `each` neighbours for a thread."""
+    """A block's tile along one dimension: `virtual` rounds of `threads` threads, with `each` elements apiece."""
 
     threads: int = 1
     each: int = 1

@@ -43,7 +43,7 @@ def convolution(s: Schedule, cfg: Any, result: Tensor, last: Tensor, memory: str
     about = result.op.attrs
     data, filters = about["data"], about["filters"]
     sides = _sides(cfg, result, _CONVOLUTION)
-    in_block, (outputs, channels, *kernel) = filters.images.block or 1, filters.sizes
+    in_block, (_, channels, *kernel) = filters.images.block or 1, filters.sizes
     lengths = _lengths(result, sides)
     weights_bytes = lengths["C"] * size(kernel) * np.dtype(filters.tensor.dtype).itemsize
     step_bytes = (_patch_bytes(result, lengths) + weights_bytes) * in_block
