@@ -8,7 +8,7 @@ import numpy as np
 
 from tekit.ir import index
 from tekit.ir.evaluate import evaluate
-from tekit.ir.expr import Call, Checked, Expr, Load, Op, Select, Var
+from tekit.ir.expr import Call, Checked, Expr, Load, Op, Select, Sum, Var
 from tekit.ir.stmt import Buffer
 
 
@@ -27,6 +27,18 @@ class Cell(NamedTuple):
         return bool(first >= 0 and last < self.buffer.size.lo)
 
 
+def _pattern(offset: Expr, lane: Var | None, lanes: int) -> tuple[Expr, int, tuple[int, ...]]:
+    """A cell's base, start and steps."""
+    terms, start = index.terms_of(offset)
+    own = {atom: terms.pop(atom) for atom in list(terms) if atom.free == {lane} and not atom.reads}
+    steps = [0]
+    if lane is not None and own.keys() == {lane}:
+        steps = [own[lane] * number for number in range(lanes)]
+    elif lane is not None and own:
+        steps = evaluate(index.from_terms(own), {lane: np.arange(lanes)}).tolist()
+    return index.from_terms(terms), start + steps[0], tuple([step - steps[0] for step in steps])
+
+
 def _surely_evaluated(node: Expr) -> tuple[Expr, ...]:
     """The operands that are evaluated whenever `node` is."""
     is_lazy = type(node) is Select or (type(node) is Op and node.name in ("and", "or"))
@@ -37,26 +49,19 @@ class Facts:
     """Answers about one function's expressions, each worked out once."""
 
     def __init__(self) -> None:
-        self._cells: dict[tuple[object, ...], Cell] = {}
+        self._patterns: dict[tuple[object, ...], tuple[Expr, int, tuple[int, ...]]] = {}
         self._safe: dict[Expr, bool] = {}
         self._needed: dict[Expr, dict[Expr, None]] = {}
 
-    def cell(self, buffer: Buffer, indices: tuple[Expr, ...], lane: Var | None, lanes: int) -> Cell:
+    def cell(self, buffer: Buffer, offset: Expr, lane: Var | None, lanes: int) -> Cell:
         """The cell of an access inside the vectorized loop over `lane`, if there is one."""
-        key = (buffer, indices, lane, lanes)
-        if key not in self._cells:
-            terms, start = index.terms_of(buffer.offset(indices))
-            own = {atom: terms.pop(atom) for atom in list(terms) if atom.free == {lane} and not atom.reads}
-            steps: tuple[int, ...] = (0,)
-            if lane is not None and own.keys() == {lane}:
-                steps = tuple(range(0, own[lane] * lanes, own[lane]))
-            elif lane is not None and own:
-                offsets = evaluate(index.from_terms(own), {lane: np.arange(lanes)})
-                start, steps = start + int(offsets[0]), tuple((offsets - offsets[0]).tolist())
-            elif lane is not None and any(lane in at.free for at in indices) and not any(lane in t.free for t in terms):
-                steps = (0,) * lanes
-            self._cells[key] = Cell(buffer, index.from_terms(terms), start, steps)
-        return self._cells[key]
+        # An unrolled tile's accesses differ only in their constants.
+        key = (offset.args, offset.coefficients, lane) if type(offset) is Sum else (offset, lane)
+        constant = offset.constant if type(offset) is Sum else 0
+        if key not in self._patterns:
+            self._patterns[key] = _pattern(index.shift(offset, -constant), lane, lanes)
+        base, start, steps = self._patterns[key]
+        return Cell(buffer, base, start + constant, steps)
 
     def is_safe(self, node: Expr) -> bool:
         """Whether `node` may be evaluated where the program does not ask for it."""
@@ -65,8 +70,7 @@ class Facts:
         if node not in self._safe:
             safe = not isinstance(node, Checked | Call) and all([self.is_safe(arg) for arg in node.args])  # noqa: C419
             if safe and isinstance(node, Load):
-                extents = node.source.shape if len(node.args) == len(node.source.shape) else (node.source.size,)
-                safe = all(at.lo >= 0 and at.hi < extent.lo for at, extent in zip(node.args, extents, strict=True))
+                safe = node.args[0].lo >= 0 and node.args[0].hi < node.source.size.lo
             self._safe[node] = safe
         return self._safe[node]
 

@@ -54,6 +54,9 @@ def _on_floats(code: Builder, node: Op, operands: Sequence[Value]) -> Value:
 
 
 def _extreme(code: Builder, node: Op, a: Value, b: Value) -> Value:
+    idle = constant(math.inf if node.name == "min" else -math.inf, a.kind, a.lanes).name
+    if idle in (a.name, b.name):
+        return b if a.name == idle else a
     if code.machine.is_arm:
         return code.intrinsic(f"llvm.{node.name}imum", a, b)
     # x86's instruction gives its second operand when either is NaN. That one is `a`, the running value of a

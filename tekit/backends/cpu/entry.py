@@ -82,7 +82,7 @@ def translate(program: Program, sizes: Sequence[Var], machine: Machine) -> Modul
     live: list[Buffer] = []
     for at, stmt in enumerate(program.body):
         if isinstance(stmt, Allocate | Let):
-            entry.statement(stmt)
+            entry.statement(prepare((stmt,), machine)[0])
             live += [stmt.buffer] if isinstance(stmt, Allocate) else []
         else:
             entry.nest(prepare((stmt,), machine))

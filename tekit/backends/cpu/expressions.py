@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 
 from tekit.backends.cpu import arithmetic, memory
 from tekit.backends.cpu.accesses import Cell, Facts
@@ -19,13 +18,17 @@ from tekit.ir.stmt import Buffer
 
 # Of a choice between values with longer chains of operations than this, only the side taken is computed.
 _CHEAP_DEPTH = 6
+_STARTS_IN_VIEW = 1
 
 
 class Expressions:
     """Writes expressions into one function. A subclass knows where its variables, buffers and faults live."""
 
-    def __init__(self, code: Builder) -> None:
+    def __init__(self, code: Builder, is_plain: bool) -> None:
         self.code = code
+        self.is_plain = is_plain  # LLVM's optimiser will go over it
+        self.bindings = 0  # goes up whenever a `Let` changes what a variable means
+        self._starts: dict[str, list[int]] = {}  # the first few constants added to each pointer
         self.facts = Facts()
         self.lane: Var | None = None  # the counter of the vectorized loop that is being written
         self.lanes = 1
@@ -33,7 +36,7 @@ class Expressions:
         self.mask: Value | None = None  # the lanes that are at work, if not all
         self.cells: dict[Cell, Value] = {}  # elements that a loop keeps in registers
         self.on_stack: set[Buffer] = set()
-        self.done: ChainMap[Expr, Value] = ChainMap()  # of the current statement, a level for each open condition
+        self.done: list[dict[Expr, Value]] = [{}]  # of the current statement, a level for each open condition
 
     def variable(self, var: Var) -> Value:
         raise NotImplementedError
@@ -57,10 +60,10 @@ class Expressions:
 
     def value(self, node: Expr) -> Value:
         """A scalar, or a vector if `node` varies."""
-        for done in self.done.maps:
+        for done in self.done:
             if node in done:
                 return done[node]
-        result = self.done.maps[0][node] = self._compute(node)
+        result = self.done[-1][node] = self._compute(node)
         return result
 
     def shaped(self, node: Expr, kind: str, lanes: int) -> Value:
@@ -76,7 +79,8 @@ class Expressions:
             case Load() | Checked() if self.mask and lanes == 1 and not self.facts.is_safe(node):
                 return self._if_any_lane_works(node)
             case Load(buffer, indices):
-                return memory.load(code, self.address(buffer, indices), None if self.facts.is_safe(node) else self.mask)
+                mask = self.mask if self.mask and not self.facts.is_safe(node) else None
+                return memory.load(code, self.address(buffer, indices), mask)
             case Op("and", (a, b)) if not self.facts.is_safe(b):
                 return self._select(a, b, index.FALSE, "i1", lanes)
             case Op("or", (a, b)) if not self.facts.is_safe(b):
@@ -97,13 +101,27 @@ class Expressions:
                 return arithmetic.cast(code, self.value(source), source, node.type)
             case Select((test, then, otherwise)):
                 return self._select(test, then, otherwise, self.kind_of(node), lanes)
-            case Checked((source, test)):
-                value, sound = self.shaped(source, IN_REGISTER[node.type], lanes), self.shaped(test, "i1", lanes)
-                failed = code.binary("xor", sound, 1)
-                self.fail_if(code.binary("and", failed, self.mask) if self.mask and lanes > 1 else failed, node, value)
-                return code.pinned(code.select(failed, 0, value) if self.mask else value)
+            case Checked():
+                return self._checked(node, lanes)
         assert isinstance(node, Call)
         return self.call(node)
+
+    def _checked(self, node: Checked, lanes: int) -> Value:
+        code, (source, test) = self.code, node.args
+        value = self.shaped(source, IN_REGISTER[node.type], lanes)
+        match [index.slack_of(part) for part in values.conjuncts(test)]:
+            case [low, Expr() as high] if low is source and (last := index.add(high, source)).lo >= -1:
+                # A negative index is a huge unsigned one, so one comparison tests both ends.
+                failed = code.binary("icmp uge", value, self.shaped(index.shift(last, 1), "i64", lanes))
+            case _:
+                failed = code.binary("xor", self.shaped(test, "i1", lanes), 1)
+        at_work = code.binary("and", failed, self.mask) if self.mask and lanes > 1 else failed
+
+        def check() -> Value:
+            self.fail_if(at_work, node, value)
+            return code.pinned(code.select(failed, 0, value) if self.mask else value)
+
+        return code.recall(("checked", at_work.name, value.name), check)
 
     def _sum(self, terms: Sequence[tuple[Expr, int]], number: int, kind: str) -> Value:
         """Scalars before vectors, and outer loops' terms first, so that partial sums leave the inner loops."""
@@ -121,7 +139,7 @@ class Expressions:
     def only(self, mask: Value | None) -> Iterator[None]:
         """What is computed inside holds for these lanes alone, and is not used again outside."""
         outer = self.mask, self.done
-        self.mask, self.done = mask, self.done.new_child()
+        self.mask, self.done = mask, [*self.done, {}]
         yield
         self.mask, self.done = outer
 
@@ -165,7 +183,7 @@ class Expressions:
 
     def address(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Address:
         """Where each lane's element is."""
-        return self.locate(self.facts.cell(buffer, indices, self.lane, self.lanes))
+        return self.locate(self.facts.cell(buffer, indices[0], self.lane, self.lanes))
 
     def locate(self, cell: Cell) -> Address:
         """Where a cell is now: in its buffer, or held for a loop."""
@@ -175,16 +193,30 @@ class Expressions:
 
     def place(self, cell: Cell) -> Address:
         """Where a cell is in its buffer. The constant part of the offset stays apart: it costs no instruction."""
-        code, buffer, kind = self.code, cell.buffer, IN_MEMORY[cell.buffer.dtype]
-        base = self.pointer(buffer)
-        terms = index.terms_of(cell.base)[0]
+        code, (buffer, offset, start, steps) = self.code, cell
+        base, kind = self.pointer(buffer), IN_MEMORY[buffer.dtype]
+        if offset is index.ZERO:
+            return Address(buffer, buffer.dtype, base, start, steps, buffer in self.on_stack and cell.is_in_range)
+        if offset.reads or self.varies(offset):
+            base = self._advance(base, kind, offset)
+        else:
+            base = code.recall((base.name, kind, offset, self.bindings), partial(self._advance, base, kind, offset))
+        if base.lanes > 1:
+            base = code.offset(base, kind, vector(steps, "i64")) if len(steps) > 1 else base
+            return Address(buffer, buffer.dtype, base, start, None)
+        starts = self._starts.setdefault(base.name, [])
+        if start not in starts and len(starts) < _STARTS_IN_VIEW:
+            starts.append(start)
+        elif start not in starts and not self.is_plain:
+            # LLVM would spend a third of its time weighing ways to step each of a tile's addresses. It cannot
+            # see through `freeze`, so it steps the one pointer and adds constants, which is best anyway.
+            base = code.pure(f"freeze {base}", "ptr", 1, base)
+        return Address(buffer, buffer.dtype, base, start, steps)
+
+    def _advance(self, pointer: Value, kind: str, offset: Expr) -> Value:
+        """Outer loops' terms first, so that only the innermost loop's is added on each step."""
+        terms = index.terms_of(offset)[0]
         scattered = {atom: terms.pop(atom) for atom in list(terms) if self.varies(atom)}
         for atom in sorted(terms, key=lambda atom: self.value(atom).depth):
-            base = code.offset(base, kind, self._sum([(atom, terms[atom])], 0, "i64"))
-        if scattered:
-            base = code.offset(base, kind, self.value(index.from_terms(scattered)))
-            if len(cell.steps) > 1:
-                base = code.offset(base, kind, vector(cell.steps, "i64"))
-            return Address(buffer, buffer.dtype, base, cell.start, None)
-        is_own = buffer in self.on_stack and cell.base is index.ZERO and cell.is_in_range
-        return Address(buffer, buffer.dtype, base, cell.start, cell.steps, is_own)
+            pointer = self.code.offset(pointer, kind, self._sum([(atom, terms[atom])], 0, "i64"))
+        return self.code.offset(pointer, kind, self.value(index.from_terms(scattered))) if scattered else pointer

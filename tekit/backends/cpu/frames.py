@@ -24,17 +24,18 @@ CLOSURE, FIRST, LAST, WORKER = (
 SIGNATURE = f"({CLOSURE}, {FIRST}, {LAST}, {WORKER})"
 # An array travels as the address of its Python object, which is far quicker to get than that of its data.
 DATA_OFFSET = object.__basicsize__
+_SELDOM = '!0 = !{!"branch_weights", i32 1, i32 2000}'
 
 
 class Field(IntEnum):
     """The frame's first words. A word for each array follows, and then one for each scalar and size."""
 
-    THREADS = 0
-    LAUNCHER = 1
-    STATUS = 2  # an array: the number of the first site that failed, counted from 1, and the offending value
-    ARENA = 3
+    ARENA = 0
+    STATUS = 1  # an array: the number of the first site that failed, counted from 1, and the offending value
+    THREADS = 2
+    LAUNCHER = 3
     LAYOUT = 4  # an array, from `scratch.Plan.layout`
-    EXTERNS = 5  # an array: for each site that is a call, the address to call
+    EXTERNS = 5  # an array: from `calls.Table`
 
 
 @dataclass
@@ -57,14 +58,16 @@ class Module:
         machine, bits = self.machine, self.machine.vector_bytes * 8
         features = ",".join(f"+{feature}" for feature in sorted(machine.features))
         # The features alone say what may be used: a virtual machine can lack some that its processor's name implies.
-        processor = f'"target-cpu"="{"generic" if machine.is_arm else "x86-64"}" "tune-cpu"="{machine.name}"'
-        common = [
-            *self.declarations.values(),
-            f'attributes #0 = {{ nounwind {processor} "target-features"="{features}" '
-            f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}',
-            '!0 = !{!"branch_weights", i32 1, i32 2000}',
-        ]
-        return "\n".join(self.finished + self._imports + common), "\n".join(self.plain + common) if self.plain else ""
+        able = f'"target-cpu"="{"generic" if machine.is_arm else "x86-64"}" "target-features"="{features}"'
+        wide = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+
+        def text(functions: list[str], tuning: str) -> str:
+            attributes = f'attributes #0 = {{ nounwind {able} {wide} "tune-cpu"="{tuning}" }}'
+            return "\n".join([*functions, *self.declarations.values(), attributes, _SELDOM])
+
+        # Ordering instructions for one model of processor is slow, and gains nothing on one that reorders them itself.
+        finished = text(self.finished + self._imports, "generic")
+        return finished, text(self.plain, machine.name) if self.plain else ""
 
     def define(self, frame: Frame, name: str, is_plain: bool) -> str:
         """Add a function, unless one that differs only in its names is there. Returns the name to call."""

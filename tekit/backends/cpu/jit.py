@@ -86,6 +86,11 @@ def listing(kind: str, finished: str, plain: str, machine: Machine) -> str:
     return str(module if kind == "llvm" else _target_machine(machine).emit_assembly(module))
 
 
+def define_symbol(name: str, address: int) -> None:
+    """Let code that is loaded later call the function at `address` by name."""
+    llvm.add_symbol(name, address)
+
+
 def start_threads() -> None:
     """Start numba's pool, which defines the symbol `numba_parallel_for`."""
     parallel._launch_threads()

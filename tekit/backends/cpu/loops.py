@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from tekit.backends.cpu.machine import Machine
-from tekit.backends.cpu.steps import in_runs, lanes_for, part_of
+from tekit.backends.cpu.steps import in_runs, lanes_for, map_accesses, part_of
 from tekit.backends.cpu.tiles import fit_tiles
 from tekit.backends.cpu.versions import version
 from tekit.ir import index, values
@@ -26,10 +26,11 @@ _WORTH_OPTIMIZING = 4096  # scalar stores
 
 
 def prepare(body: Body, machine: Machine) -> Body:
-    """`body` with no unrolled loop left, and no vectorized loop wider than a register."""
+    """`body` with no unrolled loop left, no vectorized loop wider than a register, and flat offsets for indices."""
     body = transform(body, lambda stmt: _unroll_if_short(stmt, machine))
     body = transform(fit_tiles(body, machine), lambda stmt: _strip_mine(stmt, machine))
-    return transform(expand(version(body)), _trim_lanes)
+    body = map_accesses(version(body), lambda buffer, indices: (buffer.offset(indices),))
+    return transform(expand(body), _trim_lanes)
 
 
 def is_vector(stmt: Stmt) -> bool:

@@ -32,7 +32,7 @@ def accumulators(loop: For, facts: Facts, is_private: Callable[[Buffer], bool]) 
 
     def note(buffer: Buffer, indices: tuple[Expr, ...], vector: For | None, surely: bool) -> None:
         if buffer not in spoiled:
-            cell = facts.cell(buffer, indices, vector.var if vector else None, int(vector.extent) if vector else 1)
+            cell = facts.cell(buffer, indices[0], vector.var if vector else None, int(vector.extent) if vector else 1)
             if cell.base.reads or not moving.isdisjoint(cell.base.free):
                 spoiled.add(buffer)
             cells = found.setdefault(buffer, {})

@@ -5,16 +5,19 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
+import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from numbers import Number
+from typing import Any, Self
 
 import numpy as np
 
+from tekit.backends import nd
 from tekit.backends.arguments import Arguments
-from tekit.backends.cpu import calls, jit, scratch, threads
+from tekit.backends.cpu import calls, gate, jit, scratch, threads
 from tekit.backends.cpu.entry import runs_on_a_cpu, translate
 from tekit.backends.cpu.frames import ENTRY, Field
 from tekit.backends.cpu.identity import identify
@@ -23,7 +26,7 @@ from tekit.backends.function import Function
 from tekit.backends.target import Target
 from tekit.errors import Location, RunError
 from tekit.ir.dtypes import FLOATS
-from tekit.ir.expr import Call, Checked, Var
+from tekit.ir.expr import Call, Checked, Expr, Var
 from tekit.ir.stmt import Buffer, Program
 
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p)  # lets go of the GIL while it runs
@@ -34,6 +37,7 @@ _MOST_REMEMBERED = 256
 class Compiled:
     """Machine code, which serves every program with the same identity."""
 
+    address: int
     entry: Callable[[bytes], None]
     launcher: int
     sites: list[tuple[Checked | Call, Location | None]]
@@ -54,13 +58,21 @@ def _compile(program: Program, sizes: list[Var], machine: Machine) -> Compiled:
 
     if not any(buffer.size.free for slot in plan.slots for buffer in slot.buffers):
         layout((0,) * len(sizes), 1)  # refuse now what no call could hold
-    entry = _Entry(jit.load(ENTRY, *module.texts(), machine))
+    address = jit.load(ENTRY, *module.texts(), machine)
     return Compiled(
-        entry, threads.launcher() if module.is_parallel else 0, module.sites, layout if plan.slots else None
+        address,
+        _Entry(address),
+        threads.launcher() if module.is_parallel else 0,
+        module.sites,
+        layout if plan.slots else None,
     )
 
 
-def _word(var: Var) -> str:
+def _unwrapped(args: Sequence[Any]) -> list[Any]:
+    return [each.memory if type(each) is nd.HostArray else each for each in args]
+
+
+def _word(var: Expr) -> str:
     """The `struct` code of a scalar's word."""
     return "d" if var.type in FLOATS else "Q" if var.type == "uint64" else "q"
 
@@ -80,32 +92,64 @@ class CpuFunction(Function):
             _remembered.move_to_end(key)
             if len(_remembered) > _MOST_REMEMBERED:
                 _remembered.popitem(last=False)
+        self._pass: gate.Pass | None = None
         self.externs = calls.Table(self.compiled.sites)
         arrays = sum(isinstance(param, Buffer) for param in program.params)
         self._pack = struct.Struct("Q" * (len(Field) + arrays) + "".join(map(_word, self.sizes))).pack
 
+    def with_constants(self, arrays: Sequence[nd.NDArray]) -> Self:
+        bound = super().with_constants(arrays)
+        bound._pass = None
+        return bound
+
+    def __call__(self, *args: Any) -> None:
+        last = self._pass
+        if last is not None and (not last.workers or last.workers == threads.get_num_threads()):
+            arena = scratch.borrow(last.arena_bytes) if last.arena_bytes else None
+            status = np.zeros(2, np.int64) if self.compiled.sites else None
+            ran = last.gate(last.words, arena, status, *args) or last.gate(last.words, arena, status, *_unwrapped(args))
+            if arena is not None:
+                scratch.give_back(arena)
+            if ran:
+                return None if status is None else self._raise_if_failed(status)
+        call = self.bind(args)
+        self._repeat(call, 1, _unwrapped(args))
+        call.finish()
+
     def run(self, call: Arguments) -> None:
-        compiled, sizes = self.compiled, call.sizes
-        values = tuple([sizes[var] for var in self.sizes]) if sizes else ()
-        workers = threads.get_num_threads() if compiled.launcher else 1
-        status: Any = np.zeros(2, np.int64) if compiled.sites else None
-        arena = layout = None
-        if compiled.layout:
-            layout, size = compiled.layout(values, workers)
-            arena = scratch.borrow(size)
-        fields = workers, compiled.launcher, id(status), id(arena), id(layout), id(self.externs.addresses)
-        compiled.entry(self._pack(*fields, *map(id, call.arrays.values()), *values))
+        self._repeat(call, 1)
+
+    def measure(self, call: Arguments, number: int) -> float:
+        return self._repeat(call, number)
+
+    def _repeat(self, call: Arguments, number: int, given: Sequence[Any] = ()) -> float:
+        """Run `number` times, and return the seconds taken. If the `given` arguments needed no copy, issue a pass."""
+        compiled, values = self.compiled, tuple([call.sizes[var] for var in self.sizes])
+        workers = threads.get_num_threads() if compiled.launcher else 0
+        layout, size = compiled.layout(values, workers) if compiled.layout else (None, 0)
+        arena, status = scratch.borrow(size) if size else None, np.zeros(2, np.int64)
+        fields = id(arena), id(status), workers, compiled.launcher, id(layout), id(self.externs.addresses)
+        frame, entry = self._pack(*fields, *map(id, call.arrays.values()), *values), compiled.entry
+        start = time.perf_counter()
+        for _ in range(number):
+            entry(frame)
+        seconds = time.perf_counter() - start
         if arena is not None:
             scratch.give_back(arena)
-        if status is not None and status[0]:
-            node = compiled.sites[status[0] - 1][0]
+        self._raise_if_failed(status)
+        used = [call.arrays.get(param) for param in self.program.params]  # type: ignore[arg-type]
+        if given and all(a is b or (b is None and isinstance(a, Number)) for a, b in zip(given, used, strict=False)):
+            words, alive = gate.issue(compiled.address, frame, self.signature, given)
+            self._pass = gate.Pass(gate.gate(), words, workers, size, (alive, layout))
+        return seconds
+
+    def _raise_if_failed(self, status: Any) -> None:
+        if status[0]:
+            node = self.compiled.sites[status[0] - 1][0]
             if error := self.externs.error_of(status):
                 raise error
             assert isinstance(node, Checked)
-            value = status[1:].view(
-                "float64" if node.type in FLOATS else "uint64" if node.type == "uint64" else "int64"
-            )
-            raise RunError(*node.fault.explain(value[0]))
+            raise RunError(*node.fault.explain(status[1:].view(_word(node))[0]))
 
     def sources(self) -> Mapping[str, Callable[[], str]]:
         return {"llvm": partial(self._listing, "llvm"), "asm": partial(self._listing, "asm"), "python": self._python}

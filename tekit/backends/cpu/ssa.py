@@ -12,11 +12,15 @@ import struct
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from tekit.backends.cpu.machine import Machine
 
 BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "half": 16, "float": 32, "double": 64, "ptr": 64}
 _SUFFIXES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
+
+
+_depth = attrgetter("depth")
 
 
 def type_of(kind: str, lanes: int) -> str:
@@ -39,7 +43,7 @@ class Value:
         self.kind = kind
         self.lanes = lanes
         self.depth = depth
-        self.type = type_of(kind, lanes)
+        self.type = kind if lanes == 1 else f"<{lanes} x {kind}>"
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -113,17 +117,24 @@ class Builder:
 
     def pure(self, text: str, kind: str, lanes: int, *operands: Value) -> Value:
         """An instruction that cannot fail and touches no memory, so may run anywhere after its operands."""
-        return self._known.get(text) or self._place(text, text, kind, lanes, max([each.depth for each in operands]))
+        return self._known.get(text) or self._place(text, text, kind, lanes, max(map(_depth, operands)))
 
     def read(self, text: str, kind: str, lanes: int, memory: Hashable, *operands: Value) -> Value:
         """An instruction that reads `memory`. It leaves neither a branch nor a loop that writes there."""
         key = (text, self._versions.get(memory))
         if key in self._known:
             return self._known[key]
-        depth, floor = len(self.scopes) - 1, max([each.depth for each in operands])
+        depth, floor = len(self.scopes) - 1, max(map(_depth, operands))
         while depth > floor and (writes := self.scopes[depth].writes) is not None and memory not in writes:
             depth -= 1
         return self._place(key, text, kind, lanes, depth)
+
+    def recall(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """What `compute` gave for this key, if that value is still in scope."""
+        if key not in self._known:
+            value = self._known[key] = compute()
+            self.scopes[value.depth].known.append(key)
+        return self._known[key]
 
     def wrote(self, memory: Hashable) -> None:
         """What has been read from `memory` must be read afresh."""
@@ -261,7 +272,8 @@ class Builder:
         """The address `count` elements after `base`."""
         if count == 0:
             return base
-        count = count if isinstance(count, Value) else constant(count)
+        if isinstance(count, int):
+            return self.pure(f"getelementptr {kind}, {base.type} {base.name}, i64 {count}", "ptr", base.lanes, base)
         return self.pure(f"getelementptr {kind}, {base}, {count}", "ptr", max(base.lanes, count.lanes), base, count)
 
     # Vectors

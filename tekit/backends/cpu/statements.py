@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable, Hashable
 
 from tekit.backends.cpu import memory
@@ -27,8 +26,8 @@ _LARGEST_ON_STACK, _STACK = 1 << 14, 1 << 16
 class Writer(Expressions):
     """Writes one function. What it does not define itself, it asks of the function that calls it."""
 
-    def __init__(self, module: Module, caller: Writer | None, is_task: bool = False) -> None:
-        super().__init__(Builder(module.machine, module.declarations))
+    def __init__(self, module: Module, caller: Writer | None, is_task: bool = False, is_plain: bool = False) -> None:
+        super().__init__(Builder(module.machine, module.declarations), is_plain)
         self.module, self.caller, self.is_task = module, caller, is_task
         self.frame = Frame(self.code)
         self.names: dict[Var | Buffer, Value] = {}
@@ -93,9 +92,10 @@ class Writer(Expressions):
             else:
                 self.names[each] = value
         self.varying, self.done = varying, done
+        self.bindings += bool(hidden)
 
     def statement(self, stmt: Stmt) -> None:
-        code, self.done, self.location = self.code, ChainMap(), stmt.origin.location
+        code, self.done, self.location = self.code, [{}], stmt.origin.location
         match stmt:
             case Store(buffer, indices, value):
                 self._store(buffer, indices, value)
@@ -113,13 +113,14 @@ class Writer(Expressions):
                 self._if(stmt)
             case Let(var, value):
                 self.names[var] = self.value(value)
+                self.bindings += 1
                 self.varying = self.varying | {var} if self.varies(value) else self.varying - {var}
             case Allocate(buffer):
                 self.names[buffer] = self.allocate(buffer)
             case Evaluate(value):
                 self.value(value)
             case Prefetch(buffer, indices):
-                address = self.place(self.facts.cell(buffer, indices, None, 1))
+                address = self.place(self.facts.cell(buffer, indices[0], None, 1))
                 where = code.offset(address.base, IN_MEMORY[buffer.dtype], address.start)
                 code.effect(code.call("llvm.prefetch.p0", "void", where, *[constant(n, "i32") for n in (0, 3, 1)]))
             case _:
@@ -183,9 +184,9 @@ class Writer(Expressions):
     ) -> None:
         """Have `write` make a function of `body`, and call it with the text that `run(function, closure)` gives."""
         code, sites = self.code, len(self.module.sites)
-        callee = Writer(self.module, self, is_task)
+        callee = Writer(self.module, self, is_task, wants_optimizer(body, is_task))
         write(callee)
-        name = self.module.define(callee.frame, body[0].origin.stage or "nest", wants_optimizer(body, is_task))
+        name = self.module.define(callee.frame, body[0].origin.stage or "nest", callee.is_plain)
         closure = code.closure(len(callee.frame.captured))
         for number, value in enumerate(callee.frame.captured):
             code.effect(f"store {value}, {code.here(f'getelementptr i64, {closure}, i64 {number}', 'ptr')}")

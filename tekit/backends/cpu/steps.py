@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tekit.backends.cpu.machine import Machine
-from tekit.ir import index
+from tekit.ir import index, values
 from tekit.ir.dtypes import BITS, BOOL, INDEX
 from tekit.ir.expr import Call, Expr, loop_variable
-from tekit.ir.rewrite import nodes
-from tekit.ir.stmt import Body, For, LoopKind, Store
-from tekit.ir.visit import children, expressions, substitute_in, walk
+from tekit.ir.rewrite import nodes, substituter
+from tekit.ir.stmt import Body, Buffer, For, LoopKind, Prefetch, Stmt, Store
+from tekit.ir.visit import children, expressions, substitute_in, transform, walk, with_expressions
 from tekit.lowering.unroll import EXPANDED
 
 
@@ -44,6 +45,21 @@ def in_runs(loop: For, length: int, outer: LoopKind, part: Callable[[Expr, int],
     return whole + (part(index.number(runs * length), left) if left else ())
 
 
+def map_accesses(body: Body, change: Callable[[Buffer, tuple[Expr, ...]], tuple[Expr, ...]]) -> Body:
+    """`body` with new indices for every load, store and prefetch."""
+    rewrite = substituter({}, lambda load, indices: values.load(load.source, change(load.source, tuple(indices))))
+
+    def rule(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Store | Prefetch):
+            indices = change(stmt.buffer, tuple([rewrite(at) for at in stmt.indices]))
+            if isinstance(stmt, Store):
+                return Store(stmt.buffer, indices, rewrite(stmt.value), origin=stmt.origin)
+            return replace(stmt, indices=indices)
+        return with_expressions(stmt, rewrite)
+
+    return transform(body, rule)
+
+
 def weight(body: Body) -> int:
     """Roughly how many instructions `body` is written out to."""
     total = 0
@@ -52,3 +68,17 @@ def weight(body: Body) -> int:
         own = [node for node in nodes(expressions(stmt)) if node.reads]
         total += 1 + min(len(own), 24 + len(own) // 4) + copies * weight(children(stmt))
     return total
+
+
+def work(body: Body) -> float:
+    """Roughly how many instructions `body` runs."""
+    total = 0.0
+    for stmt in body:
+        steps = stmt.extent.hi if isinstance(stmt, For) and stmt.kind != "vectorized" else 1
+        total += 4 * isinstance(stmt, Store) + min(steps, 1024) * work(children(stmt))
+    return total
+
+
+def has_true_loop(body: Body) -> bool:
+    """Whether a loop in `body` stays a loop in the machine code."""
+    return any(isinstance(stmt, For) and stmt.kind in ("serial", "parallel") for stmt in walk(body))

@@ -15,13 +15,16 @@ _chosen = 0
 _forked = False
 
 
-@cache
 def _most() -> int:
     """The size of numba's pool, by its own rule, without the time that importing it takes."""
     if "numba" in sys.modules:
         return int(sys.modules["numba"].config.NUMBA_NUM_THREADS)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return int(os.environ.get("NUMBA_NUM_THREADS") or cores)
+
+
+def _share() -> int:
+    return math.ceil(float(os.environ.get("CPU_LIMIT") or 0)) or sys.maxsize
 
 
 def set_num_threads(count: int) -> None:
@@ -33,13 +36,13 @@ def set_num_threads(count: int) -> None:
     if not hasattr(count, "__index__") or operator.index(count) < 1:
         raise ArgumentError(f"the number of threads must be a whole number, and at least 1, not {count!r}.")
     _chosen = operator.index(count)
+    get_num_threads.cache_clear()
 
 
+@cache
 def get_num_threads() -> int:
     """How many threads run a `parallel` loop: at first one for each core, or for each that a JupyterHub allows."""
-    if not _chosen:
-        set_num_threads(math.ceil(float(os.environ.get("CPU_LIMIT") or 0)) or _most())
-    return 1 if _forked else min(_chosen, _most())
+    return 1 if _forked else min(_chosen or _share(), _most())
 
 
 @cache
@@ -48,7 +51,7 @@ def launcher() -> int:
     from tekit.backends.cpu import jit
 
     jit.start_threads()
-    _most.cache_clear()
+    get_num_threads.cache_clear()
     return jit.load("launch", files(__package__).joinpath("launcher.ll").read_text(encoding="utf-8"))
 
 
@@ -59,6 +62,7 @@ def _after_fork() -> None:
         from tekit.backends.cpu import jit
 
         _forked = jit.threads_started()
+    get_num_threads.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):

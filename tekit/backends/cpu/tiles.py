@@ -1,4 +1,4 @@
-"""Run a tile of accumulators that is too large for the registers as several tiles that fit.
+"""Run a tile of vectors that is too large for the registers as several tiles that fit.
 
 for k in range(n):                          for j.run in range(4):
     for i in unrolled(6):                       for k in range(n):
@@ -11,116 +11,156 @@ Each element still sums its terms in the same order. So a schedule made for AVX-
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tekit.backends.cpu.machine import Machine
-from tekit.backends.cpu.steps import in_runs, lanes_for, part_of
+from tekit.backends.cpu.registers import introduced
+from tekit.backends.cpu.steps import in_runs, lanes_for, map_accesses, part_of
 from tekit.ir import index
-from tekit.ir.expr import Call, Const, Expr, Load
-from tekit.ir.rewrite import nodes
-from tekit.ir.stmt import Body, For, If, Stmt, Store
-from tekit.ir.visit import expressions, map_bodies, transform, walk
+from tekit.ir.expr import Expr
+from tekit.ir.rewrite import loads
+from tekit.ir.stmt import Allocate, Body, Buffer, For, If, Intrinsic, Prefetch, Stmt, Store
+from tekit.ir.visit import accessed, children, expressions, map_bodies, transform, walk
 
 _LATENCY, _PER_CYCLE = 4, 2  # of a multiply-add, in cycles; multiply-adds, and also loads, in a cycle
+_LONGEST_SIDE = 64  # in vectors; a longer one is a loop over memory, not a tile
+_MOST_STATEMENTS = 16
+
+
+class _Write(NamedTuple):
+    """A store, with the loops around it that say which element it writes, and whether a true loop repeats it."""
+
+    store: Store
+    tile: list[For]
+    repeats: bool
 
 
 def fit_tiles(body: Body, machine: Machine) -> Body:
-    """`body`, with each reduction over too many vectors run in parts."""
-    return tuple(
-        [
-            new
-            for stmt in body
-            for new in _fitted(stmt, machine) or [map_bodies(stmt, lambda inner: fit_tiles(inner, machine))]
-        ]
-    )
+    """`body`, with each tile of too many vectors run in parts: from its `Allocate` to its last use, if possible."""
+    result: list[Stmt] = []
+    at = 0
+    while at < len(body):
+        end = _end_of_life(body, at)
+        if (parts := _fitted(body[at:end], machine)) is None:
+            end, parts = at + 1, (map_bodies(body[at], lambda inner: fit_tiles(inner, machine)),)
+        result += parts
+        at = end
+    return tuple(result)
 
 
-def _nest(stmt: Stmt) -> tuple[list[For], Stmt]:
-    """The loops and guards of a perfect nest lead down to one statement."""
-    loops = []
-    while isinstance(stmt, For | If) and len(stmt.body) == 1 and not (isinstance(stmt, If) and stmt.otherwise):
-        loops += [stmt] if isinstance(stmt, For) else []
-        stmt = stmt.body[0]
-    return loops, stmt
+def _end_of_life(body: Body, start: int) -> int:
+    """Where the shortest run from `start` ends that holds every use of what it allocates."""
+    end = start + 1
+    if isinstance(body[start], Allocate) and len(body) - start <= _MOST_STATEMENTS:
+        for at in range(start + 1, len(body)):
+            own = [stmt.buffer for stmt in body[start:end] if isinstance(stmt, Allocate)]
+            if any(buffer in used for used in accessed(body[at : at + 1]) for buffer in own):
+                end = at + 1
+                while any(_end_of_life(body, inner) > end for inner in range(start + 1, end)):
+                    end += 1
+    return end
 
 
-def _are_independent(top: For, tile: list[For], store: Store) -> bool:
-    """Whether each point of the tile has an element to itself, and looks at no other's."""
-    counters = {loop.var for loop in tile}
-    statements = list(walk([top]))
-    for node in nodes([expr for stmt in statements for expr in expressions(stmt)]):
-        is_other = (
-            type(node) is Load
-            and node.source is store.buffer
-            and list(map(id, node.args)) != list(map(id, store.indices))
-        )
-        if is_other or type(node) is Call:
-            return False
-    terms, _ = index.terms_of(store.buffer.offset(store.indices))
-    inner = {stmt.var for stmt in statements if isinstance(stmt, For)}
-    if any(atom.reads or (atom not in counters and atom.free & inner) for atom in terms):
-        return False
-    reach = 0
-    for loop in sorted(tile, key=lambda loop: abs(terms.get(loop.var, 0))):
-        if abs(terms.get(loop.var, 0)) <= reach:
-            return False
-        reach += abs(terms[loop.var]) * (int(loop.extent) - 1)
-    return True
+def _writes(body: Body, loops: tuple[For, ...] = ()) -> Iterator[_Write | None]:
+    """Each store, or None for anything that a tile cannot hold."""
+    for stmt in body:
+        if isinstance(stmt, Store):
+            tile = [loop for loop in loops if any(loop.var in at.free for at in stmt.indices)]
+            is_tile = tile and tile[-1].kind == "vectorized" and all(loop.kind != "serial" for loop in tile)
+            yield _Write(stmt, tile, any(loop.kind == "serial" for loop in loops)) if is_tile else None
+        elif isinstance(stmt, For) and stmt.kind != "parallel" and not stmt.extent.reads:
+            yield from _writes(stmt.body, (*loops, stmt))
+        elif isinstance(stmt, Intrinsic) or (isinstance(stmt, If) and not stmt.condition.reads):
+            yield from _writes(children(stmt), loops)
+        elif not isinstance(stmt, Allocate | Prefetch):
+            yield None
 
 
-def _cycles(rows: int, columns: int) -> float:
-    """For one step of a reduction on a tile of this many vectors."""
-    return max(_LATENCY, rows * columns / _PER_CYCLE, (rows + columns) / _PER_CYCLE) + 0.25
+def _fitted(region: Body, machine: Machine) -> Body | None:
+    writes: list[_Write] = []
+    for write in _writes(region):
+        if write is None:
+            return None
+        writes.append(write)
+    sums = [write for write in writes if write.repeats]
+    if not (sums or (writes and isinstance(region[0], Allocate))):
+        return None
+    vectors, lanes = [write.tile[-1] for write in writes], min(lanes_for(write.tile[-1], machine) for write in writes)
+    columns = -(-int(vectors[0].extent) // lanes)
+    kept = {write.store.buffer: math.prod(int(loop.extent) for loop in write.tile[:-1]) for write in sums or writes}
+    if lanes == 1 or columns > _LONGEST_SIDE or sum(kept.values()) * columns <= machine.vector_registers - 2:
+        return None
+    if not sums:  # nothing is reused between columns, so one at a time needs the fewest registers and the least code
+        return _in_parts(region, writes, vectors, lanes)
+    rows = [write.tile[-2] for write in writes if len(write.tile) > 1]
+    height = int(rows[0].extent) if len(rows) == len(writes) and _sides(region, writes, rows) is not None else 1
+    layers = sum(kept.values()) // height
+    shapes = list(_shapes(height, columns, layers, machine))
+    if not shapes:
+        return None
+    _, best_height, width = min(shapes)
+    if best_height < height:
+        return fit_tiles(_in_parts(region, writes, rows, best_height) or (), machine)
+    return _in_parts(region, writes, vectors, width * lanes)
 
 
-def _runs(extent: int, length: int) -> list[int]:
-    return [length] * (extent // length) + [extent % length] * (extent % length > 0)
-
-
-def _shapes(rows: int, columns: int, registers: int) -> Iterator[tuple[float, int, int]]:
+def _shapes(rows: int, columns: int, layers: int, machine: Machine) -> Iterator[tuple[float, int, int]]:
     """`(cost, rows, columns)` of each part that fits, with a row of operands and one more beside it."""
+
+    def runs(extent: int, length: int) -> list[int]:
+        return [length] * (extent // length) + [extent % length] * (extent % length > 0)
+
+    registers = machine.vector_registers
     for height, width in itertools.product(range(1, min(rows, registers) + 1), range(1, min(columns, registers) + 1)):
-        if height * width + (width if height > 1 else 1) + 1 <= registers:
-            parts = list(itertools.product(_runs(rows, height), _runs(columns, width)))
-            # Each shape of part is more code to compile.
-            yield sum(_cycles(*part) for part in parts) * (1 + len(set(parts)) / 100), height, width
+        if layers * height * width + (width if layers * height > 1 else 1) + 1 <= registers:
+            parts = list(itertools.product(runs(rows, height), runs(columns, width)))
+            cycles = [max(_LATENCY, max(layers * h * w, layers * h + w) / _PER_CYCLE) + 0.25 for h, w in parts]
+            # Each shape is more code to compile, and a part narrower than a cache line fetches each line again.
+            yield sum(cycles) * (1 + len(set(parts)) / 25 + (width * machine.vector_bytes < 64) / 4), height, width
 
 
-def _fitted(top: Stmt, machine: Machine) -> Body | None:
-    if not (isinstance(top, For) and top.kind == "serial"):
+def _sides(region: Body, writes: Sequence[_Write], loops: Sequence[For]) -> dict[Buffer, int] | None:
+    """The dimension of each written buffer that `loops` step along, if no step looks at another's elements."""
+    inner = introduced(region)
+    if any(loop.extent is not loops[0].extent for loop in loops):
         return None
-    loops, store = _nest(top)
-    if not isinstance(store, Store) or loops[-1].kind != "vectorized":
-        return None
-    moving = frozenset().union(*[at.free for at in store.indices])
-    tile = [loop for loop in loops if loop.var in moving]
-    if not tile or tile[-1] is not loops[-1] or any(loop.kind in ("serial", "parallel") for loop in tile):
-        return None
-    vector, lanes, counters = tile[-1], lanes_for(tile[-1], machine), {loop.var for loop in tile}
-    columns, count = -(-int(vector.extent) // lanes), int(index.product(loop.extent for loop in tile[:-1]))
-    if count * columns <= machine.vector_registers - 2 or columns > 64 or count > 64:
-        return None
-    if any(
-        loop.kind == "parallel" or (type(loop.extent) is not Const and loop.extent.free & counters) for loop in loops
-    ):
-        return None
-    if not _are_independent(top, tile, store):
-        return None
-    row = tile[-2] if len(tile) > 1 else None
-    _, height, width = min(_shapes(int(row.extent) if row else 1, columns, machine.vector_registers))
-    result: Body = (top,)
-    for loop, length in [(vector, width * lanes), (row, height), *[(loop, 1) for loop in tile[:-2]]]:
-        if loop is not None:
-            result = _moved_out(result, loop, length)
-    return result
+    sides: dict[Buffer, int] = {}
+    bases: dict[tuple[Buffer, int], Expr] = {}
+    written = {write.store.buffer for write in writes}
+    for (store, _, _), loop in zip(writes, loops, strict=True):
+        reads = [(load.source, load.args) for load in loads(expressions(store)) if load.source in written]
+        for buffer, indices in [(store.buffer, store.indices), *reads]:
+            moving = [side for side, at in enumerate(indices) if loop.var in at.free]
+            if (
+                len(moving) != 1
+                or len(indices) != len(buffer.shape)
+                or sides.setdefault(buffer, moving[0]) != moving[0]
+            ):
+                return None
+            base = index.sub(indices[moving[0]], loop.var)
+            if base.reads or base.free & inner or bases.setdefault((buffer, moving[0]), base) is not base:
+                return None
+    return sides
 
 
-def _moved_out(body: Body, loop: For, length: int) -> Body:
-    """`body` once for each run of `length` steps of the loop inside it that has this counter."""
+def _in_parts(region: Body, writes: Sequence[_Write], loops: Sequence[For], length: int) -> Body | None:
+    """`region` once for each run of `length` steps of `loops`, of which there is one around each store."""
+    sides, counters = _sides(region, writes, loops), {loop.var for loop in loops}
+    if sides is None or length >= int(loops[0].extent):
+        return None
+    own = {stmt.buffer for stmt in walk(region) if isinstance(stmt, Allocate)} & sides.keys()
 
-    def cut(start: Expr, count: int) -> Body:
-        return transform(
-            body, lambda stmt: part_of(stmt, start, count) if isinstance(stmt, For) and stmt.var is loop.var else None
-        )
+    def part(start: Expr, count: int) -> Body:
+        def cut(stmt: Stmt) -> Body | None:
+            return part_of(stmt, start, count) if isinstance(stmt, For) and stmt.var in counters else None
 
-    return in_runs(loop, length, "serial", cut)
+        def rebased(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+            """A part's own buffer is used from its start, so that its indices are constants."""
+            side = sides[buffer] if buffer in own else -1
+            return tuple([index.sub(at, start) if number == side else at for number, at in enumerate(indices)])
+
+        return map_accesses(transform(region, cut), rebased)
+
+    return in_runs(loops[0], length, "serial", part)
