@@ -8,6 +8,7 @@ import os
 import platform
 import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -19,6 +20,7 @@ import tekit
 from tekit import te
 
 INDEX = "00_index.ipynb"
+_FEATURES = {"sse4.2", "avx", "avx2", "avx512f", "avx512vnni", "fma", "f16c", "neon", "sve", "dotprod"}
 
 
 def course() -> Path:
@@ -110,13 +112,27 @@ def _cpu() -> list[str]:
     host = cpu.host()
     return [
         f"{host.name}, with {host.vector_registers} vector registers of {host.vector_bytes * 8} bits",
-        f"{tekit.get_num_threads()} threads",
+        " ".join(sorted(host.features & _FEATURES)),
+        f"threads: {tekit.get_num_threads()} (set with tekit.set_num_threads or NUMBA_NUM_THREADS)",
         _adds_one("cpu"),
     ]
 
 
 def _opencl() -> list[str]:
-    return [_adds_one("opencl")]
+    found, lines = tekit.opencl.devices(), []
+    if not found:
+        try:
+            tekit.opencl.use(0)
+        except tekit.TargetError as error:
+            return textwrap.wrap(f"{error.cause} {error.remedy}", 100)
+    for device in found:
+        chosen = ", in use" * (device == tekit.opencl.device())
+        lines += [
+            f"{device}{chosen}",
+            f"  {device.max_threads_per_block} threads and {device.max_shared_memory_per_block // 1024} KiB of shared "
+            f"memory for a block, {'with' if device.info.image_support else 'without'} textures",
+        ]
+    return [*lines, _adds_one("opencl")]
 
 
 def doctor() -> int:

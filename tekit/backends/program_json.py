@@ -1,7 +1,7 @@
 """A lowered program as plain lists, numbers and strings, and back.
 
 `nodes` lists each expression and buffer once, after those that it refers to by position. Nothing that the
-compiler has worked out is written down: a counter's range, say, comes from its loop again, so a file cannot misstate it.
+compiler works out is written down: a counter's range comes from its loop again, so a file cannot misstate it.
 """
 
 from __future__ import annotations

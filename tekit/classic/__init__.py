@@ -4,8 +4,9 @@
 `names` lists what each TVM name means here, and `absent` says what to use for the rest.
 """
 
-from tekit.classic import flat, namespaces
+from tekit.classic import flat, namespaces, targets
 from tekit.ir import promote
 
 namespaces.install()
 promote.division_truncates.append(flat.division_truncates)
+targets.read_thread_count()

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-import os
 import runpy
 import sys
 from pathlib import Path
+from types import ModuleType
 
 USAGE = "usage: python -m tekit.classic (script.py | -m module | -c code) [arguments]"
+
+
+def _run(source: str | bytes, file: Path | None = None) -> None:
+    """Unlike `runpy.run_path`, this leaves `sys.argv[0]` as typed, and starts a traceback at the program's own line."""
+    program = sys.modules["__main__"] = ModuleType("__main__")
+    if file:
+        program.__file__ = str(file)
+    try:
+        exec(compile(source, file or "<string>", "exec", dont_inherit=True), vars(program))
+    except Exception as error:
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error, error.__traceback__)
+        sys.exit(1)
 
 
 def main(words: list[str]) -> None:
@@ -22,15 +35,17 @@ def main(words: list[str]) -> None:
         runpy.run_module(words[1], run_name="__main__", alter_sys=True)
     elif words[0] == "-c":
         sys.argv = ["-c", *words[2:]]
-        exec(words[1], {"__name__": "__main__"})
-    elif not os.path.exists(words[0]):
-        print(f"tekit.classic: there is no file {words[0]!r}.", file=sys.stderr)
-        sys.exit(2)
+        _run(words[1])
     else:
-        sys.argv = words
+        sys.argv, script = words, Path(words[0]).absolute()
+        try:
+            source = script.read_bytes()
+        except OSError as error:
+            print(f"tekit.classic: cannot open {words[0]}: {error.strerror}.", file=sys.stderr)
+            sys.exit(2)
         if not sys.flags.safe_path:
-            sys.path[0] = str(Path(words[0]).resolve().parent)
-        runpy.run_path(os.path.abspath(words[0]), run_name="__main__")
+            sys.path[0] = str(script.resolve().parent)
+        _run(source, script)
 
 
 if __name__ == "__main__":

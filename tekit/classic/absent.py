@@ -26,9 +26,12 @@ INSTEAD = {
         "tekit runs on this machine only. Tune with autotvm.LocalRunner; "
         "to run elsewhere, copy the file that export_library writes and load it there."
     ),
-    r"tvm\.(contrib\.(clang|cc|nvcc|ndk|xcode|emcc|rocm|spirv)|tir\.call_llvm\w+|call_llvm\w+)": (
-        "tekit needs no C compiler. Write the micro-kernel in Python, give it to tvm.register_func, "
+    r"tvm\.(contrib\.(clang|nvcc|rocm|spirv)|tir\.call_llvm\w+|call_llvm\w+)": (
+        "tekit needs no C compiler. Write the micro-kernel in Python, give it to tekit.register_func, "
         "and reach it with call_extern; or write it with ir_builder."
+    ),
+    r"tvm\.contrib\.(cc|ndk|xcode|emcc|tar)\b": (
+        "tekit links no object files. Use module.export_library(path), and tvm.runtime.load_module(path)."
     ),
     r"tvm\.contrib\.(cblas|mkl|dnnl|cublas|cudnn|nnpack|miopen|rocblas|random|sort)": (
         "Use tekit.ops, or give a Python function to tvm.register_func and call it from te.extern with call_packed."
@@ -38,7 +41,7 @@ INSTEAD = {
         "and build statements with ir_builder."
     ),
     r"tvm\.(\w+\.)?(register_intrin_\w+|register_op_attr)": (
-        "Each of te's math functions works on every target. For another, use tvm.register_func and call_extern."
+        "Each of te's math functions works on every target. For another, use tekit.register_func and call_extern."
     ),
     r"tvm\.te\.gradient": "tekit does not differentiate. Write the gradient as a te.compute.",
     r"tvm\.topi": "Look in tekit.ops, or define it with te.compute; tekit.ops.schedule schedules either.",

@@ -44,13 +44,13 @@ FLAT = {
 
 MODULES: dict[str, dict[str, str]] = {
     "tvm": {
-        "tekit": "TVMError=TekitError register_func",
+        "tekit": "TVMError=TekitError",
         "tekit.backends.nd": "cpu",
         _HERE + "driver": "lower build __version__=VERSION",
-        _HERE + "registry": "get_global_func",
+        _HERE + "registry": "register_func get_global_func",
         _HERE + "targets": _DEVICES,
     },
-    "tvm.base": {"tekit": "TVMError=TekitError InternalError=TekitError register_func"},
+    "tvm.base": {"tekit": "TVMError=TekitError InternalError=TekitError"},
     "tvm.driver": {_HERE + "driver": "lower build"},
     "tvm.te": {"tekit.te": "*"},
     "tvm.te.schedule": {
@@ -91,9 +91,16 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "tvm.contrib": {},
     "tvm.contrib.utils": {_HERE + "contrib": "tempdir=TempDirectory"},
+    "tvm.contrib.tedd": {_HERE + "contrib": "viz_dataflow_graph viz_schedule_tree viz_itervar_relationship_graph"},
     "tvm.autotvm": {"tekit.tune": "*"},
     "tvm.autotvm.task": {"tekit.tune": "Task get_config template ConfigSpace", _HERE + "autotvm": "create"},
     "tvm.autotvm.task.space": {"tekit.tune.space": "*"},
+    "tvm.autotvm.tuner": {"tekit.tune.tuner": "Tuner GridSearchTuner RandomTuner XGBTuner GATuner"},
+    "tvm.autotvm.measure": {
+        "tekit.tune": "measure_option LocalBuilder LocalRunner MeasureInput MeasureResult MeasureErrorNo"
+    },
+    "tvm.autotvm.callback": {"tekit.tune.callback": "log_to_file progress_bar"},
+    "tvm.autotvm.record": {"tekit.tune.record": "load_from_file pick_best encode decode"},
     "tvm.autotvm.tophub": {"tekit.tune.tophub": "load_reference_log"},
     "tvm.topi": {"tekit.ops.basic": "* broadcast_add=add broadcast_mul=multiply", _HERE + "topi": "matmul argsort"},
     "tvm.topi.tag": {
@@ -110,6 +117,8 @@ MODULES: dict[str, dict[str, str]] = {
         "tekit.ops.basic": "const_matrix",
         _HERE + "topi": "get_const_int get_const_tuple equal_const_int simplify traverse_inline",
     },
+    "tvm.topi.vision": {_HERE + "topi": "nms"},
+    "tvm.topi.vision.ssd": {"tekit.ops": "multibox_prior multibox_transform_loc multibox_detection"},
     "tvm.topi.testing": {_HERE + "references": "*"},
     "nnpu": {_HERE + "driver": "lower", _HERE + "nnpu": "Environment get_env set_device set_dump build"},
     "nnpu.utils": {_HERE + "nnpu": "ScheduleProcHelper CopyHtoBuf CopyBufToH"},

@@ -78,6 +78,10 @@ class Namespace(ModuleType):
         if not (isinstance(value, Namespace) and name in members(canonical(self.__name__))):
             super().__setattr__(name, value)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A template that is sent to a tuner's worker finds the module by its name there."""
+        return importlib.import_module, (self.__name__,)
+
     def __dir__(self) -> list[str]:
         path = canonical(self.__name__)
         inner = [name.rpartition(".")[2] for name in MODULES if name.rpartition(".")[0] == path]

@@ -25,7 +25,7 @@ def StorageFlatten(stmt: ir.Program, extern_buffer: Mapping[Any, Any], cache_lin
 
 
 def InjectCopyIntrin(stmt: ir.Program, pragma_key: str, fintrin: Callable[..., Any]) -> ir.Program:
-    """Replace each copy marked with the pragma by what `fintrin(src, dst, pad_before, pad_after, pad_value)` returns."""
+    """Replace each marked copy by what `fintrin(src, dst, pad_before, pad_after, pad_value)` returns."""
     return judged(tir.copy_intrinsic(pragma_key, fintrin)(stmt), pragma_key, everything=False)
 
 

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 import tekit
 from tekit import te
 from tekit.backends import externs
+from tekit.classic import runtime
 from tekit.classic.absent import AbsentName, explain
 from tekit.errors import DefinitionError
 
@@ -35,6 +39,28 @@ _BUILT_IN: dict[str, Callable[..., Any]] = {
     "test.op.InferTensorizeRegion": infer_tensorize_region,
     "test.op.MatchTensorizeBody": match_tensorize_body,
 }
+
+
+@dataclass(frozen=True)
+class _Packed:
+    """A function that gets `tvm.nd` arrays, as TVM's packed functions do. They view the program's memory."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*[runtime.view(arg) if isinstance(arg, np.ndarray) else arg for arg in args])
+
+
+def register_func(func_name: Any, f: Callable[..., Any] | None = None, override: bool = True) -> Any:
+    """Let `call_packed` reach a Python function, which gets each buffer as a `tvm.nd` array.
+
+    One given to `tekit.register_func` gets NumPy arrays instead, and is compiled by numba.
+    """
+    if callable(func_name):
+        return register_func(func_name.__name__, func_name, override)
+    if f is None:
+        return lambda function: register_func(func_name, function, override)
+    return externs.register_func(func_name, _Packed(f), override)
 
 
 def get_global_func(name: str, allow_missing: bool = False) -> Callable[..., Any] | None:

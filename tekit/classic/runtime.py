@@ -34,6 +34,11 @@ def empty(
     return nd.empty(shape, dtype, ctx or device)
 
 
+def view(memory: Any) -> nd.NDArray:
+    """An array on the host that shares the memory of a NumPy array."""
+    return nd.HostArray(memory)
+
+
 class Module:
     """What `tvm.build` returns. `function` is tekit's own, and answers for whatever is not listed here."""
 

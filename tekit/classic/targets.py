@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from tekit.backends import nd
+from tekit.backends import cpu, nd
 from tekit.backends import target as native
 from tekit.errors import TargetError
 
@@ -18,6 +19,8 @@ BACK_ENDS = {
 }
 # DLPack's numbers. Accelerators took 12 (ext_dev) or the next free one, and their simulators use the host's memory.
 DEVICE_TYPES = {1: "cpu", 2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 12: "cpu", 13: "cpu"}
+
+_LIMITS = ("max_num_threads", "thread_warp_size")
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("classic targets", default=())
 
@@ -39,7 +42,8 @@ class Target:
         self.attrs = {key: value for key, _, value in (option.lstrip("-").partition("=") for option in options)}
         self.host = to_host(host)
         self.model, self.mcpu = self.attrs.get("model", "unknown"), self.attrs.get("mcpu", "")
-        limits = {key: int(self.attrs[key]) for key in ("max_num_threads", "thread_warp_size") if key in self.attrs}
+        _check_options(self.attrs)
+        limits = {key: int(self.attrs[key]) for key in _LIMITS if key in self.attrs}
         self.native = native.Target(BACK_ENDS[name], model=self.model, **limits)
         self.max_num_threads, self.thread_warp_size = self.native.max_num_threads, self.native.thread_warp_size
         self.keys = ["cpu"] if self.native.name == "cpu" else [name, "gpu"]
@@ -67,6 +71,20 @@ class Target:
         return self.text
 
 
+def _check_options(options: Mapping[str, str]) -> None:
+    """Options that name a processor or a GPU all come to mean this machine's; those that ask for more are refused."""
+    for key, value in options.items():
+        if key in _LIMITS and not (value.isdecimal() and int(value)):
+            raise TargetError(f"-{key} must be a positive whole number, not {value!r}.")
+        if key in ("mtriple", "target") and value.partition("-")[0] != cpu.host().triple.partition("-")[0]:
+            raise TargetError(
+                f"tekit builds for this machine, so not for {value}.",
+                f"Leave -{key} out. The file from export_library loads on any machine that has tekit.",
+            )
+        if key in ("libs", "system-lib"):
+            raise TargetError(f"tekit links no libraries, so it has no -{key}.", "Leave it out.")
+
+
 def to_native(target: Any) -> Any:
     """What `tekit.build` takes for a target in any spelling."""
     if isinstance(target, str | Mapping):
@@ -88,17 +106,25 @@ def cuda(model: str = "unknown", arch: str | None = None, options: str | None = 
 
 
 def device(dev_type: Any, dev_id: int = 0) -> nd.Device:
-    """The device for a target, or for one of DLPack's numbers."""
-    return nd.device(
-        to_native(DEVICE_TYPES.get(dev_type, str(dev_type)) if isinstance(dev_type, int) else dev_type), dev_id
-    )
+    """The device for a target, or for one of DLPack's numbers. Device 0 is the one that `build` uses."""
+    target = DEVICE_TYPES.get(dev_type, str(dev_type)) if isinstance(dev_type, int) else dev_type
+    return nd.device(to_native(target), dev_id or None)
 
 
 def gpu(dev_id: int = 0) -> nd.Device:
     """The OpenCL device. `.exist` says whether there is one."""
-    return nd.device("opencl", dev_id)
+    return device("opencl", dev_id)
 
 
 def enabled(target: Any) -> bool:
     """Whether programs built for `target` can run here."""
     return str(target).partition(" ")[0] in BACK_ENDS and device(target).exist
+
+
+def read_thread_count() -> None:
+    """Follow TVM_NUM_THREADS, where 0 means every core."""
+    setting = os.environ.get("TVM_NUM_THREADS", "").strip() or "0"
+    if not setting.isdecimal():
+        raise TargetError(f"TVM_NUM_THREADS is {setting!r}.", "Set it to a whole number, or unset it.")
+    if int(setting):
+        cpu.set_num_threads(int(setting))

@@ -1,0 +1,3 @@
+"""These tests are TVM programs, so `import tvm` must find tekit."""
+
+import tekit.classic  # noqa: F401
