@@ -154,7 +154,7 @@ def interleaved(spatial: list[list[int]], reduce: list[list[int]], for_gpu: bool
 
 
 @lru_cache(maxsize=16)
-def annotations(count: int, policy: str, anchors: int) -> Sequence[list[Any]]:
+def markings(count: int, policy: str, anchors: int) -> Sequence[list[Any]]:
     """The ways to mark `count` loops. At most one is vectorized."""
     if policy == "locate_cache":
         listable(math.comb(count, anchors), "locate_cache")

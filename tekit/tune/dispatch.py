@@ -23,7 +23,8 @@ class Source(Protocol):
 # The logs whose `with` blocks are running, innermost last.
 histories: ContextVar[tuple[Source, ...]] = ContextVar("histories", default=())
 templates: dict[str, Callable[..., Any]] = {}
-_running: ContextVar[tuple[tuple[tuple[Any, ...], Config], ...]] = ContextVar("running", default=())
+Call = tuple[tuple[Any, ...], Config]  # a template's workload, and the config that it is running under
+_running: ContextVar[tuple[Call, ...]] = ContextVar("running", default=())
 _outside = Config()
 
 
@@ -47,7 +48,7 @@ def get_config() -> Config:
 
 def config_for(name: str, args: Sequence[Any], target: Any = None) -> Config:
     """The config for one workload: the one it is running under, else the best in an applied log, else the fallback."""
-    for workload, config in reversed(_running.get()):
+    for workload, config in _running.get()[::-1]:
         if workload[0] == name and plain(workload[1:]) == plain(args):
             return config
     for history in reversed(histories.get()):

@@ -215,5 +215,5 @@ def annotate_knob(name: str, axes: Sequence[Any], policy: str, options: dict[str
     _check_options("define_annotate", policy, options, {policy: ["num_anchor"] * (policy == "locate_cache")})
     names = tuple(virtual_axis(axis).name for axis in axes)
     return Knob(
-        name, "annotate", lambda: choices.annotations(len(names), policy, options.get("num_anchor", 0)), axes=names
+        name, "annotate", lambda: choices.markings(len(names), policy, options.get("num_anchor", 0)), axes=names
     )

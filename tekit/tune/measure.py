@@ -13,6 +13,8 @@ import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, as_completed
 from dataclasses import dataclass, replace
+from functools import cache
+from multiprocessing.util import Finalize
 from typing import Any
 
 import loky
@@ -49,9 +51,23 @@ def _stop(key: tuple[str, int, int]) -> None:
         process.shutdown(kill_workers=True)
 
 
+def _stop_all(search: str | None = None) -> None:
+    for key in [key for key in list(_workers) if key[1] == os.getpid() and search in (None, key[0])]:
+        _stop(key)
+
+
+@cache
+def _end_workers_at_exit(process: int) -> None:
+    """A process of an executor waits for its children as it ends, and runs no `atexit` functions before that."""
+    Finalize(None, _stop_all, exitpriority=100)
+
+
 def _step(order: Order, name: str, limit: float, *args: Any) -> tuple[MeasureErrorNo, Any]:
     key = order.search, os.getpid(), threading.get_ident()
     if key not in _workers:
+        for earlier in [each for each in list(_workers) if each[1:] == key[1:]]:
+            _stop(earlier)
+        _end_workers_at_exit(os.getpid())
         _workers[key] = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=worker.start)
     running = name == "run"
     try:
@@ -121,7 +137,7 @@ class Bench:
 
     def _record(self, config: Config, result: MeasureResult, setting: Any) -> Record:
         used = config if setting is None else stored_config(setting, config.index)
-        result = result._replace(device=result.device or self.device, metric=self.option.metric)
+        result = result._replace(device=result.device or self.device, metric=self.option.metric(self.task.target))
         return MeasureInput(self.task.target, self.task, used), result
 
     def __enter__(self) -> Bench:
@@ -130,5 +146,4 @@ class Bench:
     def __exit__(self, *exception: object) -> None:
         for future in self.pending:
             future.cancel()
-        for key in [key for key in list(_workers) if key[:2] == (self.order.search, os.getpid())]:
-            _stop(key)
+        _stop_all(self.order.search)

@@ -76,10 +76,10 @@ class MeasureOption:
     executor: Executor | None = None
     cost: Callable[..., float] | None = None
 
-    @property
-    def metric(self) -> str:
+    def metric(self, target: Any) -> str:
         """What the costs are, for the log: two trials compare only if this is the same."""
-        name = SECONDS if self.cost is None else str(getattr(self.cost, "__name__", "cost"))
+        clock = "estimated GPU seconds" if str(target) == "sim" else SECONDS
+        name = clock if self.cost is None else str(getattr(self.cost, "__name__", "cost"))
         return f"{name} with {', '.join(sorted(self.builder.constants))} constant" if self.builder.constants else name
 
 

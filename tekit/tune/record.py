@@ -115,7 +115,7 @@ def load_from_file(filepath: File) -> Iterator[Record]:
             if row.startswith("#"):
                 break
             if row and _is_torn(row):
-                warnings.warn(f"{where} was cut short, so that trial is left out.", stacklevel=2)
+                warnings.warn(f"{where} is cut short or damaged, so that trial is left out.", stacklevel=2)
             elif row:
                 records.append(decode(row, where))
     return iter(records)

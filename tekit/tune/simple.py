@@ -25,7 +25,7 @@ _FAILURES = {
     MeasureErrorNo.INSTANTIATION_ERROR: "refused",
     MeasureErrorNo.COMPILE_HOST: "not built",
     MeasureErrorNo.COMPILE_DEVICE: "past a limit",
-    MeasureErrorNo.RUNTIME_DEVICE: "crashed",
+    MeasureErrorNo.RUNTIME_DEVICE: "failed to run",
     MeasureErrorNo.WRONG_ANSWER: "wrong",
     MeasureErrorNo.BUILD_TIMEOUT: "too slow to build",
     MeasureErrorNo.RUN_TIMEOUT: "too slow to run",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import random
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import ComputeOp, upstream
-from tekit.errors import ArgumentError
+from tekit.errors import ArgumentError, ScheduleError
 from tekit.tune.config import Config
 from tekit.tune.dispatch import all_arguments, get_config, name_of, template, templates
 from tekit.tune.flop import count_flop
@@ -18,6 +19,8 @@ from tekit.tune.plain import code_of, plain
 from tekit.tune.space import ConfigSpace
 
 __all__ = ["Task", "create", "get_config", "template"]
+
+_FIRST_RUNS = 32
 
 
 def instantiate(
@@ -40,14 +43,24 @@ class Task:
         self.func, self.name, self.args = func, name_of(func), tuple(args)
         self.target = Target.of(target) if target is None or isinstance(target, str) else target
         self.workload = (self.name, *all_arguments(func, self.args, {}))
-        declared = Config({})
-        schedule, _ = self.instantiate(declared)
+        declared, schedule = self._first_run()
         self.config_space = ConfigSpace(declared)
         self.flop = declared.flop or count_flop(schedule)
         # Editing a template makes its old measurements stale, so logs carry this digest of what it does.
         rules = [str(value) for op in upstream(schedule.outputs) if isinstance(op, ComputeOp) for value in op.body]
         knobs = [(knob.name, len(knob), plain(knob.choices[:50])) for knob in declared.knobs.values()]
         self.revision = hashlib.sha256(repr([schedule, rules, knobs, code_of(func)]).encode()).hexdigest()[:12]
+
+    def _first_run(self) -> tuple[Config, Schedule]:
+        """A refusal would hide the knobs that are declared after it, so then other settings are tried."""
+        rng, config, refusals = random.Random(0), Config({}), []
+        while len(refusals) < _FIRST_RUNS:
+            try:
+                return config, self.instantiate(config)[0]
+            except ScheduleError as error:
+                refusals.append(error)
+                config = Config({name: rng.choice(knob.choices) for name, knob in config.knobs.items()})
+        raise refusals[0]
 
     def instantiate(self, config: Config) -> tuple[Schedule, list[Any]]:
         """The schedule and arguments that the template makes with `config`."""

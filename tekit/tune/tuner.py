@@ -17,7 +17,7 @@ from tekit.tune.model import Model
 from tekit.tune.options import MeasureOption, require_positive
 from tekit.tune.options import measure_option as default_option
 from tekit.tune.plain import workload_key
-from tekit.tune.results import MeasureInput, MeasureResult, Record
+from tekit.tune.results import MeasureErrorNo, MeasureInput, MeasureResult, Record
 from tekit.tune.task import Task
 
 Callback = Callable[["Tuner", Sequence[MeasureInput], Sequence[MeasureResult]], None]
@@ -98,8 +98,16 @@ class Tuner:
         ]
 
     def _adopt_history(self, option: MeasureOption, device: str) -> None:
-        for inp, result in self._history:
-            if (result.device, result.metric) == (device, option.metric) and inp.config.index not in self.costs:
+        # A timeout deserves another try under a longer limit, and so does an error that may have been mended since.
+        patience = {
+            MeasureErrorNo.BUILD_TIMEOUT: option.builder.timeout,
+            MeasureErrorNo.RUN_TIMEOUT: option.runner.timeout,
+            MeasureErrorNo.UNKNOWN_ERROR: math.inf,
+        }
+        latest = {(inp.config.index, result.device, result.metric): (inp, result) for inp, result in self._history}
+        for inp, result in latest.values():
+            alike = (result.device, result.metric) == (device, option.metric(self.task.target))
+            if alike and inp.config.index not in self.costs and result.all_cost >= patience.get(result.error_no, 0):
                 self.update([inp._replace(target=self.task.target, task=self.task)], [result])
 
     def tune(

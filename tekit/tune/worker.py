@@ -15,6 +15,7 @@ from typing import Any
 from tekit.backends import cpu
 from tekit.backends.build import build
 from tekit.backends.oracle import make_trial
+from tekit.backends.sim.tracing import trace
 from tekit.backends.verify import MismatchError, compare, parameters
 from tekit.errors import ArgumentError, LimitError, TekitError
 from tekit.lowering.passes import lower
@@ -74,6 +75,13 @@ class Candidate:
             if not 0 <= (figure := float(cost(self.scheduled, self.args))) < math.inf:
                 raise ArgumentError(f"a cost must be finite and not negative, and this one is {figure}.")
             return [figure]
+        if str(self.job.target) == "sim":  # how long the simulator itself takes says nothing about a schedule
+            traced = trace(self.function.program)
+            if not traced.accesses.launches:
+                raise ArgumentError(
+                    "the simulator only estimates the time of GPU kernels. Tune on the CPU, or give cost=."
+                )
+            return [traced.gpu_time]
         timer = self.function.time_evaluator(
             number=runner.number,
             repeat=runner.repeat,

@@ -2,6 +2,7 @@
 
 import ctypes
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from tests.tune.templates import distance_from_four, double
 
 
 def test_bad_candidates_are_recorded_and_the_search_goes_on(tmp_path):
-    A = te.placeholder((8,), name="A")
+    A, here = te.placeholder((8,), name="A"), os.getpid()
 
     def extern(fate):
         return te.extern((8,), [A], lambda ins, outs: tir.call_packed("tests.fate", ins[0], outs[0], fate))
@@ -37,13 +38,13 @@ def test_bad_candidates_are_recorded_and_the_search_goes_on(tmp_path):
         cfg.define_knob("fate", ["refused", "unwanted", "buggy", 1, 2, 3, 0])
         fate, B = cfg["fate"].val, extern(0)
         s = te.create_schedule(B.op)
-        if fate == "refused" and cfg.wanted:
+        if fate == "refused":
             s[B].compute_inline()
         elif fate == "unwanted":
             cfg.raise_error("No.")
-        elif fate == "buggy":
+        elif fate == "buggy" and os.getpid() != here:
             raise ZeroDivisionError("oops")
-        elif fate != "refused":
+        elif fate != "buggy":
             s[B].implement(extern(fate))
         return s, [A, B]
 
@@ -71,6 +72,7 @@ def test_an_interrupted_search_resumes_from_its_log(tmp_path, capsys):
             time.sleep(0.01)
         return distance_from_four(schedule, args)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     threading.Thread(target=interrupt_after_two, daemon=True).start()
     options = {"target": "sim", "log": log, "cost": cost, "strategy": "random", "trials": 6}
     first = tune.search(double, 24, **options)

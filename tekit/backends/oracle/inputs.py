@@ -66,8 +66,8 @@ def find_uses(ops: Sequence[Operation], sizes: Mapping[Var, Any]) -> dict[Tensor
         indexed = [
             pair for read in loads(op.body) for pair in zip(read.args, shape_of(read.source, sizes), strict=True)
         ]
-        for at, extent in indexed:
-            mark([at], Use(below=extent))
+        for at, length in indexed:
+            mark([at], Use(below=length))
         for node in nodes(op.body):
             if isinstance(node, Op) and node.name in ("eq", "ne"):
                 mark(node.args, Use(equated=True))

@@ -105,13 +105,13 @@ def tile_sizes(box: Box, arrays: Iterable[Collection[Var]], in_order: Sequence[V
     sizes = {var: max(len(span), 1) for var, span in box.items()}
     kinds = Counter(frozenset(axes) for axes in arrays)
 
-    def elements(sides: Mapping[Var, int]) -> int:
+    def elements(sides: Mapping[Var, float]) -> float:
         return sum(count * math.prod(sides.get(var, 1) for var in axes) for axes, count in kinds.items())
 
     while elements(sizes) > ELEMENTS_AT_ONCE and max(sizes.values(), default=1) > 1:
         waiting = set([var for var in in_order if sizes[var] > 1][1:])
         free = [var for var in [*in_order, *box] if sizes[var] > 1 and var not in waiting]
-        var = min(free, key=lambda var: elements(sizes | {var: sizes[var] / 2}))  # type: ignore[operator]
+        var = min(free, key=lambda var: elements({**sizes, var: sizes[var] / 2}))
         sizes[var] = (sizes[var] + 1) // 2
     return sizes
 

@@ -34,9 +34,9 @@ def rules_of(op: Operation) -> list[Expr]:
 
 def variables_of(ops: Sequence[Operation], args: Sequence[Any]) -> list[Var]:
     """The sizes and scalars of a definition, oldest first."""
-    exprs = [arg for arg in args if isinstance(arg, Var)]
+    exprs: list[Expr] = [arg for arg in args if isinstance(arg, Var)]
     exprs += [expr for op in ops for tensor in op.outputs for expr in tensor.shape]
-    exprs += [expr for op in ops for expr in rules_of(op)]  # type: ignore[misc]
+    exprs += [expr for op in ops for expr in rules_of(op)]
     reducers = [op.reduction.combiner for op in ops if isinstance(op, ComputeOp) and op.reduction is not None]
     merged = {var for combiner in reducers for var in combiner.lhs + combiner.rhs}
     return sorted(
