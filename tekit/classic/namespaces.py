@@ -26,7 +26,7 @@ def canonical(name: str) -> str:
 
 
 def _expand(table: dict[str, str]) -> dict[str, tuple[str, str]]:
-    found = {}
+    found: dict[str, tuple[str, str]] = {}
     for source, entries in table.items():
         for entry in entries.split():
             if entry == "*":

@@ -82,10 +82,11 @@ def build_config(**options: Any) -> PassContext:
     return context
 
 
-def decl_tensor_intrin(*args: Any, default_buffer_params: Any = None, **options: Any) -> Any:
+def decl_tensor_intrin(
+    op: Any, fcompute: Any, name: str = "tensor_intrin", binds: Any = None, scalar_params: Any = None
+) -> te.TensorIntrin:
     """`te.decl_tensor_intrin`, with `build_config`'s defaults for the buffers that `binds` leaves out."""
-    defaults = PassContext.current().buffer_defaults | dict(default_buffer_params or {})
-    return te.decl_tensor_intrin(*args, default_buffer_params=defaults, **options)
+    return te.decl_tensor_intrin(op, fcompute, name, binds, scalar_params, PassContext.current().buffer_defaults)
 
 
 def _flattened(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
