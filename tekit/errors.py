@@ -38,12 +38,12 @@ class Location:
         return f"{self.place}:  {self.text}" if self.text else self.place
 
 
-def caller() -> Location | None:
-    """The innermost line on the stack that is not tekit's own."""
+def caller(library: bool = True) -> Location | None:
+    """The innermost line on the stack that is not tekit's own, or that is its operator `library`'s."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         file = frame.f_code.co_filename
-        if not file.startswith(_PACKAGE) or file.startswith(_LIBRARY):
+        if not file.startswith(_PACKAGE) or (library and file.startswith(_LIBRARY)):
             return Location(file, frame.f_lineno)
         frame = frame.f_back
     return None
@@ -56,7 +56,7 @@ class TekitError(RuntimeError):
         super().__init__(cause)
         self.cause = cause
         self.remedy = remedy
-        self.location = location or caller()
+        self.location = location or caller(library=False)
 
     def __str__(self) -> str:
         lines = [self.cause, f"  {self.location}" if self.location else "", self.remedy]

@@ -130,7 +130,7 @@ def factored(stage: Stage, axis: IterVar, position: int) -> tuple[ComputeOp, Com
     places.insert(position, across.var)
     parts = [values.load(tensor, places) for tensor in partial.outputs]
     total = reduction(old.combiner, parts, [across], [(ZERO, partial.shape[position])], init=old.init)
-    return partial, op.with_body(total[value.value_index] for value in op.body)
+    return partial, op.with_body(total[value.value_index] for value in op.body if isinstance(value, Reduce))
 
 
 def widest_extents(op: ComputeOp, reduce: Reduce) -> dict[IterVar, Expr]:

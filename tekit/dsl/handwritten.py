@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import get_args
 
 from tekit.dsl.reads import Context, Judge
 from tekit.errors import DefinitionError
 from tekit.ir import index, values
 from tekit.ir.dtypes import INDEX
-from tekit.ir.expr import Expr, Load, Var, Window
+from tekit.ir.expr import Call, Const, Expr, Load, Var, Window, loop_variable, variable
+from tekit.ir.promote import convert, to_condition, to_index, to_type
 from tekit.ir.rewrite import nodes
-from tekit.ir.stmt import Allocate, Body, Buffer, For, If, Intrinsic, Kernel, Let, Stmt, Store, While
-from tekit.ir.visit import children, expressions, map_bodies, with_expressions
+from tekit.ir.stmt import Allocate, Body, Buffer, For, If, Intrinsic, Kernel, Let, LoopKind, Stmt, Store, While
+from tekit.ir.visit import children, expressions, map_bodies, substitute_in, walk, with_expressions
 
 
 def _given(context: Context, condition: Expr) -> Context:
@@ -53,6 +55,68 @@ def judge_statements(body: Body, judge: Judge, context: Context, judging: bool =
         on = judging or isinstance(stmt, Intrinsic)
         result.append(map_bodies(stmt, partial(judge_statements, judge=judge, context=inner, judging=on)))
     return tuple(result)
+
+
+def well_formed(body: Body, owner: str) -> Body:
+    """Statements that a pass put together itself, with the types and the counters' ranges that back ends rely on."""
+    result: list[Stmt] = []
+    for position, original in enumerate(body):
+        if not isinstance(original, Stmt):
+            raise DefinitionError(f"`{owner}` put {original!r:.60} where a statement belongs.")
+        stmt = _typed(map_bodies(with_expressions(original, convert), partial(well_formed, owner=owner)))
+        if isinstance(stmt, For):
+            check_loop(stmt)
+            counter = _counter(stmt.var, stmt.extent)
+            stmt = replace(stmt, var=counter, body=substitute_in(stmt.body, {stmt.var: counter}))
+        elif isinstance(stmt, Kernel):
+            counters = {each.var: _counter(each.var, each.extent) for each in stmt.threads}
+            threads = tuple(replace(each, var=counters[each.var]) for each in stmt.threads)
+            stmt = replace(stmt, threads=threads, body=substitute_in(stmt.body, counters))
+        elif isinstance(stmt, Let) and not stmt.var.lo <= stmt.value.lo <= stmt.value.hi <= stmt.var.hi:
+            wider = variable(stmt.var.name, stmt.var.type, "loop", (stmt.value.lo, stmt.value.hi))
+            rest = well_formed(body[position + 1 :], owner)
+            return (*result, replace(stmt, var=wider), *substitute_in(rest, {stmt.var: wider}))
+        result.append(stmt)
+    return tuple(result)
+
+
+def _typed(stmt: Stmt) -> Stmt:
+    match stmt:
+        case Store(buffer, indices, value) if len(indices) in (1, len(buffer.shape)):
+            return replace(stmt, indices=tuple(map(to_index, indices)), value=to_type(value, buffer.dtype))
+        case Store(buffer):
+            raise DefinitionError(f"`{buffer}` cannot be written with {len(stmt.indices)} indices.")
+        case Let(var, value):
+            return replace(stmt, value=to_type(value, var.type))
+        case For():
+            return replace(stmt, extent=to_index(stmt.extent, "a loop's extent"))
+        case If() | While():
+            return replace(stmt, condition=to_condition(stmt.condition))
+    return stmt
+
+
+def _counter(var: Var, extent: Expr) -> Var:
+    """`var`, unless its loop no longer has the range that it was made with."""
+    fresh = loop_variable(var.name, extent)
+    return var if (var.role, var.lo, var.hi) == ("loop", 0, fresh.hi) and var.extent is fresh.extent else fresh
+
+
+def check_loop(loop: For) -> None:
+    """A loop's kind suits its extent and its body."""
+    name = loop.var.name
+    if loop.kind not in get_args(LoopKind):
+        raise DefinitionError(f"`{name}` cannot be {loop.kind!r}.", f"The kinds are {', '.join(get_args(LoopKind))}.")
+    if loop.kind not in ("serial", "parallel") and not isinstance(loop.extent, Const):
+        raise DefinitionError(
+            f"`{name}` cannot be {loop.kind}: its extent, `{loop.extent}`, is not a constant.", "", loop.origin.location
+        )
+    for stmt in walk(loop.body if loop.kind == "vectorized" else ()):
+        if not isinstance(stmt, Store | Let | If) or any(isinstance(node, Call) for node in nodes(expressions(stmt))):
+            raise DefinitionError(
+                f"the vectorized loop `{name}` may hold only assignments, ib.let and if_scope.",
+                "Move loops, allocations and calls outside it.",
+                stmt.origin.location,
+            )
 
 
 def check_names(body: Body, owner: str, known: frozenset[Buffer | Var], read_only: frozenset[Buffer]) -> None:

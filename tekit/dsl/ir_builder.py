@@ -9,11 +9,11 @@ from typing import Any
 
 from tekit.dsl.axes import THREAD_TAGS, IterVar, to_shape
 from tekit.dsl.buffers import DeclaredBuffer
+from tekit.dsl.handwritten import check_loop
 from tekit.dsl.legality import known_scope
 from tekit.errors import DefinitionError, caller
 from tekit.ir import dtypes, index, printer, promote
-from tekit.ir.expr import Call, Const, Expr, Var, is_static, loop_variable, variable
-from tekit.ir.rewrite import nodes
+from tekit.ir.expr import Call, Expr, Var, is_static, loop_variable, variable
 from tekit.ir.stmt import (
     Allocate,
     Barrier,
@@ -26,11 +26,10 @@ from tekit.ir.stmt import (
     LoopKind,
     Origin,
     Stmt,
-    Store,
     Thread,
     While,
 )
-from tekit.ir.visit import expressions, substitute_in, walk
+from tekit.ir.visit import substitute_in
 
 _KINDS: dict[str, LoopKind] = {
     "serial": "serial",
@@ -160,14 +159,12 @@ class IRBuilder:
         loop_kind, origin = _KINDS[for_type or kind], _here()
         start = self._fixed(f"{name}.start", promote.to_index(begin, "a loop's start"))
         extent = index.sub(self._fixed(f"{name}.stop", promote.to_index(end, "a loop's end")), start)
-        if loop_kind in ("vectorized", "unrolled") and not isinstance(extent, Const):
-            raise DefinitionError(f"`{name}` cannot be {loop_kind}: its extent, `{extent}`, is not a constant.")
         counter = loop_variable(name, extent)
         with self._nested() as body:
             yield index.add(start, counter)
-        if loop_kind == "vectorized":
-            _check_lanes(name, body)
-        self.emit(For(counter, extent, loop_kind, tuple(body), origin=origin))
+        loop = For(counter, extent, loop_kind, tuple(body), origin=origin)
+        check_loop(loop)
+        self.emit(loop)
 
     def _fixed(self, name: str, value: Expr) -> Expr:
         return self.let(name, value) if value.reads else value
@@ -264,16 +261,6 @@ class IRBuilder:
     def likely(self, expr: Any) -> Expr:
         """`expr` itself, as a condition."""
         return promote.to_condition(expr)
-
-
-def _check_lanes(name: str, body: list[Stmt]) -> None:
-    for stmt in walk(body):
-        if not isinstance(stmt, Store | Let | If) or any(isinstance(node, Call) for node in nodes(expressions(stmt))):
-            raise DefinitionError(
-                f"the vectorized loop `{name}` may hold only assignments, ib.let and if_scope.",
-                "Move loops, allocations and calls outside it.",
-                stmt.origin.location,
-            )
 
 
 def create() -> IRBuilder:

@@ -162,7 +162,8 @@ def markable_loop(stage: Stage, axis: Any, kind: str, target: Any) -> None:
     spatial = [leaf for leaf in stage.leaf_iter_vars if not leaf.is_reduction]
     instead = f"{verb.capitalize()} {listed(spatial, 'or')}, or give" if spatial else "Give"
     raise ScheduleError(
-        f"cannot {action}: it is a reduction axis of `{stage.name}`, so {workers} would overwrite each other's results.",
+        f"cannot {action}: it is a reduction axis of `{stage.name}`, "
+        f"so {workers} would overwrite each other's results.",
         f"{instead} each its own partial result with s.rfactor({stage.name}, {axis.name}).",
     )
 

@@ -72,7 +72,7 @@ def scan(
 
 
 def cell(scan: ScanOp, ops: Sequence[Operation]) -> list[Operation]:
-    """Those of `ops`, which come inputs first, that run once for each row: the updates and what they use of the state."""
+    """Those of `ops` (inputs first) that run once for each row: the updates, and their stages that read the state."""
     inside = set(scan.state_placeholder)
     found = []
     for op in ops:

@@ -63,11 +63,11 @@ class Schedule:
         step = self.current_step
         assert step is not None
         kept = set(rest.axis) & set(stage.leaf_iter_vars)
-        marked = [*stage.marks.items(), *[(note.axis, note) for note in stage.pragmas + stage.prefetches]]
-        for axis, mark in marked:
+        marked = [(axis, mark.step) for axis, mark in stage.marks.items()]
+        for axis, earlier in marked + [(note.axis, note.step) for note in stage.pragmas + stage.prefetches]:
             if axis not in kept:
                 raise ScheduleError(
-                    f"{step.primitive} gives `{stage.name}` fresh loops, which would undo `{mark.step}`.",
+                    f"{step.primitive} gives `{stage.name}` fresh loops, which would undo `{earlier}`.",
                     f"Call {step.primitive} first, and mark the loops after it.",
                 )
         self._insert(helper, scope, self.stages.index(stage))

@@ -127,7 +127,7 @@ class Stage:
     def fuse(self, *axes: IterVar) -> IterVar:
         """Make one loop of adjacent ones."""
         positions = legality.fusable_loops(self, axes)
-        sources = tuple(self.leaf_iter_vars[position] for position in positions)
+        sources: tuple[IterVar, ...] = tuple(self.leaf_iter_vars[position] for position in positions)
         if len(sources) == 1:
             return sources[0]
         name = ".".join([*[source.name for source in sources], "fused"])

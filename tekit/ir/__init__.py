@@ -10,7 +10,22 @@ A pass is a function from a `Program` to a `Program`:
 """
 
 from tekit.ir import printer, promote
-from tekit.ir.expr import Call, Cast, Checked, Const, Expr, Load, Op, Reduce, Select, Sum, Text, Var, Window
+from tekit.ir.expr import (
+    Call,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Reduce,
+    Select,
+    Sum,
+    Text,
+    Var,
+    Window,
+    loop_variable,
+)
 from tekit.ir.rewrite import nodes, substitute
 from tekit.ir.stmt import (
     Allocate,
@@ -68,6 +83,7 @@ __all__ = [
     "Window",
     "children",
     "expressions",
+    "loop_variable",
     "nodes",
     "printer",
     "promote",

@@ -319,8 +319,9 @@ def variable(name: str, type: str = INDEX, role: Role = "size", within: tuple[Bo
     return made
 
 
-def loop_variable(name: str, extent: Expr) -> Var:
+def loop_variable(name: str, extent: Expr | int) -> Var:
     """A new counter that runs from 0 to below `extent`, and knows it."""
+    extent = extent if isinstance(extent, Expr) else ir.promote.to_index(extent)
     made = variable(name, INDEX, "loop", (0, max(extent.hi - 1, 0)))
     if is_static(extent):
         object.__setattr__(made, "extent", extent)

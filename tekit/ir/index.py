@@ -30,8 +30,10 @@ def number(value: int) -> Const:
     return intern(Const, INDEX, (), value, value, value)
 
 
-ZERO, ONE = number(0), number(1)
-FALSE, TRUE = intern(Const, BOOL, (), 0, 0, False), intern(Const, BOOL, (), 1, 1, True)
+ZERO: Expr = number(0)
+ONE: Expr = number(1)
+FALSE: Expr = intern(Const, BOOL, (), 0, 0, False)
+TRUE: Expr = intern(Const, BOOL, (), 1, 1, True)
 
 
 def terms_of(expr: Expr) -> tuple[Terms, int]:

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 def _method(name: str, reflected: bool = False) -> Callable[[Any, Any], Expr]:
     def method(self: Operand, other: Any) -> Expr:
-        return ir.promote.binary(name, other, self) if reflected else ir.promote.binary(name, self, other)
+        result: Expr = ir.promote.binary(name, other, self) if reflected else ir.promote.binary(name, self, other)
+        return result
 
     return method
 

@@ -93,7 +93,10 @@ def _eliminations(expr: Expr, facts: Facts) -> Iterator[tuple[int, list[tuple[Ex
     def replaced(value: Expr, known: Facts = facts) -> tuple[Expr, Facts]:
         return index.combine(((rest, 1), (value, weight))), known
 
-    for fact in facts:
+    usable = facts  # `i < n` bounds `i * m` too
+    if type(atom) is Op and atom.name == "mul" and is_static(atom.args[1]) and atom.args[1].lo >= 0:
+        usable += tuple([index.mul(fact, atom.args[1]) for fact in facts if atom.args[0].free <= fact.free])
+    for fact in usable:
         share = index.terms_of(fact)[0].get(atom, 0) if type(fact) is Sum else int(fact is atom)
         if share * weight > 0:
             others = tuple([other for other in facts if other is not fact])

@@ -31,7 +31,7 @@ def const(value: Any, type: str) -> Const:
     if type in FLOATS:
         return _rounded(float(value).hex(), type)
     if type == BOOL:
-        return TRUE if value else FALSE
+        return intern(Const, BOOL, (), int(bool(value)), int(bool(value)), bool(value))
     if type == INDEX:
         return index.number(int(value))
     whole = wrap(int(value), type)

@@ -109,7 +109,7 @@ def needed_box(shape: Sequence[Expr], readers: Readers, depth: int, scope: str) 
         relaxed = _relaxed(reader, depth, scope)
         bind = _in_loops(reader, relaxed)
         for found, places in zip(spans, zip(*[read.args for read in reads], strict=True), strict=False):
-            found += [relax(bind(at), relaxed) for at in dict.fromkeys(places)]
+            found += [None if at.reads else relax(at, relaxed) for at in map(bind, dict.fromkeys(places))]
     sides = [_clip(found, extent) for found, extent in zip(spans, shape, strict=True)]
     return tuple([base for base, _ in sides]), tuple([extent for _, extent in sides])
 
@@ -169,7 +169,7 @@ def _clip(spans: list[Span | None], extent: Expr) -> tuple[Expr, Expr]:
 
 def InferBound(schedule: Schedule) -> dict[IterVar, Range]:
     """The range that each axis of each stage runs through, where the stage stands."""
-    ranges = {}
+    ranges: dict[IterVar, Range] = {}
     plans = plan_stages(schedule)
     for stage in schedule.stages:
         ranges |= {axis: axis.dom for axis in stage.op.axis + stage.op.reduce_axis}

@@ -16,7 +16,7 @@ from tekit.ir.visit import accessed, expressions, walk
 
 
 def split_constants(program: Program, constants: Collection[Buffer]) -> tuple[Program, Program]:
-    """`(setup, main)`. Setup takes the constants, then what it makes; main takes its own arguments, then what it uses."""
+    """`(setup, main)`. Setup takes the constants and what it makes; main its own arguments and those it uses."""
     arguments = tuple(param for param in program.params if isinstance(param, Var) or param not in constants)
     units = _units(program.body)
     uses = [accessed(unit) for unit in units]

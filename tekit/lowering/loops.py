@@ -57,7 +57,7 @@ def _make_loops(plan: Plan, roots: Mapping[IterVar, Expr], loops: dict[IterVar, 
     relations = [relation for relation in stage.relations if relation.results[0] in family]
     fixed = ancestors(relations, [axis for axis, mark in stage.marks.items() if mark.target is not None])
     if any(mark.kind == "tensorized" for mark in stage.marks.values()):
-        fixed |= _claimed(plan)
+        fixed |= ancestors(relations, _claimed(plan))
     extents = extents_down(relations, roots, fixed)
     made = [_loop(plan, leaf, extents[leaf]) for leaf in stage.leaf_iter_vars if leaf in family]
     found = values_up(relations, extents, {loop.axis: loop.value for loop in made})
@@ -118,7 +118,7 @@ def _lay_out_reduction(plan: Plan, reduce: Reduce, loops: dict[IterVar, Loop], h
 def _widest(plan: Plan, axis: IterVar, widest: Mapping[IterVar, Expr]) -> Expr:
     if axis not in widest:
         raise ScheduleError(
-            f"data decides how long `{axis.name}` of `{plan.name}` runs, but the schedule needs that before it is known.",
+            f"data decides how long `{axis.name}` of `{plan.name}` runs, but the schedule needs that too early.",
             f"Keep `{axis.name}` unfused, inside the loops that its range depends on, and those not vectorized.",
             origin_of(plan.stage, plan.stage.axis_steps.get(plan.stage.follow(axis), ())).location,
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tekit.dsl.handwritten import check_names, judge_statements
+from tekit.dsl.handwritten import check_names, judge_statements, well_formed
 from tekit.dsl.reads import Context, Judge
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import ComputeOp, Tensor
@@ -85,6 +85,7 @@ def _distrusted(step: Pass) -> Pass:
             raise ArgumentError(f"`{owner}` returned {result!r:.60}.", "A pass takes a program and returns one.")
         if result.body == program.body:
             return result
+        result = replace(result, body=well_formed(result.body, owner))
         check_names(result.body, owner, frozenset(result.params), frozenset[Buffer]())
         return judged(result, owner)
 

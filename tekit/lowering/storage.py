@@ -49,7 +49,7 @@ def place_tensors(plans: Mapping[Stage, Plan], arguments: Iterable[Tensor]) -> d
     """The place of every argument and every stored tensor."""
     places = {tensor: _whole(tensor) for tensor in arguments}
     given = set(places)
-    for plan in reversed(plans.values()):
+    for plan in reversed(list(plans.values())):
         op = plan.stage.op
         for tensor in op.outputs:
             if tensor in given:

@@ -151,8 +151,8 @@ def _store_predicate(plan: Plan, spare: list[Thread]) -> tuple[Expr, dict[Var, i
     """The predicate in the kernel's counters, and one thread that it lets through."""
     assert plan.stage.store_predicate
     given, step = plan.stage.store_predicate
-    tags = {mark.target.var: mark.target.thread_tag for stage in plan.stage.schedule.stages for mark in stage.marks.values()
-            if mark.kind == "thread"}  # fmt: skip
+    marks = [mark for stage in plan.stage.schedule.stages for mark in stage.marks.values()]
+    tags = {mark.target.var: mark.target.thread_tag for mark in marks if mark.kind == "thread"}
     counters = {thread.tag: ZERO if thread.extent is ONE else thread.var for thread in spare}
     known = {var: counters[tag] for var in given.free if (tag := tags.get(var, var.name)) in counters}
     predicate = substitute(given, known)

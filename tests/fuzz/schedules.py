@@ -129,7 +129,11 @@ def arrange_memory(rng, s):
                 and s.stages.index(other) < s.stages.index(stage)
                 for other in neighbours
             )
-            if not crowded and (axis not in parent.marks or parent.marks[axis].kind == "unrolled"):
+            if (
+                not crowded
+                and "texture" not in parent.scope
+                and (axis not in parent.marks or parent.marks[axis].kind == "unrolled")
+            ):
                 stage.double_buffer()
 
 
@@ -201,10 +205,14 @@ def gpu_schedule(rng, pipeline):
 
 
 def wild_schedule(rng, pipeline):
-    """Any primitive on any stage and axis. Calls that are refused are dropped; the rest may fail at lowering."""
     start = pick(rng, [cpu_schedule, gpu_schedule, None, None])
     s = start(rng, pipeline) if start else te.create_schedule([tensor.op for tensor in pipeline.outputs])
-    for _ in range(rng.integers(1, 4 if start else 14)):
+    return meddle(rng, s, 4 if start else 14)
+
+
+def meddle(rng, s, most_calls):
+    """Any primitive on any stage and axis. Calls that are refused are dropped; the rest may fail at lowering."""
+    for _ in range(rng.integers(1, most_calls)):
         stage, other = pick(rng, computed(s) if rng.random() < 0.95 else s.stages), pick(rng, s.stages)
 
         def axis(owner=stage):

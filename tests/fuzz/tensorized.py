@@ -18,7 +18,7 @@ def intrinsic_for(rng, op, scalars=None):
             tensor.shape,
             tensor.dtype,
             tensor.name,
-            strides=None if rng.random() < 0.15 else [te.var("stride") for _ in tensor.shape],
+            strides=None if rng.random() < 0.08 else [te.var("stride") for _ in tensor.shape],
             offset_factor=2 if rng.random() < 0.05 else 1,
         )
         for tensor in (*op.input_tensors, op.output(0))
@@ -39,13 +39,13 @@ def intrinsic_for(rng, op, scalars=None):
         reset = loops(op.axis, lambda rule, old: 0)
         update = loops(op.axis + op.reduce_axis, lambda rule, old: old + rule(op.body[0].source[0]))
         whole = tir.stmt_seq(reset, update)
-        return pick(rng, [(whole, reset, update), (None, reset, update), (whole, None, update), whole])
+        return pick(rng, [(whole, reset, update), (None, reset, update), (whole, None, update)] * 2 + [whole])
 
     return te.decl_tensor_intrin(op, bodies, "unit", binds, scalars)
 
 
 def scaled_sum(d, tile):
-    h, w = d.size(9), d.size(12)
+    h, w = d.size(9, 3), d.size(12, 3)
     (A, a), (B, b), (S, scale) = (
         d.tensor("A", h, plus(w, int(d.rng.integers(2)))),
         d.tensor("B", w, h),
@@ -59,7 +59,7 @@ def scaled_sum(d, tile):
 
 
 def matmul(d, tile):
-    m, n, depth = d.size(9), d.size(9), d.size(9)
+    m, n, depth = d.size(9, 3), d.size(9, 3), d.size(9, 3)
     (A, a), (B, b), (S, start) = d.tensor("A", m, depth), d.tensor("B", depth, n), d.tensor("S", n)
     k, started = te.reduce_axis((0, depth[0]), "k"), d.rng.random() < 0.2
     C = te.compute((m[0], n[0]), lambda i, j: te.sum(B[k, j] * A[i, k], axis=k, init=S[j] if started else None), "C")
@@ -107,7 +107,13 @@ def tensorized(rng):
     stage.tensorize(inner[0], intrinsic_for(rng, z.op, scalars))
     if cached is not None and rng.random() < 0.5:
         stage.compute_at(s[C], s[C].split(C.op.axis[0], 4)[0])
-    if rng.random() < 0.4:
+    if cached is None and not draw.symbolic and rng.random() < 0.3:
+        spread = [axis for axis in outer if not axis.is_reduction]
+        for axis, tag in zip(
+            spread, pick(rng, [["blockIdx.x", "threadIdx.x"], ["vthread", "blockIdx.y"]]), strict=False
+        ):
+            stage.bind(axis, te.thread_axis(tag))
+    elif rng.random() < 0.4:
         copy = s[s.cache_read(pick(rng, stage.op.input_tensors), "local", [stage.op])]
         sites = [site for site in legal_sites(s, copy) if site[1] not in inner]
         if sites and rng.random() < 0.8:

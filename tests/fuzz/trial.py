@@ -15,6 +15,9 @@ def make(kind, seed):
     rng = np.random.default_rng([seed, len(kind)])
     if kind == "tensorized":
         return tensorized(rng)[:2]
+    if kind == "wild" and rng.random() < 0.2:
+        pipeline, schedule, _ = tensorized(rng)
+        return pipeline, schedules.meddle(rng, schedule, 6)
     pipeline = random_pipeline(rng)
     return pipeline, MAKERS[kind](rng, pipeline)
 
@@ -34,7 +37,8 @@ def trial(kind, seed, targets):
         try:
             function = tekit.build(schedule, pipeline.args, target)
         except tekit.TekitError as error:
-            if kind != "wild" and not isinstance(error, tekit.TensorizeError):
+            wrong_device = kind == "tensorized" and target == "cpu" and isinstance(error, tekit.TargetError)
+            if kind != "wild" and not isinstance(error, tekit.TensorizeError) and not wrong_device:
                 raise
             continue
         compare(function, pipeline)

@@ -17,8 +17,7 @@ def pooling(env, shape, cell, kind, channels_inside=True, tiled=False):
     last = s.cache_write(out, "npu.buffer1" if tiled else "npu.buffer0")
     merged = last if kind == "max" else sums
     staged = s.cache_read(image, "npu.buffer0", [merged])
-    i, j, c = s[merged].op.axis
-    outer, lanes = s[merged].split(c, env.vector_size)
+    outer, lanes = s[merged].split(s[merged].op.axis[2], env.vector_size)
     s[merged].reorder(*((y, x, outer) if channels_inside else (outer, y, x)), lanes)
     s[merged].tensorize(lanes, env.intrin(merge, mode="w"))
     if kind == "mean":

@@ -81,7 +81,9 @@ def _in_scratchpads(name: str, result: Any, body: Callable[..., Any], free: Any 
     return te.decl_tensor_intrin(result.op, body, name, binds, scalars)
 
 
-def _elementwise(env: Environment, name: str, given: str, working: str, stored: str, imm_value: Any = None) -> Any:
+def _elementwise(
+    env: Environment, name: str, given: str, working: str, stored: str, imm_value: Any = None
+) -> te.TensorIntrin:
     row, size = INSTRUCTIONS[name], env.vector_size
     x, y = te.placeholder((size,), given, "x"), te.placeholder((size,), given, "y")
     number = te.var("imm", working) if imm_value is None else tir.const(imm_value, working)
@@ -99,7 +101,7 @@ def _elementwise(env: Environment, name: str, given: str, working: str, stored: 
     )
 
 
-def _reduction(env: Environment, name: str, given: str, working: str, shape: Any = None) -> Any:
+def _reduction(env: Environment, name: str, given: str, working: str, shape: Any = None) -> te.TensorIntrin:
     row: Any = INSTRUCTIONS[name]
     if row.form == "merge":
         x, k = te.placeholder((env.vector_size,), given, "x"), te.reduce_axis((0, 1), "k")

@@ -18,9 +18,10 @@ from tekit.ir.visit import guarded
 from tekit.lowering import threads
 from tekit.lowering.operands import bind_operands
 from tekit.lowering.plan import Loop, origin_of
-from tekit.lowering.tensorize.matcher import match_stage, needs_update
+from tekit.lowering.tensorize.matcher import match_stage
 from tekit.lowering.tensorize.record import Match
 from tekit.lowering.tensorize.remedies import with_remedies
+from tekit.lowering.tensorize.rules import needs_update, starts_elsewhere
 from tekit.lowering.writer import Guarded, Writer
 
 
@@ -53,9 +54,10 @@ def tensorized_loops(writer: Writer) -> Guarded:
         whole = values.all_of([*skipped, match.full])
         return writer.nest(outside, tile(intrinsic.body, writer.join(init, update), whole))
     first = min(plan.first_reduction, len(outside))
-    own_start = plan.reduction.init and not intrinsic.op.reduction.init
     reset = writer.nest(
-        _spatial(outside[first:]), tile(None if own_start else intrinsic.reduce_init, init, match.full_rows), main=False
+        _spatial(outside[first:]),
+        tile(None if starts_elsewhere(plan, intrinsic) else intrinsic.reduce_init, init, match.full_rows),
+        main=False,
     )
     steps = writer.nest(outside[first:], tile(intrinsic.reduce_update, update))
     return writer.nest(outside[:first], writer.join(reset, steps))

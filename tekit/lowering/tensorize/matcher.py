@@ -14,14 +14,13 @@ from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.relations import Fuse, values_down
 from tekit.dsl.tensor import Tensor
 from tekit.ir import index, values
-from tekit.ir.expr import Const, Expr, Load, Op, Reduce, Var, is_static, loop_variable, variable
+from tekit.ir.expr import Expr, Load, Var, is_static, loop_variable
 from tekit.ir.index import FALSE, ONE, TRUE, ZERO
-from tekit.ir.operators import OPERATORS
 from tekit.ir.rewrite import Rewriter, substitute, substituter
 from tekit.ir.spans import relax
 from tekit.lowering.plan import Plan
 from tekit.lowering.storage import Place
-from tekit.lowering.tensorize import windows
+from tekit.lowering.tensorize import rules, windows
 from tekit.lowering.tensorize.bodies import Comparison, Pairing
 from tekit.lowering.tensorize.record import Access, Condition, Match, Pair
 
@@ -56,8 +55,10 @@ def match_stage(plan: Plan, places: Mapping[Tensor, Place], intrinsic: TensorInt
     return best or replace(blank, conditions=(_unpaired(plan, blank.intrinsic),))
 
 
-def _merit(match: Match) -> tuple[int, int]:
-    return bool(match.operands), -len(match.failures)
+def _merit(match: Match) -> tuple[int, int, int]:
+    """The attempt that got furthest explains best: one that fails in the very first tile has the wrong pairing."""
+    at_once = [each for each in match.failures if each.counterexample and not any(each.counterexample.tile.values())]
+    return bool(match.operands), -len(match.failures), -len(at_once)
 
 
 def _plain_loops(plan: Plan) -> Condition:
@@ -96,7 +97,8 @@ def _unpaired(plan: Plan, intrinsic: TensorIntrin) -> Condition:
     have, want = (
         [str(side) for side in sides if side.extent is not ONE] for sides in (next(_tilings(plan)), _wanted(intrinsic))
     )
-    detail = f"the claimed loops are {', '.join(have) or 'all of extent 1'}, but its axes are {', '.join(want) or 'all of extent 1'}."
+    loops, axes = (", ".join(sides) or "all of extent 1" for sides in (have, want))
+    detail = f"the claimed loops are {loops}, but its axes are {axes}."
     return Condition("axes", False, detail, "Split and reorder until the innermost loops have the intrinsic's extents.")
 
 
@@ -152,7 +154,7 @@ def _compare(
     starts = [ZERO] * len(op.axis) + list(() if op.reduction is None else op.reduction.starts)
     axes = zip(op.axis + op.reduce_axis, starts, strict=True)
     own_side = substituter(sizes | {axis.var: index.add(start, counted.get(axis.var, ZERO)) for axis, start in axes})
-    have, want, tails = _rules(plan, intrinsic)
+    have, want, tails = rules.parts_to_compare(plan, intrinsic)
     have, want = [stage_side(value) for value in have], [own_side(value) for value in want]
     counters = {loop.var for loop in blank.claimed}
     rows, rest = (
@@ -160,13 +162,15 @@ def _compare(
         for guards in (plan.spatial_guards, plan.reduction_guards + [substitute(each, plan.bindings) for each in tails])
     )
     shown = ", ".join(f"`{pair.loop}` as `{pair.axis}` ({pair.extent})" for pair in pairs) or "a single element"
-    conditions = [Condition("axes", True, shown), *_reduction_conditions(plan, intrinsic)]
+    conditions = [Condition("axes", True, shown), *rules.reduction_conditions(plan, intrinsic)]
     match = replace(blank, pairs=pairs, stage_body=tuple(have), intrinsic_body=tuple(want), scalars=sizes)
     match = replace(match, full=values.all_of([rows, rest]), full_rows=rows)
     if len(have) != len(want) or not all(condition.passed for condition in conditions[1:2]):
         yield replace(
             match,
-            conditions=tuple(conditions if len(conditions) > 1 else [*conditions, _results_differ(plan, intrinsic)]),
+            conditions=tuple(
+                conditions if len(conditions) > 1 else [*conditions, rules.results_differ(plan, intrinsic)]
+            ),
         )
         return
     comparison = Comparison(set(intrinsic.scalar_params), lanes)
@@ -185,7 +189,7 @@ def _compare(
         yield _with_operands(attempt, [*conditions, same], [*pairing.reads, *outputs], places)
     if not found:
         difference = comparison.difference or (have[0], want[0])
-        yield replace(match, conditions=(*conditions, _rules_differ(*difference)), difference=difference)
+        yield replace(match, conditions=(*conditions, rules.rules_differ(*difference)), difference=difference)
 
 
 def _leaf_values(plan: Plan, known: Mapping[IterVar, Expr]) -> dict[IterVar, Expr]:
@@ -197,28 +201,6 @@ def _leaf_values(plan: Plan, known: Mapping[IterVar, Expr]) -> dict[IterVar, Exp
     return found
 
 
-def _rules(plan: Plan, intrinsic: TensorIntrin) -> tuple[list[Expr], list[Expr], list[Expr]]:
-    """The parts of the stage's rule and of the intrinsic's that must agree, and the stage's `where=` on mere indices."""
-    mine, theirs = plan.reduction, intrinsic.op.reduction
-    if mine is None or theirs is None:
-        have, want = (
-            list(body if reduce is None else reduce.source)
-            for body, reduce in ((plan.body, mine), (intrinsic.op.body, theirs))
-        )
-        return have, want, []
-    conditions = values.conjuncts(mine.condition)
-    tails = [each for each in conditions if not each.reads] if theirs.condition is TRUE else []
-    have, want = list(mine.source), list(theirs.source)
-    if len(tails) < len(conditions) or theirs.condition is not TRUE:
-        have, want = (
-            [*have, values.all_of(each for each in conditions if each not in set(tails))],
-            [*want, theirs.condition],
-        )
-    if theirs.init:
-        have, want = [*have, *(mine.init or mine.combiner.identity_element)], [*want, *theirs.init]
-    return have, want, tails
-
-
 def _whole_tile(guard: Expr, lanes: set[Var]) -> Expr:
     """A condition under which `guard` holds in every lane."""
     if guard.free.isdisjoint(lanes):
@@ -226,73 +208,6 @@ def _whole_tile(guard: Expr, lanes: set[Var]) -> Expr:
     slack = index.slack_of(guard)
     span = relax(slack, lanes) if slack is not None and not guard.reads else None
     return index.not_negative(span.base) if span else FALSE
-
-
-def _same_reducer(mine: Reduce, theirs: Reduce) -> bool:
-    a, b = mine.combiner, theirs.combiner
-    if [var.type for var in a.lhs] != [var.type for var in b.lhs]:
-        return False
-    symbols = [variable(var.name, var.type) for var in a.lhs + a.rhs]
-    have, want = ([*each(symbols[: len(a.lhs)], symbols[len(a.lhs) :]), *each.identity_element] for each in (a, b))
-    return next(Comparison(set(), set()).all(want, have, Pairing()), None) is not None
-
-
-def needs_update(plan: Plan, intrinsic: TensorIntrin) -> bool:
-    """Whether the intrinsic does only a part of the reduction, so must add to what is there."""
-    mine, theirs = plan.reduction, intrinsic.op.reduction
-    if mine is None or theirs is None:
-        return False
-    outside = any(loop.axis.is_reduction and loop.var is not None for loop in plan.loops[: plan.first_claimed])
-    return outside or (bool(mine.init) and not theirs.init)
-
-
-def _reduction_conditions(plan: Plan, intrinsic: TensorIntrin) -> list[Condition]:
-    mine, theirs = plan.reduction, intrinsic.op.reduction
-    if mine is None and theirs is None:
-        return []
-    have, want = (
-        "does not reduce" if each is None else f"takes the `{each.combiner.name}` of {each.source[0].dtype}"
-        for each in (mine, theirs)
-    )
-    if mine is None or theirs is None or not _same_reducer(mine, theirs):
-        detail = f"the stage {have}, but the intrinsic {want if want != have else 'combines or starts otherwise'}."
-        return [Condition("reducer", False, detail, "Use an intrinsic with the stage's own reducer and types.")]
-    conditions = [Condition("reducer", True, f"each {have}")]
-    if needs_update(plan, intrinsic):
-        has = intrinsic.reduce_update is not None
-        detail = "the reduction starts outside the claimed loops, " + (
-            "and the intrinsic has an update" if has else "but the intrinsic has no update to add to it."
-        )
-        conditions.append(
-            Condition(
-                "update", has, detail, "Return (body, reset, update) from its function, or claim every reduction loop."
-            )
-        )
-    return conditions
-
-
-def _results_differ(plan: Plan, intrinsic: TensorIntrin) -> Condition:
-    detail = f"the stage has {len(plan.body)} results, and the intrinsic {len(intrinsic.op.body)}."
-    return Condition("rule", False, detail, "Use an intrinsic with as many results.")
-
-
-def _describe(expr: Expr) -> str:
-    match expr:
-        case Op(name):
-            return f"`{OPERATORS[name].python if OPERATORS[name].precedence else name}`"
-        case Load(source):
-            return f"a read of `{source.name}` ({expr.dtype})"
-        case Const():
-            return f"the {expr.dtype} constant {expr}"
-    return f"a {type(expr).__name__.lower()} ({expr.dtype})"
-
-
-def _rules_differ(have: Expr, want: Expr) -> Condition:
-    kinds = (_describe(have), _describe(want)) if have.type == want.type else (have.dtype, want.dtype)
-    detail = f"the stage computes `{have}` where the intrinsic computes `{want}`: {kinds[0]} against {kinds[1]}."
-    return Condition(
-        "rule", False, detail, "Use an intrinsic for this rule, or move the extra work to a stage of its own."
-    )
 
 
 def _with_operands(

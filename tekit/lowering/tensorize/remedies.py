@@ -166,7 +166,8 @@ def _without_fusing(failed: Match, stage: Stage) -> Iterator[Remedy]:
         if _works(twin):
             yield Remedy(
                 f"To keep the width of {split.factor}, do not fuse: split the row with "
-                f"s[{stage.name}].split({column.name}, factor={split.factor}), and each row's tail runs as ordinary loops.",
+                f"s[{stage.name}].split({column.name}, factor={split.factor}), "
+                "and each row's tail runs as ordinary loops.",
                 twin.schedule,
             )
 
@@ -222,7 +223,8 @@ def _strided_buffers(failed: Match, stage: Stage) -> Iterator[Remedy]:
     if rigid and _works(stage, replace(failed.intrinsic, buffers=Array(buffers))):
         names = ", ".join(f"`{buffer.name}`" for buffer in rigid)
         yield Remedy(
-            f"Declare {names} with tir.decl_buffer(..., strides=[te.var(), ...]), and use those strides in the body: that matches."
+            f"Declare {names} with tir.decl_buffer(..., strides=[te.var(), ...]), "
+            "and use those strides in the body: that matches."
         )
 
 
@@ -242,6 +244,7 @@ def _compact_copies(failed: Match, stage: Stage) -> Iterator[Remedy]:
     if _works(twin):
         names = " and ".join(f"`{tensor.name}`" for tensor in tensors)
         yield Remedy(
-            f'Copy each tile of {names} with s.cache_read(..., "local", [{stage.name}]), computed at `{own[-1].axis.name}`: that is compact, and matches.',
+            f'Copy each tile of {names} with s.cache_read(..., "local", [{stage.name}]), '
+            f"computed at `{own[-1].axis.name}`: that is compact, and matches.",
             schedule,
         )

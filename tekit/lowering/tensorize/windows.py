@@ -146,25 +146,24 @@ def _counterexample(match: Match, operand: OperandMatch, window: Operand) -> tup
     return None, complete
 
 
-def _place(match: Match, found: Counterexample) -> str:
+def _place(match: Match, found: Counterexample, word: str = "tile") -> str:
     """For example "stripe 2, lane 4 (`x.outer` = 2, `x.inner` = 4)"."""
     loops = {pair.lane: pair.loop for pair in match.pairs}
     tile, lane = ({var: at for var, at in point.items() if at} for point in (found.tile, found.lane))
-    word = "stripe" if len(lane) <= 1 else "tile"
     short = [f"{name} {', '.join(map(str, point.values())) or 0}" for name, point in ((word, tile), ("lane", lane))]
     named = [f"`{loops.get(var, var.name)}` = {at}" for var, at in (tile | lane | found.sizes).items()]
     return ", ".join(short) + (f" ({', '.join(named)})" if named else "")
 
 
-def _jump(operand: OperandMatch, found: Counterexample) -> str:
+def _row_left(operand: OperandMatch, found: Counterexample) -> Expr | None:
     """If the counterexample is where a fused loop wraps around, how long the row is."""
     point = found.tile | found.lane | found.sizes
     for access in operand.accesses:
         for atom in [atom for at in access.element for atom in index.terms_of(at)[0]]:
             wraps = getattr(atom, "name", "") == "floormod" and not atom.free.isdisjoint(found.lane) and atom.args
             if wraps and example(atom, dict.fromkeys(atom.free, 0) | point) == 0:
-                return f" steps into the next row of {atom.args[1]}"
-    return " leaves the window"
+                return atom.args[1]
+    return None
 
 
 def window_condition(match: Match, operand: OperandMatch) -> Condition:
@@ -180,9 +179,14 @@ def window_condition(match: Match, operand: OperandMatch) -> Condition:
         indices = ", ".join(map(str, operand.accesses[0].element))
         return Condition(name, False, f"`{tensor}[{indices}]` cannot be shown to move by fixed steps.", hint)
     verb = "write" if operand.is_output else "read"
+    row = _row_left(operand, found)
+    event = f"{_place(match, found)} leaves the window"
+    if row is not None:
+        event = f"{_place(match, found, 'stripe')} steps into the next row of {row}"
     detail = (
-        f"{_place(match, found)}{_jump(operand, found)}. The loops {verb} `{tensor}{list(found.element)}`, "
-        f"at offset {found.offset}, but the window `{operand.declared.name}` would {verb} offset {found.intrinsic_offset}."
+        f"{event}. The loops {verb} `{tensor}{list(found.element)}`, "
+        f"at offset {found.offset}, but the window `{operand.declared.name}` "
+        f"would {verb} offset {found.intrinsic_offset}."
     )
     return Condition(name, False, detail, hint, found)
 
@@ -207,7 +211,8 @@ def stride_condition(match: Match, operand: OperandMatch) -> Condition:
                 f"but one step there moves through `{operand.tensor.name}` with a stride of {have}."
             )
             if found:
-                detail += f" At {_place(match, found)}, the loops touch offset {found.offset}, the intrinsic {found.intrinsic_offset}."
+                detail += f" At {_place(match, found)}, the loops touch offset {found.offset}, "
+                detail += f"and the intrinsic offset {found.intrinsic_offset}."
             return Condition(
                 name, False, detail, "Let the intrinsic take strides, or tile the operand's last axis.", found
             )
@@ -220,7 +225,8 @@ def alignment_condition(match: Match, operand: OperandMatch) -> Condition:
     point, complete = _first_point(match, values.apply("ne", rest, ZERO))
     if rest is ZERO or (point is None and complete) or holds(index.less_equal(rest, ZERO)):
         return Condition(name, True, f"always a multiple of {factor}")
-    detail = f"`{operand.declared.name}` must start at a multiple of {factor} (its offset_factor), but starts at `{operand.offset}`"
+    detail = f"`{operand.declared.name}` must start at a multiple of {factor} (its offset_factor), "
+    detail += f"but starts at `{operand.offset}`"
     if point is not None:
         everywhere = dict.fromkeys(operand.offset.free, 0) | point
         where = ", ".join(f"`{var.name}` = {at}" for var, at in point.items())

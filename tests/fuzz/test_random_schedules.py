@@ -1,0 +1,40 @@
+"""A quick share of the random trials. `python -m tests.fuzz` runs as many as you like."""
+
+import numpy as np
+import pytest
+
+import tekit
+from tests.fuzz.tensorized import tensorized
+from tests.fuzz.trial import compare, trial
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "count"), [("cpu", "sim", 400), ("cpu", "cpu", 200), ("gpu", "sim", 400), ("gpu", "opencl", 30)]
+)
+def test_legal_schedules_are_accepted_and_equal_numpy(kind, target, count):
+    assert sum(trial(kind, seed, [target]) for seed in range(count)) == count
+
+
+@pytest.mark.parametrize(("target", "count"), [("sim", 600), ("cpu", 200)])
+def test_wild_schedules_are_right_or_refused(target, count):
+    assert count * 0.2 < sum(trial("wild", seed, [target]) for seed in range(count)) < count * 0.8
+
+
+def test_every_match_equals_numpy_and_every_counterexample_and_remedy_is_real():
+    matches = counterexamples = remedies = 0
+    for seed in range(300):
+        pipeline, schedule, stage = tensorized(np.random.default_rng(seed))
+        match = tekit.match(schedule, stage)
+        if match.ok:
+            matches += 1
+            compare(tekit.build(schedule, pipeline.args, "sim"), pipeline)
+        for remedy in [remedy for remedy in match.remedies if remedy.schedule]:
+            remedies += 1
+            compare(tekit.build(remedy.schedule, pipeline.args, "sim"), pipeline)
+        if (found := match.counterexample) and not pipeline.symbolic and found.operand.tensor in pipeline.args:
+            counterexamples += 1
+            shape = [int(extent) for extent in found.operand.tensor.shape]
+            assert np.ravel_multi_index(found.element, shape) == found.offset != found.intrinsic_offset
+            loops, intrinsic = match.touched(found.operand, found.tile)
+            assert ((loops == found.offset) & (intrinsic == found.intrinsic_offset)).any()
+    assert min(matches, counterexamples * 5, remedies * 20) > 100
