@@ -42,7 +42,8 @@ class Comparison:
     loose: int  # elements that are not in those two figures, since rounding or a tie could make them nearly anything
 
     def __str__(self) -> str:
-        how = f"within {self.difference:.2g} (rounding allows {self.tolerance:.2g})" if self.tolerance else "exactly"
+        how = f"within {self.difference:.2g}" if self.difference else "exactly"
+        how += f" (rounding allows {self.tolerance:.2g})" if self.tolerance else ""
         rest = f"; rounding or ties leave {self.loose:,} more hardly tested" if self.loose else ""
         sharp = self.elements - self.loose
         return f"{self.name}: {sharp:,} {'element agrees' if sharp == 1 else 'elements agree'} {how}{rest}"

@@ -47,10 +47,14 @@ def test_one_lost_term_in_thousands_shows(finish):
     assert caught.value.tensor is args[2] and caught.value.element == (0, 0)
 
 
-def test_a_lost_term_of_a_maximum_shows():
-    A, k = te.placeholder((400, 40)), te.reduce_axis((0, 40), "k")
+@pytest.mark.parametrize(
+    "reducer", [te.max, te.comm_reducer(lambda x, y: x * y, lambda dtype: 1)], ids=["max", "product"]
+)
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_lost_term_of_another_reducer_shows(reducer, dtype):
+    A, k = te.placeholder((2000, 200), dtype), te.reduce_axis((0, 200), "k")
     with pytest.raises(MismatchError):
-        tekit.verify(*plain(A, te.compute((400,), lambda i: te.max(A[i, k], axis=k))), passes=[shorten("k")])
+        tekit.verify(*plain(A, te.compute((2000,), lambda i: reducer(A[i, k], axis=k))), passes=[shorten("k")])
 
 
 @pytest.mark.parametrize("dtype", ["float16", "int8", "uint64", "bool"])
@@ -96,6 +100,11 @@ def test_softmax_and_winograd_are_checked_sharply():
     for args in [X, ops.softmax(X)], [X, W, ops.conv2d(X, W, 1, 1, layout="NHWC", algorithm="winograd")]:
         (output,) = tekit.verify(*plain(*args)).outputs
         assert output.tolerance < 0.5 and not output.loose
+
+
+def test_an_argmax_of_rounded_values_is_still_tested():
+    _, (A, B, C) = matmul(37, 19, 300)
+    assert tekit.verify(*plain(A, B, ops.argmax(ops.softmax(C), axis=1))).outputs[0].loose < 4
 
 
 def test_a_reordered_argmax_may_take_either_tied_value():

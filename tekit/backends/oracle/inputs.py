@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tekit.backends.oracle.sizes import rules_of
 from tekit.backends.oracle.stages import shape_of
 from tekit.dsl.extern import ExternOp
 from tekit.dsl.tensor import ComputeOp, Operation, Tensor
@@ -33,6 +32,7 @@ class Use:
     ranked: bool = False  # the largest or smallest wins, so few may tie
     equated: bool = False  # they are tested for equality, most likely with 0
     divides: bool = False
+    multiplied: bool = False  # into one long product, which must neither overflow nor vanish
 
     def include(self, other: Use) -> None:
         self.below = min(self.below, other.below)
@@ -40,6 +40,7 @@ class Use:
         self.ranked |= other.ranked
         self.equated |= other.equated
         self.divides |= other.divides
+        self.multiplied |= other.multiplied
 
 
 def find_uses(ops: Sequence[Operation], sizes: Mapping[Var, Any]) -> dict[Tensor, Use]:
@@ -80,8 +81,8 @@ def find_uses(ops: Sequence[Operation], sizes: Mapping[Var, Any]) -> dict[Tensor
         for axis, start, extent in zip(reduce.axis, reduce.starts, reduce.extents, strict=True):
             room = min((length + 1 for at, length in indexed if axis.var in at.free and not at.reads), default=16)
             mark([start, extent], Use(below=room, rising=start.reads))
-        if any(isinstance(n, Op) and n.name in ("min", "max", "lt", "le") for n in nodes(rules_of(op)[len(op.body) :])):
-            mark(reduce.source, Use(ranked=True))
+        merging = {node.name for node in nodes(reduce.combiner.result) if isinstance(node, Op)}
+        mark(reduce.source, Use(ranked=bool(merging & {"min", "max", "lt", "le"}), multiplied=merging == {"mul"}))
     return uses
 
 
@@ -97,6 +98,8 @@ def telling_array(
         return np.asarray(np.sort(values, axis=-1) if use.rising and shape else values).astype(dtype)
     if use.divides and caution < 1:
         values = rng.integers(2, 9 if caution >= 0.5 else min(most, 30_000), shape)
+    elif use.multiplied:
+        values = rng.choice([-1, 1, -2, 0.5] if dtype in FLOATS else [-1, 1, -3, 3], shape, p=[0.6, 0.3, 0.05, 0.05])
     elif use.ranked:  # bell-shaped, so that the extremes are lonely
         reach = min(most, 1000)
         values = np.rint(rng.normal(0, reach / 4, shape)).clip(-reach, reach)

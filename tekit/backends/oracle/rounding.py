@@ -117,6 +117,8 @@ def _inherited(node: Expr, name: str, operands: Sequence[Value], data: Any) -> A
         return total(errors)
     if name in ("eq", "ne"):
         slack = total(errors)
+        if node.args[0] is node.args[1]:  # a test for NaN
+            return unless_zero(np.isinf(slack) * 1.0)
         return unless_zero(((slack > 0) & (gap(operands[0].data, operands[1].data) <= slack)) * 1.0)
     if node.args[0].type not in FLOATS and name not in _STEADY_ON_INTEGERS:
         return np.where(worst(errors) > 0, np.inf, 0.0)

@@ -61,6 +61,8 @@ def too_loose(value: Value) -> Any:
 
 def _telling_share(values: Sequence[Value]) -> float:
     shares = [np.mean(np.isfinite(value.data) & ~too_loose(value)) for value in values if value.data.size]
+    if any(value.data.size > 16 and (value.data == value.data.flat[0]).all() for value in values):
+        return 0.0  # everything saturated or vanished
     return float(min(shares, default=1.0))
 
 
