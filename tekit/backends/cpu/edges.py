@@ -65,6 +65,20 @@ class Test:
     def hoped(self) -> dict[Expr, Expr]:
         return {hope.node: hope.usual for hope in self.hopes}
 
+    def steps(self, counter: Var) -> tuple[Expr | None, Expr | None] | None:
+        """The first step of a loop that fits and the one after the last, each None if there is no limit."""
+        gain = index.terms_of(self.position)[0].get(counter, 0)
+        rest = index.combine([(self.position, 1), (counter, -gain)])
+        if counter in rest.free or not gain:
+            return None
+        sign, size = 1 if gain > 0 else -1, index.number(abs(gain))
+        low, high = [
+            None if abs(limit) == math.inf else index.combine([(rest, -sign)], sign * limit)
+            for limit in (self.lo, self.hi)[::sign]
+        ]
+        first = None if low is None else index.ceildiv(low, size)
+        return first, None if high is None else index.shift(index.floordiv(high, size), 1)
+
     def cases(self, most: int) -> list[Case]:
         """The tile that fits, and then at most `most` others, or one. Each applies if no earlier one does."""
         position, fits = self.position, []
@@ -98,6 +112,11 @@ class Test:
         return comes_true if hope.usual is TRUE else values.apply("not", comes_true)
 
 
+def _is_a_tile(counters: Set[Var]) -> bool:
+    """A loop as long as a symbolic size is no tile: nearly all of its steps fit, and seldom every one."""
+    return all(var.hi < math.inf for var in counters)
+
+
 def tests_in(
     body: Body, places: Iterable[int], inner: Set[Var], unrolled: Set[Var], given_up: Set[Expr], counter: Var | None
 ) -> list[Test]:
@@ -106,12 +125,12 @@ def tests_in(
     for at in places:
         for hope in [hope for stmt in walk([body[at]]) for hope in _hopes(stmt) if hope.node not in given_up]:
             span = None if hope.node.free <= inner else relax(hope.slack, inner)
-            if span is None or span.base.hi < 0 or span.base.free <= unrolled:
+            if span is None or span.base.hi < 0 or span.base.free <= unrolled or not _is_a_tile(hope.node.free & inner):
                 continue
             terms, least = index.terms_of(span.base)
             step = math.gcd(*terms.values()) * (1 if next(iter(terms.values())) > 0 else -1)
             position = index.from_terms({atom: coefficient // step for atom, coefficient in terms.items()})
-            if not isinstance(body[at], For) and span.width is index.ZERO and position is not counter:
+            if not isinstance(body[at], For) and span.width is index.ZERO and counter not in terms:
                 continue  # no loop would be spared the test
             test = tests.setdefault(position, Test(position))
             if step > 0:

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tekit.backends.cpu.arithmetic import IN_REGISTER
-from tekit.backends.cpu.frames import CLOSURE, ENTRY, Field, Module
+from tekit.backends.cpu.frames import CLOSURE, ENTRY, FIRST, LAST, Field, Module
 from tekit.backends.cpu.loops import prepare
 from tekit.backends.cpu.machine import Machine
 from tekit.backends.cpu.ssa import Value
 from tekit.backends.cpu.statements import Writer
+from tekit.backends.cpu.steps import last_uses
 from tekit.errors import TargetError
 from tekit.ir.dtypes import FLOATS
 from tekit.ir.expr import Call, Var
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import TEXTURE_SCOPES, Allocate, Body, Buffer, For, Kernel, Let, Program, While
-from tekit.ir.visit import accessed, expressions, walk
+from tekit.ir.visit import expressions, walk
 
 
 def runs_on_a_cpu(program: Program) -> None:
@@ -78,15 +79,16 @@ def translate(program: Program, sizes: Sequence[Var], machine: Machine) -> Modul
     exprs = [expr for stmt in walk(program) for expr in expressions(stmt) if expr.reads]
     module = Module(machine, any(type(node) is Call for node in nodes(exprs)))
     entry = _Entry(module, [*[param for param in program.params if isinstance(param, Buffer)], *sizes])
-    last_use = {each: at for at, stmt in enumerate(program.body) for used in accessed([stmt]) for each in used}
+    last_use = last_uses(program.body)
     live: list[Buffer] = []
-    for at, stmt in enumerate(program.body):
-        if isinstance(stmt, Allocate | Let):
-            entry.statement(prepare((stmt,), machine)[0])
-            live += [stmt.buffer] if isinstance(stmt, Allocate) else []
-        else:
-            entry.nest(prepare((stmt,), machine))
-            live = [buffer for buffer in live if last_use.get(buffer, 0) > at]
-            module.plan.keep_only(live)
+    with entry.code.loop("run", FIRST, LAST, None):
+        for at, stmt in enumerate(program.body):
+            if isinstance(stmt, Allocate | Let):
+                entry.statement(prepare((stmt,), machine)[0])
+                live += [stmt.buffer] if isinstance(stmt, Allocate) else []
+            else:
+                entry.nest(prepare((stmt,), machine))
+                live = [buffer for buffer in live if last_use.get(buffer, 0) > at]
+                module.plan.keep_only(live)
     module.define(entry.frame, ENTRY, is_plain=False)
     return module

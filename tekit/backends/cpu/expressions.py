@@ -12,13 +12,12 @@ from tekit.backends.cpu.arithmetic import IN_MEMORY, IN_REGISTER, fits_32_bits
 from tekit.backends.cpu.memory import Address
 from tekit.backends.cpu.ssa import Builder, Value, constant, vector
 from tekit.ir import index, values
-from tekit.ir.dtypes import INDEX
+from tekit.ir.dtypes import FLOATS, INDEX
 from tekit.ir.expr import Call, Cast, Checked, Const, Expr, Load, Op, Select, Sum, Var
 from tekit.ir.stmt import Buffer
 
 # Of a choice between values with longer chains of operations than this, only the side taken is computed.
 _CHEAP_DEPTH = 6
-_STARTS_IN_VIEW = 1
 
 
 class Expressions:
@@ -28,7 +27,7 @@ class Expressions:
         self.code = code
         self.is_plain = is_plain  # LLVM's optimiser will go over it
         self.bindings = 0  # goes up whenever a `Let` changes what a variable means
-        self._starts: dict[str, list[int]] = {}  # the first few constants added to each pointer
+        self._first_starts: dict[str, int] = {}  # the first constant added to each pointer
         self.facts = Facts()
         self.lane: Var | None = None  # the counter of the vectorized loop that is being written
         self.lanes = 1
@@ -85,6 +84,9 @@ class Expressions:
                 return self._select(a, b, index.FALSE, "i1", lanes)
             case Op("or", (a, b)) if not self.facts.is_safe(b):
                 return self._select(a, index.TRUE, b, "i1", lanes)
+            case Op("min" | "max" as name, (Load() as running, other)) if self._is_running_float(running):
+                # The one form of a NaN-passing reduction that LLVM vectorises.
+                return code.intrinsic(f"llvm.{name}imum", self.value(running), self.value(other))
             case Op(_, args):
                 kind = IN_REGISTER[args[0].type]
                 if args[0].type == INDEX and lanes > 1 and not node.name.startswith(("shift", "popcount")):
@@ -105,6 +107,10 @@ class Expressions:
                 return self._checked(node, lanes)
         assert isinstance(node, Call)
         return self.call(node)
+
+    def _is_running_float(self, load: Load) -> bool:
+        is_scalar = self.is_plain and self.lane is None and load.type in FLOATS
+        return is_scalar and self.facts.cell(load.source, load.args[0], None, 1) in self.cells
 
     def _checked(self, node: Checked, lanes: int) -> Value:
         code, (source, test) = self.code, node.args
@@ -204,14 +210,10 @@ class Expressions:
         if base.lanes > 1:
             base = code.offset(base, kind, vector(steps, "i64")) if len(steps) > 1 else base
             return Address(buffer, buffer.dtype, base, start, None)
-        starts = self._starts.setdefault(base.name, [])
-        if start not in starts and len(starts) < _STARTS_IN_VIEW:
-            starts.append(start)
-        elif start not in starts and not self.is_plain:
-            # LLVM would spend a third of its time weighing ways to step each of a tile's addresses. It cannot
-            # see through `freeze`, so it steps the one pointer and adds constants, which is best anyway.
-            base = code.pure(f"freeze {base}", "ptr", 1, base)
-        return Address(buffer, buffer.dtype, base, start, steps)
+        # LLVM would spend a third of its time weighing ways to step each of a tile's addresses. Shown only the
+        # first, it steps that pointer and adds constants for the others, which is best anyway.
+        is_first = self._first_starts.setdefault(base.name, start) == start
+        return Address(buffer, buffer.dtype, base, start, steps, hides_base=not (is_first or self.is_plain))
 
     def _advance(self, pointer: Value, kind: str, offset: Expr) -> Value:
         """Outer loops' terms first, so that only the innermost loop's is added on each step."""

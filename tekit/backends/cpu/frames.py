@@ -1,6 +1,7 @@
 """How functions pass things on: the frame that Python packs, and the closure that one function packs for another.
 
-Every function is `void f(closure, first, last, worker)`. Only a parallel loop's uses the last three.
+Every function is `void f(closure, first, last, worker)`. A parallel loop's runs the steps from `first` to below
+`last`. The entry runs the whole program that many times, so that a timer need not count Python's share.
 """
 
 from __future__ import annotations

@@ -137,7 +137,7 @@ passed:
 run:
   %entry = extractvalue %pass %pass, 0
   %thread = call ptr @PyEval_SaveThread()
-  call void %entry(ptr %frame, i64 0, i64 0, i64 0)
+  call void %entry(ptr %frame, i64 0, i64 1, i64 0)
   call void @PyEval_RestoreThread(ptr %thread)
   %true = call ptr @PyBool_FromLong(i64 1)
   ret ptr %true

@@ -22,7 +22,7 @@ from tekit.lowering.unroll import EXPANDED, expand
 
 _MOST_VECTORS_IN_A_ROW = 16  # a longer vectorized loop stays a loop
 _SHORT_LOOP, _SHORT_BODY = 16, 32  # the most steps, and vector stores in all, of a loop that is unrolled unasked
-_WORTH_OPTIMIZING = 4096  # scalar stores
+_WORTH_OPTIMIZING = 512  # scalar stores
 
 
 def prepare(body: Body, machine: Machine) -> Body:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from tekit.backends.cpu import halves
 from tekit.backends.cpu.arithmetic import IN_MEMORY
-from tekit.backends.cpu.ssa import BITS, Builder, Value, constant, suffix_of, type_of
+from tekit.backends.cpu.ssa import BITS, Builder, Spot, Value, constant, suffix_of, type_of
 from tekit.ir.dtypes import BOOL
 
 
@@ -25,6 +25,7 @@ class Address:
     start: int
     steps: tuple[int, ...] | None
     is_own: bool = False  # every lane is in range, and no other thread is near: a mask can be a blend
+    hides_base: bool = False  # from LLVM's analysis of loops
 
     @property
     def lanes(self) -> int:
@@ -57,7 +58,9 @@ def store(code: Builder, address: Address, value: Value, mask: Value | None = No
         name = f"llvm.masked.{name}.{suffix_of(kind, lanes)}.{suffix_of('ptr', where.lanes)}"
         code.effect(code.call(name, "void", value, where, _alignment(kind), mask or constant(1, "i1", lanes)))
     elif address.is_dense:
-        code.effect(f"store {value}, {_at(code, address, 0)}, align {BITS[kind] // 8}")
+        text = f"store {value}, {_at(code, address, 0)}, align {BITS[kind] // 8}"
+        code.store(text, value, address.memory, Spot(address.base.name, address.start, lanes))
+        return
     else:
         for lane, step in enumerate(address.steps):
             code.effect(f"store {code.lane(value, lane)}, {_at(code, address, step)}")
@@ -69,7 +72,8 @@ def _alignment(kind: str) -> Value:
 
 
 def _at(code: Builder, address: Address, step: int) -> Value:
-    return code.offset(address.base, IN_MEMORY[address.dtype], address.start + step)
+    base = code.opaque(address.base) if address.hides_base else address.base
+    return code.offset(base, IN_MEMORY[address.dtype], address.start + step)
 
 
 def _pointers(code: Builder, address: Address) -> Value:
@@ -80,10 +84,12 @@ def _pointers(code: Builder, address: Address) -> Value:
 
 def _run(code: Builder, address: Address, step: int, lanes: int) -> Value:
     """Neighbouring elements, from `step` on."""
-    kind, where = IN_MEMORY[address.dtype], _at(code, address, step)
-    return code.read(
-        f"load {type_of(kind, lanes)}, {where}, align {BITS[kind] // 8}", kind, lanes, address.memory, where
-    )
+    kind, spot = IN_MEMORY[address.dtype], Spot(address.base.name, address.start + step, lanes)
+    if known := code.stored_at(address.memory, spot):
+        return known
+    where = _at(code, address, step)
+    text = f"load {type_of(kind, lanes)}, {where}, align {BITS[kind] // 8}"
+    return code.read(text, kind, lanes, address.memory, spot, where)
 
 
 def _load(code: Builder, address: Address, mask: Value | None) -> Value:
@@ -93,7 +99,7 @@ def _load(code: Builder, address: Address, mask: Value | None) -> Value:
         name = f"llvm.masked.{name}.{suffix_of(kind, lanes)}.{suffix_of('ptr', where.lanes)}"
         mask, zeros = mask or constant(1, "i1", lanes), constant(0, kind, lanes)
         text = code.call(name, zeros.type, where, _alignment(kind), mask, zeros)
-        return code.read(text, kind, lanes, address.memory, where, mask)
+        return code.read(text, kind, lanes, address.memory, None, where, mask)
     if address.is_dense:
         return _run(code, address, 0, lanes)
     first, span = min(steps), max(steps) - min(steps) + 1

@@ -29,8 +29,9 @@ from tekit.ir.dtypes import FLOATS
 from tekit.ir.expr import Call, Checked, Expr, Var
 from tekit.ir.stmt import Buffer, Program
 
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p)  # lets go of the GIL while it runs
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)  # lets go of the GIL while it runs
 _MOST_REMEMBERED = 256
+_LONGEST_BATCH = 0.05  # seconds
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Compiled:
     """Machine code, which serves every program with the same identity."""
 
     address: int
-    entry: Callable[[bytes], None]
+    entry: Callable[[bytes, int, int], None]
     launcher: int
     sites: list[tuple[Checked | Call, Location | None]]
     layout: Callable[[tuple[Any, ...], int], tuple[Any, int]] | None  # of the arena, from the sizes and the threads
@@ -130,10 +131,12 @@ class CpuFunction(Function):
         arena, status = scratch.borrow(size) if size else None, np.zeros(2, np.int64)
         fields = id(arena), id(status), workers, compiled.launcher, id(layout), id(self.externs.addresses)
         frame, entry = self._pack(*fields, *map(id, call.arrays.values()), *values), compiled.entry
-        start = time.perf_counter()
-        for _ in range(number):
-            entry(frame)
-        seconds = time.perf_counter() - start
+        done, seconds = 0, 0.0
+        while done < number and not status[0]:  # in batches short enough to interrupt
+            batch = min(number - done, int(done * _LONGEST_BATCH / seconds) + 1 if seconds else 1)
+            start = time.perf_counter()
+            entry(frame, 0, batch)
+            done, seconds = done + batch, seconds + time.perf_counter() - start
         if arena is not None:
             scratch.give_back(arena)
         self._raise_if_failed(status)

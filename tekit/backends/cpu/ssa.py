@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import NamedTuple
 
 from tekit.backends.cpu.machine import Machine
 
@@ -20,6 +21,7 @@ BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "half": 16, "float": 
 _SUFFIXES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
 
+_MOST_STORED = 64
 _depth = attrgetter("depth")
 
 
@@ -71,6 +73,22 @@ def constant(number: float, kind: str = "i64", lanes: int = 1) -> Value:
     return Value(spelling if lanes == 1 else f"splat ({kind} {spelling})", kind, lanes)
 
 
+class Spot(NamedTuple):
+    """Neighbouring elements: `lanes` of them, from `start` after the pointer named `base`."""
+
+    base: str
+    start: int
+    lanes: int
+
+    def is_apart_from(self, other: Spot) -> bool:
+        return self.base == other.base and not -other.lanes < other.start - self.start < self.lanes
+
+
+class Stored(NamedTuple):
+    value: Value
+    line: int | None  # of the store, while nothing can have read it
+
+
 @dataclass(slots=True)
 class Scope:
     """A function's body, a loop's or a branch's."""
@@ -79,6 +97,7 @@ class Scope:
     writes: Collection[Hashable] | None = None  # the memory that a loop writes; None if this is no loop
     lines: list[str] = field(default_factory=list)
     known: list[Hashable] = field(default_factory=list)  # instructions to forget when it ends
+    stored: dict[Hashable, dict[Spot, Stored]] = field(default_factory=dict)  # by its last block, to each memory
 
 
 class Builder:
@@ -119,8 +138,10 @@ class Builder:
         """An instruction that cannot fail and touches no memory, so may run anywhere after its operands."""
         return self._known.get(text) or self._place(text, text, kind, lanes, max(map(_depth, operands)))
 
-    def read(self, text: str, kind: str, lanes: int, memory: Hashable, *operands: Value) -> Value:
+    def read(self, text: str, kind: str, lanes: int, memory: Hashable, spot: Spot | None, *operands: Value) -> Value:
         """An instruction that reads `memory`. It leaves neither a branch nor a loop that writes there."""
+        stored = self.scopes[-1].stored.get(memory, {})
+        stored |= {at: Stored(what.value, None) for at, what in stored.items() if not (spot and spot.is_apart_from(at))}
         key = (text, self._versions.get(memory))
         if key in self._known:
             return self._known[key]
@@ -139,6 +160,24 @@ class Builder:
     def wrote(self, memory: Hashable) -> None:
         """What has been read from `memory` must be read afresh."""
         self._versions[memory] = next(self._serial)
+        self.scopes[-1].stored.pop(memory, None)
+
+    def store(self, text: str, value: Value, memory: Hashable, spot: Spot) -> None:
+        """A store whose value later loads can have for nothing. It replaces one to the same spot that none read."""
+        scope = self.scopes[-1]
+        stored = scope.stored.get(memory, {})
+        if (earlier := stored.get(spot)) and earlier.line is not None:
+            scope.lines[earlier.line] = ""
+        self.wrote(memory)
+        recent = list(stored.items())[-_MOST_STORED:]
+        scope.stored[memory] = {at: what for at, what in recent if spot.is_apart_from(at)}
+        scope.stored[memory][spot] = Stored(value, len(scope.lines))
+        self.effect(text)
+
+    def stored_at(self, memory: Hashable, spot: Spot) -> Value | None:
+        """What this block has just stored there, if anything."""
+        found = self.scopes[-1].stored.get(memory, {}).get(spot)
+        return found.value if found else None
 
     def _place(self, key: Hashable, text: str, kind: str, lanes: int, depth: int) -> Value:
         scopes = self.scopes
@@ -157,6 +196,7 @@ class Builder:
 
     def closure(self, words: int) -> Value:
         """Memory for the words of a call. Calls come one after another, so all share it."""
+        self.scopes[-1].stored.clear()
         self.closure_words = max(self.closure_words, words, 1)
         return Value("%words", "ptr")
 
@@ -179,10 +219,11 @@ class Builder:
     def _continue(self, lines: list[str], label: str) -> None:
         self.scopes[-1].lines += [*lines, f"{label}:"]
         self.scopes[-1].label = label
+        self.scopes[-1].stored.clear()
 
     @contextmanager
-    def loop(self, hint: str, first: Value, end: Value, writes: Collection[Hashable]) -> Iterator[Value]:
-        """A loop that counts from `first` to below `end`, and runs at least once."""
+    def loop(self, hint: str, first: Value, end: Value, writes: Collection[Hashable] | None) -> Iterator[Value]:
+        """Count from `first` to below `end`, at least once. If `writes` is None, no instruction leaves the loop."""
         head, after, following = self._label("for_" + hint), self._label("end_" + hint), self.name()
         counter = Value(self.name(hint), "i64", 1, len(self.scopes))
         with self._scope(head, writes) as body:
@@ -275,6 +316,10 @@ class Builder:
         if isinstance(count, int):
             return self.pure(f"getelementptr {kind}, {base.type} {base.name}, i64 {count}", "ptr", base.lanes, base)
         return self.pure(f"getelementptr {kind}, {base}, {count}", "ptr", max(base.lanes, count.lanes), base, count)
+
+    def opaque(self, a: Value) -> Value:
+        """The same value, of which LLVM knows nothing."""
+        return self.pure(f"freeze {a}", a.kind, a.lanes, a)
 
     # Vectors
 

@@ -11,8 +11,11 @@ from tekit.ir.dtypes import BITS, BOOL, INDEX
 from tekit.ir.expr import Call, Expr, loop_variable
 from tekit.ir.rewrite import nodes, substituter
 from tekit.ir.stmt import Body, Buffer, For, LoopKind, Prefetch, Stmt, Store
-from tekit.ir.visit import children, expressions, substitute_in, transform, walk, with_expressions
+from tekit.ir.visit import accessed, children, expressions, substitute_in, transform, walk, with_expressions
 from tekit.lowering.unroll import EXPANDED
+
+# What a loop costs to compile, in instructions. LLVM vectorises and unrolls a scalar one.
+_LOOP, _SCALAR_LOOP = 20, 150
 
 
 def lanes_for(loop: For, machine: Machine) -> int:
@@ -26,13 +29,14 @@ def lanes_for(loop: For, machine: Machine) -> int:
     return machine.vector_bytes * 8 // max([32 if type == "float16" else BITS[type] for type in types or [BOOL]])
 
 
-def part_of(loop: For, start: Expr, count: int) -> Body:
+def part_of(loop: For, start: Expr, count: int | Expr) -> Body:
     """`count` of the loop's steps, from `start` on."""
-    if count <= 1:
-        return substitute_in(loop.body, {loop.var: start}) if count == 1 else ()
-    var = loop_variable(loop.var.name, index.number(count))
+    extent = index.number(count) if isinstance(count, int) else count
+    if extent is index.ONE or extent.hi <= 0:
+        return substitute_in(loop.body, {loop.var: start}) if extent is index.ONE else ()
+    var = loop_variable(loop.var.name, extent)
     body = substitute_in(loop.body, {loop.var: index.add(start, var)})
-    return (For(var, index.number(count), loop.kind, body, origin=loop.origin),) if body else ()
+    return (For(var, extent, loop.kind, body, origin=loop.origin),) if body else ()
 
 
 def in_runs(loop: For, length: int, outer: LoopKind, part: Callable[[Expr, int], Body]) -> Body:
@@ -66,6 +70,8 @@ def weight(body: Body) -> int:
     for stmt in body:
         copies = int(stmt.extent) if isinstance(stmt, For) and stmt.kind in EXPANDED else 1
         own = [node for node in nodes(expressions(stmt)) if node.reads]
+        if isinstance(stmt, For) and stmt.kind in ("serial", "parallel"):
+            total += _SCALAR_LOOP if any(isinstance(each, Store) for each in stmt.body) else _LOOP
         total += 1 + min(len(own), 24 + len(own) // 4) + copies * weight(children(stmt))
     return total
 
@@ -82,3 +88,12 @@ def work(body: Body) -> float:
 def has_true_loop(body: Body) -> bool:
     """Whether a loop in `body` stays a loop in the machine code."""
     return any(isinstance(stmt, For) and stmt.kind in ("serial", "parallel") for stmt in walk(body))
+
+
+def last_uses(body: Body) -> dict[Buffer, int]:
+    """For each buffer, the last of the statements of `body` that touches it."""
+    last: dict[Buffer, int] = {}
+    for at, stmt in enumerate(body):
+        prefetched = [each.buffer for each in walk([stmt]) if isinstance(each, Prefetch)]
+        last |= {buffer: at for used in (*accessed([stmt]), prefetched) for buffer in used}
+    return last

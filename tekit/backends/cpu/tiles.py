@@ -17,14 +17,15 @@ from typing import NamedTuple
 
 from tekit.backends.cpu.machine import Machine
 from tekit.backends.cpu.registers import introduced
-from tekit.backends.cpu.steps import in_runs, lanes_for, map_accesses, part_of
+from tekit.backends.cpu.steps import in_runs, lanes_for, last_uses, map_accesses, part_of
 from tekit.ir import index
 from tekit.ir.expr import Expr
 from tekit.ir.rewrite import loads
 from tekit.ir.stmt import Allocate, Body, Buffer, For, If, Intrinsic, Prefetch, Stmt, Store
-from tekit.ir.visit import accessed, children, expressions, map_bodies, transform, walk
+from tekit.ir.visit import children, expressions, map_bodies, transform, walk
 
 _LATENCY, _PER_CYCLE = 4, 2  # of a multiply-add, in cycles; multiply-adds, and also loads, in a cycle
+_FETCH = 2  # cycles for a vector to arrive from the second-level cache
 _LONGEST_SIDE = 64  # in vectors; a longer one is a loop over memory, not a tile
 _MOST_STATEMENTS = 16
 
@@ -40,27 +41,19 @@ class _Write(NamedTuple):
 def fit_tiles(body: Body, machine: Machine) -> Body:
     """`body`, with each tile of too many vectors run in parts: from its `Allocate` to its last use, if possible."""
     result: list[Stmt] = []
+    last_use = last_uses(body) if any(isinstance(stmt, Allocate) for stmt in body) else {}
     at = 0
     while at < len(body):
-        end = _end_of_life(body, at)
-        if (parts := _fitted(body[at:end], machine)) is None:
+        end = reached = at + 1
+        while reached <= min(end, at + _MOST_STATEMENTS):  # until it holds every use of what it allocates
+            stmt = body[reached - 1]
+            end = max(end, last_use.get(stmt.buffer, 0) + 1) if isinstance(stmt, Allocate) else end
+            reached += 1
+        if end - at > _MOST_STATEMENTS or (parts := _fitted(body[at:end], machine)) is None:
             end, parts = at + 1, (map_bodies(body[at], lambda inner: fit_tiles(inner, machine)),)
         result += parts
         at = end
     return tuple(result)
-
-
-def _end_of_life(body: Body, start: int) -> int:
-    """Where the shortest run from `start` ends that holds every use of what it allocates."""
-    end = start + 1
-    if isinstance(body[start], Allocate) and len(body) - start <= _MOST_STATEMENTS:
-        for at in range(start + 1, len(body)):
-            own = [stmt.buffer for stmt in body[start:end] if isinstance(stmt, Allocate)]
-            if any(buffer in used for used in accessed(body[at : at + 1]) for buffer in own):
-                end = at + 1
-                while any(_end_of_life(body, inner) > end for inner in range(start + 1, end)):
-                    end += 1
-    return end
 
 
 def _writes(body: Body, loops: tuple[For, ...] = ()) -> Iterator[_Write | None]:
@@ -116,7 +109,9 @@ def _shapes(rows: int, columns: int, layers: int, machine: Machine) -> Iterator[
     for height, width in itertools.product(range(1, min(rows, registers) + 1), range(1, min(columns, registers) + 1)):
         if layers * height * width + (width if layers * height > 1 else 1) + 1 <= registers:
             parts = list(itertools.product(runs(rows, height), runs(columns, width)))
-            cycles = [max(_LATENCY, max(layers * h * w, layers * h + w) / _PER_CYCLE) + 0.25 for h, w in parts]
+            cycles = [
+                max(_LATENCY, w * _FETCH, max(layers * h * w, layers * h + w) / _PER_CYCLE) + 0.25 for h, w in parts
+            ]
             # Each shape is more code to compile, and a part narrower than a cache line fetches each line again.
             yield sum(cycles) * (1 + len(set(parts)) / 25 + (width * machine.vector_bytes < 64) / 4), height, width
 

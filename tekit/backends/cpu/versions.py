@@ -17,6 +17,7 @@ from tekit.backends.cpu.registers import introduced
 from tekit.backends.cpu.steps import has_true_loop, part_of, weight, work
 from tekit.ir import index
 from tekit.ir.expr import Const, Expr, Var
+from tekit.ir.index import ZERO
 from tekit.ir.rewrite import rebuild
 from tekit.ir.stmt import Allocate, Body, For, Let, Stmt, Store
 from tekit.ir.visit import guarded, map_bodies, map_expressions, walk
@@ -74,9 +75,12 @@ class _Versioner:
             unrolled = unrolled | {stmt.var}
         elif isinstance(stmt, For) and stmt.kind == "serial":
             test, first, end = self._first_test(stmt.body, unrolled, given_up, stmt.var) or (None, 0, 0)
-            is_most = weight(stmt.body[first:end]) * 2 > weight(stmt.body) if test else False
-            if test and test.position is stmt.var and type(stmt.extent) is Const and is_most:
-                return self._partition(stmt, test, unrolled, given_up)
+            if test and weight(stmt.body[first:end]) * 2 > weight(stmt.body) and (steps := test.steps(stmt.var)):
+                is_exact = test.position is stmt.var and type(stmt.extent) is Const
+                if is_exact or (
+                    not has_true_loop(stmt.body) and work(stmt.body) < _HIDES_A_TEST and not stmt.extent.reads
+                ):
+                    return self._partition(stmt, test, steps, unrolled, given_up)
         return (map_bodies(stmt, lambda inner: self.body(inner, unrolled, given_up)),)
 
     def _first_test(
@@ -87,7 +91,7 @@ class _Versioner:
             self.budget = _BUDGET
         places = [at for at, stmt in enumerate(body) if not _tests_inside(stmt)]
         tests = tests_in(body, places, introduced(body), unrolled, given_up, counter)
-        for test in sorted(tests, key=lambda test: test.position is not counter):
+        for test in sorted(tests, key=lambda test: counter not in test.position.free):
             first, end = test.places[0], test.places[-1] + 1
             if any(isinstance(stmt, Allocate | Let) for stmt in body[first:end]):
                 end = len(body)
@@ -108,14 +112,20 @@ class _Versioner:
             result = guarded(condition, copy, body[0].origin, result)
         return result
 
-    def _partition(self, loop: For, test: Test, unrolled: Set[Var], given_up: Set[Expr]) -> Body:
+    def _partition(
+        self, loop: For, test: Test, steps: tuple[Expr | None, Expr | None], unrolled: Set[Var], given_up: Set[Expr]
+    ) -> Body:
         """Three loops in a row: up to the steps that fit, those steps, and the rest."""
-        extent = int(loop.extent)
-        lo, end = min(max(test.lo, 0), extent), max(min(test.hi + 1, extent), 0)
-        middle = part_of(replace(loop, body=_assuming(loop.body, test.hoped)), index.number(lo), end - lo)
-        head, tail = part_of(loop, index.ZERO, lo), part_of(loop, index.number(end), extent - end)
+        extent = index.maximum(loop.extent, ZERO)
+        first = ZERO if steps[0] is None else index.minimum(index.maximum(steps[0], ZERO), extent)
+        end = extent if steps[1] is None else index.minimum(index.maximum(steps[1], first), extent)
+        middle = part_of(replace(loop, body=_assuming(loop.body, test.hoped)), first, index.sub(end, first))
+        head, tail = part_of(loop, ZERO, first), part_of(loop, end, index.sub(extent, end))
         self.budget -= weight(head + tail) + 1
         self.open += 1
-        middle, head, tail = [self.body(part, unrolled, given_up) for part in (middle, head, tail)]
+        if type(first) is type(end) is type(extent) is Const:
+            middle, head, tail = [self.body(part, unrolled, given_up) for part in (middle, head, tail)]
+        else:  # the tests in the other two have not folded, and would be found again and again
+            middle = tuple([new for stmt in middle for new in self._statement(stmt, unrolled, given_up)])
         self.open -= 1
         return head + middle + tail
