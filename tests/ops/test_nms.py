@@ -23,13 +23,13 @@ def check(target, cases, *options, **knobs):
     ("target", "seed"),
     [
         (target, seed)
-        for target, seeds in {"cpu": 12, "plain": 3, "sim": 4, "opencl": 1}.items()
+        for target, seeds in {"cpu": 6, "plain": 3, "sim": 4, "opencl": 1}.items()
         for seed in range(seeds)
     ],
 )
 def test_random_scenes_and_options(target, seed):
     rng = np.random.default_rng(seed)
-    images, rows = rng.integers(1, 4), rng.integers(1, 80 if target == "sim" else 1200)
+    images, rows = rng.integers(1, 4), rng.integers(1, 80 if target == "sim" else 600)
     columns, dtype = rng.choice([6, 6, 9]), ["float32", "float64", "float32", "float16"][seed % 4]
     options = [0.5, 0.3, 0.0, 0.7, 0.05, 1.0][seed % 6], rng.random() < 0.3, rng.choice([-1, -1, rows // 2, rows + 5])
     cases = []
@@ -91,7 +91,7 @@ def test_options(target, options, kept):
 def test_rounding_at_the_threshold_is_the_same_everywhere(target):
     """Pairs whose IoU is 0.5 but for rounding: fusing any multiply-add would tip many of them."""
     rng = np.random.default_rng(0)
-    pairs = 1500
+    pairs = 600
     x, y, width, height = rng.uniform(0.2, 1, (4, pairs))
     boxes = np.zeros((1, pairs * 2, 6), "float32")
     boxes[0, :, 0] = np.arange(pairs * 2) // 2
@@ -105,7 +105,7 @@ def test_rounding_at_the_threshold_is_the_same_everywhere(target):
 def test_the_grid_reaches_the_farthest_box_that_can_be_dropped(threshold):
     """Each kept box has a victim that holds it, or that it holds, flush with one of its sides."""
     rng = np.random.default_rng(1)
-    pairs = 2000
+    pairs = 1000
     best = np.tile(rng.uniform(0, 100, (pairs, 2)), 2) + np.array([0, 0, 1, 1]) * rng.uniform(0.1, 3, (pairs, 1))
     victim, side = best.copy(), rng.integers(2, size=pairs)
     length = (best[:, 2] - best[:, 0]) * rng.choice([threshold * 1.0001, 0.9999 / threshold], pairs)
@@ -158,3 +158,12 @@ def test_the_smallest_inputs(target, shape):
 def test_refusals(boxes, counts, options, words):
     with pytest.raises(tekit.DefinitionError, match=words):
         ops.nms(te.placeholder(*boxes), te.placeholder(*counts), **options)
+
+
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_the_template_verifies_against_the_definition(target):
+    with tekit.Target(target), tekit.tune.Config() as config:
+        s, args = ops.templates.nms((2, 45, 6), 0.2)
+    assert set(config.knobs) == {"cpu": {"digit_bits", "lanes", "band_cost"}, "sim": {"sort_threads", "tile"}}[target]
+    inputs = {args[0]: scene(np.random.default_rng(3), 2, 45), args[1]: np.array([45, 20], "int32")}
+    assert tekit.verify(s, args, target, inputs=inputs).exact

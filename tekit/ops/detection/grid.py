@@ -101,9 +101,9 @@ def by_grid(ib: Builder, job: Job, *, lanes: int, band_cost: int) -> None:
 
         with ib.for_range(0, count, "rank") as rank:
             job.box(image, rank, "box").store(ranked, rank // lanes, rank % lanes)
-        with ib.for_range(count, te.ceildiv(count, lanes) * lanes, "spare") as spare:
+        with ib.if_scope(count % lanes > 0), ib.for_range(count % lanes, lanes, "spare") as spare:
             for boxes in (ranked, filed):
-                Box(-1, 0, 0, 0, 0).store(boxes, spare // lanes, spare % lanes)
+                Box(-1, 0, 0, 0, 0).store(boxes, count // lanes, spare)
         with in_vectors(ib, 0, count, lanes) as (block, lane):
             box, rank = load_box(ranked, block, lane, "box"), block * lanes + lane
             group = classes.step(ib, "group", box.label)

@@ -95,6 +95,7 @@ class Sort:
 def by_radix(sort: Sort, ib: Builder, data: Memory, counts: Memory, order: Memory, *, bits: int) -> None:
     """Turn values into unsigned keys, and sort by `bits` of them at a time, the lowest first."""
     key_type = np.dtype("uint32" if data.dtype == "float16" else f"u{np.dtype(data.dtype).itemsize}")
+    bits = min(bits, key_type.itemsize * 8)
     digits = math.ceil(key_type.itemsize * 8 / bits)
     with ib.for_range(0, sort.rows, "row", kind="parallel") as row:
         count = read_count(ib, counts[row], sort.length)
@@ -102,9 +103,9 @@ def by_radix(sort: Sort, ib: Builder, data: Memory, counts: Memory, order: Memor
         room = te.ceildiv(sort.length, LANES) * LANES
         keys, indices = ib.allocate(key_type.name, (2, room), "keys"), ib.allocate("int32", (2, room), "indices")
         starts = ib.allocate("int32", 2**bits + 1, "starts")
-        with in_vectors(ib, 0, count, LANES) as (block, lane):
+        with ib.if_scope(count > 0), in_vectors(ib, 0, count, LANES) as (block, lane):
             i = block * LANES + lane
-            value = ib.let("value", data[row, te.min(i, sort.length - 1), *sort.column])
+            value = ib.let("value", data[row, te.min(i, count - 1), *sort.column])
             keys[0, i], indices[0, i] = _key(ib, value, key_type, sort.ascending), i
 
         with ib.for_range(0, digits, "digit") as digit:

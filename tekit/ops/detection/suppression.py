@@ -64,7 +64,7 @@ def take_rows(rows: Tensor, chosen: Tensor, name: str) -> Any:
         row = clamp(chosen[image, i].astype("index"), 0, rows.shape[1] - 1)
         return te.if_then_else(chosen[image, i] >= 0, rows[image, row, column], -1)
 
-    return te.compute(rows.shape, element, name, **described("take_rows"))
+    return te.compute(rows.shape, element, name)
 
 
 @dataclass(frozen=True, eq=False)

@@ -86,10 +86,10 @@ def _settle(
 
     with ib.if_scope(thread == 0):
         kept, total = ib.allocate("uint32", words, "kept"), variable(ib, "total", "int32", 0)
-        for word in range(words):
-            kept[word] = 0
+        for at in range(words):
+            kept[at] = 0
         with ib.for_range(0, tile, "i") as i, ib.if_scope(places[i] >= 0):
-            beaten = te.any(*[rivals[word, i] & kept[word] != 0 for word in range(words)])
+            beaten = te.any(*[(rivals[at, i] & kept[at]) != 0 for at in range(words)])
             places[i] = -1
             with ib.if_scope(tir.Not(beaten)):
                 kept[i // _WORD] |= one << (i % _WORD).astype("uint32")
