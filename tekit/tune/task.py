@@ -53,7 +53,8 @@ class Task:
 
     def _first_run(self) -> tuple[Config, Schedule]:
         """A refusal would hide the knobs that are declared after it, so then other settings are tried."""
-        rng, config, refusals = random.Random(0), Config({}), []
+        rng, config = random.Random(0), Config({})
+        refusals: list[ScheduleError] = []
         while len(refusals) < _FIRST_RUNS:
             try:
                 return config, self.instantiate(config)[0]
