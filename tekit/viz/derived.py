@@ -39,13 +39,6 @@ class Control:
     knob: Choice | Order
     change: Callable[[Any], Change]
 
-    def showing(self, value: Any) -> Choice | Order:
-        """The knob at `value`."""
-        if isinstance(self.knob, Order):
-            return replace(self.knob, value=value)
-        options = self.knob.options if value in self.knob.options else sorted([*self.knob.options, value])
-        return replace(self.knob, options=options, at=options.index(value))
-
 
 def controls(schedule: Schedule) -> dict[str, Control]:
     """A slider for each split factor, an order for each reorder, a site for each compute_at, and switches."""

@@ -22,6 +22,7 @@ from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError, TekitError
 from tekit.ir.stmt import Program
+from tekit.lowering.passes import Pass
 from tekit.viz import cells
 from tekit.viz.code import ir_html, source_html
 from tekit.viz.knobs import caption_of
@@ -30,30 +31,30 @@ from tekit.viz.runs import History, Run
 from tekit.viz.scene import Scene
 from tekit.viz.session import Session
 from tekit.viz.subjects import Called, Plain, as_made
-from tekit.viz.views import VIEWS, View
+from tekit.viz.views import VIEWS, View, check_options
 
 # Shared by all explorers, so that there are two threads however many there are, and timings never overlap.
 _drawing = ThreadPoolExecutor(1, "tekit-views")
 _running = ThreadPoolExecutor(1, "tekit-runs")
 
 
-def explore(template: Any, /, *args: Any, target: Any = "cpu", **ranges: Any) -> Explorer:
+def explore(template: Any, /, *args: Any, target: Any = "cpu", passes: Sequence[Pass] = (), **ranges: Any) -> Explorer:
     """Sliders for a schedule, with views that follow them: its IR and loops, its memory, its code and its speed.
 
         tekit.explore(s, [A, B, C])                    # controls for each call that the schedule made
         tekit.explore(matmul, 512)                     # a template's knobs, from tune.get_config()
         tekit.explore(blur, tile=(1, 64), fuse=True)   # keywords with ranges, as for ipywidgets' interact
 
-    A function returns `(schedule, args)`. `target` is what Run and Code build for, as in `tekit.build`.
+    A function returns `(schedule, args)`. `target` and `passes` are as for `tekit.build`.
     """
     target = _as_target(target)
     frame = sys._getframe(1)
     namespace = frame.f_globals | frame.f_locals
     if callable(template):
         subject = Called(template, args, ranges, target, namespace, is_template=hasattr(template, "task_name"))
-        session = Session(subject, target)
+        session = Session(subject, target, passes)
         if subject.ranges and len(subject.knobs) > len(subject.ranges):  # only running it shows that it has knobs
-            session = Session(Called(template, args, ranges, target, namespace, is_template=True), target)
+            session = Session(Called(template, args, ranges, target, namespace, is_template=True), target, passes)
         scene = session.scene
         if session.subject.knobs:
             return Explorer(session, VIEWS)
@@ -68,7 +69,7 @@ def explore(template: Any, /, *args: Any, target: Any = "cpu", **ranges: Any) ->
         )
     else:
         schedule, arguments = as_made((template, *args) if args else template, "explore was given")
-    return Explorer(Session(Plain(schedule, arguments, namespace), target), VIEWS)
+    return Explorer(Session(Plain(schedule, arguments, namespace), target, passes), VIEWS)
 
 
 def alone(view: View | str, schedule: Schedule, args: Iterable[Any], target: Any = "cpu") -> Explorer:
@@ -130,8 +131,10 @@ class Explorer(anywidget.AnyWidget):
 
     def show(self, title: str, **options: Any) -> None:
         """Bring a tab to the front, as in `show("Code", kind="asm")`, and wait until it is drawn."""
-        self._tab = _view_called(title, self._tabs())
-        self._change(lambda: self._options[self._tab].update({name: str(each) for name, each in options.items()}))
+        view = self._tab = _view_called(title, self._tabs())
+        chosen = {name: str(value) for name, value in options.items()}
+        self._change(lambda: self._options[view].update(chosen))
+        check_options(view, chosen, self._view)
 
     def run(self) -> Run:
         """Press Run, and wait: check the current setting against its definition, and measure it."""
@@ -249,7 +252,7 @@ class Explorer(anywidget.AnyWidget):
                     session.update(run.values)
                 case {"do": "run"} if not self._progress and session.scene.program:
                     self._tab = self._views[-1]
-                    self._start_run()
+                    self._start_run().add_done_callback(lambda job: _log_fault(job.exception()))
                 case {"do": "copy"} if session.scene.schedule:
                     self._copied = self.code
                     self.send({"copy": self._copied})
@@ -361,6 +364,11 @@ def _draw(view: View, scene: Scene, options: Mapping[str, str]) -> str:
     try:
         return view.draw(scene, options)
     except Exception as error:
-        if not isinstance(error, TekitError):
-            traceback.print_exc()  # a fault in the view itself: Jupyter's log gets the whole story
+        _log_fault(error)
         return error_html(error)
+
+
+def _log_fault(error: BaseException | None) -> None:
+    """A refusal explains itself. Anything else is a fault in the code, and Jupyter's log gets the whole story."""
+    if error and not isinstance(error, TekitError):
+        traceback.print_exception(error)

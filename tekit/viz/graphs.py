@@ -8,7 +8,6 @@ import re
 import threading
 from collections.abc import Iterable
 from html import escape
-from importlib import resources
 from typing import Any
 
 import graphviz
@@ -188,14 +187,15 @@ def svg(graph: graphviz.Digraph) -> Html:
 
 @functools.cache
 def _load_fonts() -> None:
-    """pygraphviz brings an old fontconfig, which prints warnings about a newer system's settings. It gets its own."""
-    ours = str(resources.files("tekit.viz") / "static" / "fonts.conf")
-    chosen = os.environ.setdefault("FONTCONFIG_FILE", ours)
+    """pygraphviz brings an old fontconfig, which starts with a harmless warning about a newer system's files."""
+    errors = os.dup(2)
     try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
         pygraphviz.AGraph(string="digraph { a }").draw(format="svg", prog="dot")
     finally:
-        if chosen == ours:
-            del os.environ["FONTCONFIG_FILE"]
+        os.dup2(errors, 2)
+        os.close(errors)
 
 
 def _nodes(statements: Iterable[str]) -> int:

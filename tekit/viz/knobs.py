@@ -19,6 +19,9 @@ class Knob(Protocol):
     @property
     def value(self) -> Any: ...
 
+    def showing(self, value: Any) -> Knob:
+        """The same knob at another value."""
+
     def html(self) -> str:
         """Its controls, showing its value."""
 
@@ -42,7 +45,7 @@ def address(name: str, part: int = 0) -> str:
 def slider(where: str, count: int, at: int, caption: str) -> str:
     """A slider with `count` positions."""
     return (
-        f'<output>{escape(caption)}</output><input type="range" {where} min="0" max="{count - 1}" value="{at}" '
+        f'<b aria-hidden="true">{escape(caption)}</b><input type="range" {where} min="0" max="{count - 1}" value="{at}" '
         f'aria-valuetext="{escape(caption)}"{" disabled" * (count < 2)}>'
     )
 
@@ -115,8 +118,9 @@ class Choice:
         return self.options[self.at]
 
     def showing(self, value: Any) -> Choice:
-        """This knob at `value`, or as it is if it has no such option."""
         at = position_of(value, self.options)
+        if at is None and self.any_whole_number:
+            return replace(self, options=sorted([*self.options, value])).showing(value)
         return self if at is None else replace(self, at=at)
 
     def caption(self, at: int) -> str:
@@ -156,6 +160,9 @@ class Order:
     items: Sequence[str]
     value: tuple[int, ...]
     label: str = ""
+
+    def showing(self, value: Any) -> Order:
+        return replace(self, value=tuple(value))
 
     def html(self) -> str:
         chips = [

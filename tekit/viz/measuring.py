@@ -59,8 +59,10 @@ def measure(scene: Scene, progress: Callable[[str], None] = lambda text: None) -
     progress("Building")
     function = scene.function
     progress("Checking against the definition")
-    has_intrinsics = any(step.primitive == "tensorize" for step in scene.schedule.steps)
-    report = verify(scene.schedule, scene.args, scene.target) if has_intrinsics else verify(function)
+    if any(step.primitive == "tensorize" for step in scene.schedule.steps):  # then its intrinsics are tried alone too
+        report = verify(scene.schedule, scene.args, scene.target, passes=scene.passes)
+    else:
+        report = verify(function)
     arguments = telling_arguments(scene.args, dict(report.sizes))
     call = function.bind([nd.array(each, function.device) if np.ndim(each) else each for each in arguments])
     whole = [param for param in function.program.params if isinstance(param, Buffer)]

@@ -95,8 +95,9 @@ def _leaf(line: Line) -> str:
 
 def _buffer(buffer: Buffer, role: str, attributes: str) -> str:
     size = bytes_text(count.value) if isinstance(count := buffer.bytes, Const) else f"{count} B"
-    facts = [" × ".join(map(str, buffer.shape)) or "scalar", size, buffer.scope]
+    facts = ["×".join(map(str, buffer.shape)) or "scalar", size]
+    role = role if role == "argument" and buffer.scope == "global" else ", ".join(filter(None, [buffer.scope, role]))
     return (
         f'<div class="tk-buffer"{attributes}><b>{escape(buffer.name)}</b> '
-        f"<span>{escape(' · '.join(facts))}</span> <em>{role}</em></div>"
+        f"<span>{escape(' · '.join(facts))}</span> <em>{escape(role)}</em></div>"
     )

@@ -35,14 +35,15 @@ def passes_html(program: Program) -> Html:
 def draw(scene: Scene, options: Options) -> Html:
     program = scene.program
     assert program is not None
-    titles = [*[title for title, _ in program.passes], "expansion"]
-    captions = {str(number): f"{number + 1}. {title}" for number, title in enumerate(titles)}
-    chosen = options.get("after", "")
-    chosen = str(titles.index(chosen)) if chosen in titles else chosen if chosen in captions else "0"
-    if int(chosen) == len(program.passes):
+    numbers: dict[str, int] = {}
+    for title in [*[title for title, _ in program.passes], "expansion"]:
+        numbers[f"{title} ({len(numbers) + 1})" if title in numbers else title] = len(numbers)
+    chosen = options.get("after", "") if options.get("after") in numbers else next(iter(numbers))
+    if numbers[chosen] == len(program.passes):
         expanded = replace(program, body=expand(program.body))
         program = replace(program, passes=(*program.passes, ("expansion", expanded)))
-    return styled(chooser("after", captions, chosen) + _one_pass(program, int(chosen)), "parts")
+    buttons = chooser("after", {title: f"{number + 1}. {title}" for title, number in numbers.items()}, chosen)
+    return styled(buttons + _one_pass(program, numbers[chosen]), "parts")
 
 
 def _one_pass(program: Program, number: int) -> str:

@@ -15,6 +15,7 @@ from tekit.dsl.steps import Step
 from tekit.ir import printer
 from tekit.ir.printer import Line
 from tekit.ir.stmt import Kernel, Program
+from tekit.lowering.passes import Pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class Scene:
     steps: Sequence[Step] = ()  # the whole log, with the steps that are not yet taken
     previous: Sequence[Line] = ()  # what was shown before
     values: dict[str, Any] = field(default_factory=dict)  # of the knobs
+    passes: Sequence[Pass] = ()  # the person's own
     flop: float = 0.0  # if the template states its arithmetic
 
     @staticmethod

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
 from tekit.api import lower
 from tekit.errors import ArgumentError
+from tekit.lowering.passes import Pass
 from tekit.viz.knobs import Choice, Order, slider
 from tekit.viz.scene import Scene
 from tekit.viz.subjects import Subject
@@ -17,8 +18,8 @@ from tekit.viz.subjects import Subject
 class Session:
     """`scene` is the current setting's; `good` is the latest that was not refused."""
 
-    def __init__(self, subject: Subject, target: Any) -> None:
-        self.subject, self.target = subject, target
+    def __init__(self, subject: Subject, target: Any, passes: Sequence[Pass] = ()) -> None:
+        self.subject, self.target, self.passes = subject, target, tuple(passes)
         self.count: int | None = None  # of the steps to take; None is all
         self.good: Scene | None = None
         self.scene = Scene(target)
@@ -37,10 +38,10 @@ class Session:
             if self.count is not None and self.count < len(schedule.steps):
                 schedule = schedule.replay(self.count)
             found["schedule"] = schedule
-            found["program"] = lower(schedule, args)
+            found["program"] = lower(schedule, args, passes=self.passes)
         except Exception as error:
             found["error"] = error
-        self.scene = Scene(self.target, values=self.values, **found)
+        self.scene = Scene(self.target, values=self.values, passes=self.passes, **found)
         if self.scene.error is None:
             self.good = self.scene
 

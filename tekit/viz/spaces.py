@@ -38,6 +38,9 @@ class Parts:
     def name(self) -> str:
         return self.declared.name
 
+    def showing(self, value: Any) -> Parts:
+        return Parts(self.declared, list(value))
+
     def options(self, part: int) -> list[Any]:
         offered = list(self.declared.part_choices(part))
         if self.value[part] in offered:

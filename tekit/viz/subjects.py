@@ -46,7 +46,9 @@ class Plain:
         self.names = variable_names(namespace, mentioned(self.schedule))
 
     def make(self, values: Mapping[str, Any]) -> Made:
-        self.knobs = {name: each.showing(values.get(name, each.knob.value)) for name, each in self.controls.items()}
+        self.knobs = {
+            name: each.knob.showing(values.get(name, each.knob.value)) for name, each in self.controls.items()
+        }
         return self.schedule.replay(None, derived.changes(self.controls, values)), self.args
 
     def code(self, schedule: Schedule) -> str:
@@ -80,7 +82,7 @@ class Called:
         return {name: self.knobs[name].value for name in self.ranges} | self.constants
 
     def make(self, values: Mapping[str, Any]) -> Made:
-        self.knobs |= {name: knob.showing(values[name]) for name, knob in self.ranges.items() if name in values}
+        self.knobs = {name: knob.showing(values.get(name, knob.value)) for name, knob in self.knobs.items()}
         chosen = {name: value for name, value in values.items() if name not in self.ranges}
         first = None if self.start.is_fallback else self.start.wanted | self.start.values
         config = tune.Config(chosen or first)

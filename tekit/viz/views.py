@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from html import unescape
 
+from tekit.errors import ArgumentError
 from tekit.viz.scene import Scene
 
 # What the person chose inside a view: the latest value of each `data-option` element, as text.
@@ -24,6 +27,18 @@ class View:
     slow: bool = False  # draw it in the background, skipping the settings that a drag has passed
     refusals: bool = False  # it also takes scenes with an error; the others keep the last good one, dimmed
     script: str = ""  # a file in static/ that exports `mount(element, {state, signal, setOption})`
+
+
+def check_options(view: View, options: Options, html: str) -> None:
+    """Refuse an option that the view's `html` has no control for, or a value that none of its buttons has."""
+    offered: dict[str, list[str]] = {}
+    for name, value in re.findall(r'data-option="([^"]*)"(?: value="([^"]*)" aria-pressed)?', html):
+        offered.setdefault(unescape(name), []).extend([unescape(value)] if value else [])
+    for name, value in options.items():
+        if name not in offered and offered and not view.script:
+            raise ArgumentError(f"the {view.title} view has no option `{name}`.", f"Use {', '.join(offered)}.")
+        if offered.get(name) and value not in offered[name]:
+            raise ArgumentError(f"`{name}` cannot be {value!r} here.", f"Use {', '.join(offered[name])}.")
 
 
 def later(module: str, name: str) -> Callable[[Scene, Options], str]:

@@ -161,12 +161,14 @@ class Lab:
         return self.explorer.locator(".tk-view")
 
     def knob(self, name, part=None):
-        return self.explorer.locator(f"[data-knob={json.dumps(name)}]" + (f"[data-part='{part}']" if part else ""))
+        return self.explorer.locator(
+            f"[data-knob={json.dumps(name, ensure_ascii=False)}]" + (f"[data-part='{part}']" if part else "")
+        )
 
     def settle(self):
         """Wait until the explorer has had its answer, and has nothing running in the background."""
         expect(self.explorer).to_be_visible()
-        self.page.wait_for_function("!document.querySelector('.tk-waiting, .tk-working')")
+        self.page.wait_for_function("!document.querySelector('.tk-explorer[data-waiting], .tk-working')")
 
     def move(self, name, position, part=None):
         """Put a slider at its nth position."""

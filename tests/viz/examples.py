@@ -3,6 +3,11 @@
 from tekit import te, tune
 
 
+def send(explorer, **request):
+    """Do what the browser does."""
+    explorer._answer({"ticket": "test", "requests": [request]}, [])
+
+
 def product(n=64, m=48, depth=40):
     A, B = te.placeholder((n, depth), name="A"), te.placeholder((depth, m), name="B")
     k = te.reduce_axis((0, depth), "k")
@@ -53,6 +58,17 @@ def refusing(tile=(0, 8)):
     s = te.create_schedule(C.op)
     s[C].split(C.op.axis[0], tile)
     return s, [A, B, C]
+
+
+def named(name):
+    """Its tensors, an axis and its knob all have this name."""
+    cfg = tune.get_config()
+    cfg.define_knob(name, [4, 0, 2])
+    A, k = te.placeholder((8, 6), name=name), te.reduce_axis((0, 6), name)
+    B = te.compute((8,), lambda i: te.sum(A[i, k], axis=k), name=name)
+    s = te.create_schedule(B.op)
+    s[B].reorder(*s[B].split(k, cfg[name].val), B.op.axis[0])
+    return s, [A, B]
 
 
 def gpu_conv2d(batch=32, side=14, inputs=64, outputs=128):

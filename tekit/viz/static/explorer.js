@@ -14,8 +14,8 @@ function load(source) {
 // At most one request is ever on its way. What happens meanwhile is gathered, and a control's latest position
 // replaces its earlier ones, so a fast drag leaves no backlog.
 class Requests {
-  constructor(model, root) {
-    Object.assign(this, { model, root, waiting: new Map(), sent: new Map(), ticket: null });
+  constructor(model, root, bar) {
+    Object.assign(this, { model, root, bar, waiting: new Map(), sent: new Map(), ticket: null });
   }
 
   add(key, request) {
@@ -27,8 +27,13 @@ class Requests {
   flush() {
     [this.sent, this.waiting] = [this.waiting, new Map()];
     this.ticket = this.sent.size ? Math.random().toString(36) : null;
-    this.root.classList.toggle("tk-waiting", this.ticket !== null);
-    if (this.ticket) this.model.send({ ticket: this.ticket, requests: [...this.sent.values()] });
+    this.root.toggleAttribute("data-waiting", this.ticket !== null);
+    // Most answers come at once, and restyling for each would only slow them.
+    clearTimeout(this.timer);
+    this.bar.classList.remove("tk-late");
+    if (!this.ticket) return;
+    this.timer = setTimeout(() => this.bar.classList.add("tk-late"), 250);
+    this.model.send({ ticket: this.ticket, requests: [...this.sent.values()] });
   }
 
   answered(ticket) {
@@ -49,12 +54,11 @@ function render({ model, el }) {
   const { signal } = ending;
   const root = document.createElement("div");
   root.className = "tk tk-explorer";
-  root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys to move between cells
   root.innerHTML = `<div class="tk-knobs"></div><div class="tk-bar"></div><div class="tk-notice"></div>
     <div class="tk-view" role="tabpanel"></div>`;
   el.append(root);
   const [knobs, bar, notice, view] = root.children;
-  const requests = new Requests(model, root);
+  const requests = new Requests(model, root, bar);
   const isHeld = (control) => requests.holds(keyOf(control));
   const on = (name, handler) => root.addEventListener(name, handler, { signal });
 
@@ -72,8 +76,8 @@ function render({ model, el }) {
     requests.answered(frame.ticket);
     const reordering = [...knobs.querySelectorAll(".tk-order > div")].some(isHeld);
     if (!reordering) morph(knobs, model.get("_knobs"), isHeld);
-    morph(bar, frame.bar);
-    morph(notice, frame.notice);
+    if (frame.bar !== shown.bar) morph(bar, (shown.bar = frame.bar));
+    if (frame.notice !== shown.notice) morph(notice, (shown.notice = frame.notice));
     view.classList.toggle("tk-stale", frame.stale);
     const html = model.get("_view");
     if (html !== shown.html || frame.tab !== shown.tab) paintView(html, frame.tab, model.get("_script"));
@@ -119,6 +123,8 @@ function render({ model, el }) {
   });
 
   on("keydown", (event) => {
+    // Or the notebook would take the arrows, Space and Enter for itself. It still gets Shift-Enter and the like.
+    if (!(event.ctrlKey || event.metaKey || event.altKey || event.shiftKey || event.key === "Escape")) event.stopPropagation();
     const sibling = { ArrowLeft: "previousElementSibling", ArrowRight: "nextElementSibling" }[event.key];
     const next = event.target.role === "tab" && event.target[sibling];
     if (next) {
