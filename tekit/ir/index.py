@@ -81,28 +81,46 @@ def from_terms(terms: Terms, constant: int = 0) -> Expr:
 
 
 def _rejoin(terms: Terms, remainder: Op) -> list[tuple[Expr, int]] | None:
-    """Replace `x // c * c + x % c` by `x`, if the quotient is there too."""
+    """Replace `x // c * c + x % c` by `x`, if the quotient is there too. It undoes a fuse, or a split of one."""
     dividend, divisor = remainder.args
-    if type(divisor) is not Const or not any(type(atom) is Op and atom.name == "floordiv" for atom in terms):
+    if type(divisor) is not Const:
         return None
     factor = terms[remainder]
-    quotient = floordiv(dividend, divisor)
-    if terms.get(quotient) != factor * divisor.value:
-        return None
-    others = [(atom, scale) for atom, scale in terms.items() if atom is not remainder and atom is not quotient]
-    return [*others, (dividend, factor)]
+    for atom, coefficient in terms.items():
+        if coefficient != factor * divisor.value or type(atom) is not Op or type(atom.args[-1]) is not Const:
+            continue
+        if atom is (quotient := floordiv(dividend, divisor)):
+            whole = dividend
+        elif atom.name == "floormod" and atom is floormod(quotient, atom.args[1]):
+            whole = floormod(dividend, mul(atom.args[1], divisor))
+        elif atom.name == "floordiv" and remainder is floormod(whole := _dividend(atom, divisor.value), divisor):
+            pass  # the remainder had dropped a `%` that the quotient still holds
+        else:
+            continue
+        return [*[term for term in terms.items() if term[0] is not remainder and term[0] is not atom], (whole, factor)]
+    return None
+
+
+def _dividend(quotient: Op, divisor: int) -> Expr:
+    """What gives `quotient` when divided by `divisor`, or a constant if nothing is seen to."""
+    inner, total = quotient.args[0], quotient.args[1].lo
+    return floordiv(inner, number(total // divisor)) if total % divisor == 0 else ZERO
 
 
 def add(a: Expr, b: Expr) -> Expr:
-    return a if b is ZERO else b if a is ZERO else combine(((a, 1), (b, 1)))
+    if type(b) is Const:
+        return shift(a, b.value)
+    return b if a is ZERO else combine(((a, 1), (b, 1)))
 
 
 def sub(a: Expr, b: Expr) -> Expr:
-    return a if b is ZERO else combine(((a, 1), (b, -1)))
+    return shift(a, -b.value) if type(b) is Const else ZERO if a is b else combine(((a, 1), (b, -1)))
 
 
 def shift(a: Expr, amount: int) -> Expr:
     """`a + amount`."""
+    if type(a) is Const:
+        return number(a.value + amount)
     return combine(((a, 1),), amount) if amount else a
 
 
@@ -113,7 +131,7 @@ def scale(a: Expr, factor: int) -> Expr:
 
 def mul(a: Expr, b: Expr) -> Expr:
     if type(b) is Const:
-        return scale(a, b.value)
+        return number(a.value * b.value) if type(a) is Const else scale(a, b.value)
     if type(a) is Const:
         return scale(b, a.value)
     (left, left_constant), (right, right_constant) = terms_of(a), terms_of(b)
@@ -284,7 +302,7 @@ def less(a: Expr, b: Expr) -> Expr:
 
 
 def less_equal(a: Expr, b: Expr) -> Expr:
-    return not_negative(sub(b, a))
+    return TRUE if a.hi <= b.lo else not_negative(sub(b, a))
 
 
 def equal(a: Expr, b: Expr) -> Expr:

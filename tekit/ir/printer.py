@@ -55,6 +55,8 @@ class Line:
 
 def show(what: Program | Body | Expr) -> str:
     """The text of a program, some statements or an expression."""
+    if isinstance(what, Const) and what.type == dtypes.INDEX:
+        return str(what.value)
     if isinstance(what, Expr):
         printer = _Printer()
         printer.name_repeats([what], None)

@@ -120,6 +120,14 @@ def test_equal_indices_are_one_node():
     assert te.max(1 - position, 0) is 1 - te.min(position, 1)
 
 
+def test_a_fuse_of_a_split_of_a_fuse_folds_away():
+    for rows, tiles, lanes, width in itertools.product([2, 49], [6, 7, 49], [1, 2, 4], [3, 4, 7, 14, 28]):
+        fused, lane = loop_variable("fused", rows * tiles), loop_variable("lane", lanes)
+        position = fused % tiles * lanes + lane % lanes
+        assert position // width * width + position % width is position
+        assert (position // width // 2 * 2 + position // width % 2) * width + position % width is position
+
+
 def test_a_stripe_of_fused_rows_spans_two_rows():
     outer, inner = loop_variable("outer", index.number(8)), loop_variable("inner", index.number(9))
     assert relax((outer * 9 + inner) // 6, {inner}).width is index.ONE
