@@ -29,6 +29,7 @@ class Block:
     names: dict[Var | Buffer, Code] = field(default_factory=dict)
     lasting: dict[object, Code] = field(default_factory=dict)  # values that no store can change
     passing: dict[object, Code] = field(default_factory=dict)  # values that are good for this statement only
+    loaded: dict[Buffer, dict[str, Code]] = field(default_factory=dict)  # by their text, until the buffer is written
 
 
 class Blocks:

@@ -22,7 +22,7 @@ from tekit.ir.operators import DIVISIONS, OPERATORS
 from tekit.ir.rewrite import Rewriter, nodes, substituter
 from tekit.ir.stmt import Buffer
 
-_LONGEST_TEXT = 90
+_LONGEST_TEXT, _LONGEST_LOAD = 90, 44
 _RECORD_FAULT = (
     "if (ok) return a; if (atomic_cmpxchg(fault, 0, number) == 0) { fault[1] = (int)a; fault[2] = (int)(a >> 32); } "
     "return 0;"
@@ -75,7 +75,8 @@ class Expressions:
             known = self._vector(expr) if is_vector else self._scalar(expr, wanted)
             if isinstance(expr, Op) and expr.name in DIVISIONS and expr.type == INDEX:
                 known = blocks.name(known, _division_name(expr), home)
-            elif len(known.text) > _LONGEST_TEXT:
+            # A product that had a name could not be fused with the addition that follows.
+            elif len(known.text) > _LONGEST_TEXT * (2 if isinstance(expr, Op) and expr.name == "mul" else 1):
                 known = blocks.name(known, wanted, home)
             kept[expr] = known
         return known
@@ -229,7 +230,13 @@ class Expressions:
             text = f"{function}(0, {self.address(buffer, offset)})"
         if buffer.dtype == BOOL:
             return Code(f"{text} != 0", "bool", 1, COMPARE)
-        return Code(text, spelling.C_TYPES[buffer.dtype], lanes)
+        code = Code(text, spelling.C_TYPES[buffer.dtype], lanes)
+        if len(text) <= _LONGEST_LOAD:
+            return code
+        loaded = self.blocks.stack[-1].loaded.setdefault(buffer, {})
+        if text not in loaded or offset.reads:
+            loaded[text] = self.blocks.name(code, f"{self.arrays[buffer]}_value")
+        return loaded[text]
 
     def _load(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Code:
         if self.memory[buffer].space != "image":

@@ -34,7 +34,8 @@ def driver() -> Any:
     """pyopencl, imported on first use."""
     # It and PoCL both fail if they cannot write their caches, as in a read-only home.
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    if not os.access(next(each for each in (folder, *folder.parents) if os.path.exists(each)), os.W_OK):
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         os.environ.setdefault("POCL_CACHE_DIR", tempfile.mkdtemp(prefix="tekit-pocl-"))
         os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
     try:

@@ -132,11 +132,14 @@ class KernelWriter(Expressions):
         for stmt in body:
             self.blocks.origin = stmt.origin
             self.statement(stmt)
-            self.forget()
+            store = stmt.body[0] if isinstance(stmt, For) and stmt.kind == "vectorized" else stmt
+            self.forget(store.buffer if isinstance(store, Store) else None)
 
-    def forget(self) -> None:
-        """Memory may change from here on."""
-        self.blocks.stack[-1].passing.clear()
+    def forget(self, changed: Buffer | None = None) -> None:
+        """Memory may change from here on: one buffer, or any."""
+        block = self.blocks.stack[-1]
+        block.passing.clear()
+        block.loaded = {buffer: known for buffer, known in block.loaded.items() if changed not in (None, buffer)}
 
     def nested(self, body: Body) -> Block:
         with self.blocks.opened() as block:

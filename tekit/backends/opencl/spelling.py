@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tekit.ir import values
 from tekit.ir.dtypes import BOOL, FLOATS, INDEX, LIMITS, Bound, wrap
 from tekit.ir.expr import Const, Expr, Op
 from tekit.ir.intervals import interval
@@ -112,7 +113,9 @@ _ONE_LANE_AT_A_TIME = frozenset({*_SIGNED_DIVISIONS, "shift_left", "shift_right"
 
 
 def has_vector_form(node: Op) -> bool:
-    return node.type in FLOATS or (node.type not in (BOOL, INDEX) and node.name not in _ONE_LANE_AT_A_TIME)
+    if node.type in FLOATS:  # in PoCL's vector forms of these, one huge lane spoils the small ones
+        return node.name not in ("sin", "cos", "tan")
+    return node.type not in (BOOL, INDEX) and node.name not in _ONE_LANE_AT_A_TIME
 
 
 class Prelude:
@@ -148,7 +151,7 @@ class Prelude:
         if to in FLOATS or value.scalar not in ("float", "double"):
             return value.cast(C_TYPES[to])
         scalar, (lo, hi), mark = C_TYPES[to], LIMITS[to], "f" * (value.scalar == "float")
-        least, most = f"{scalar.upper()}_MIN" if lo else "0", f"{scalar.upper()}_MAX"
+        least, most = [literal(values.const(end, to)).text for end in (lo, hi)]
         body = _SATURATE.format(lo=f"{lo}.0{mark}", hi=f"{hi + 1}.0{mark}", least=least, most=most, to=scalar)
         return Code(
             f"{self.define(f'{value.type}_to_{scalar}', scalar, f'{value.type} a', body)}({value.text})", scalar

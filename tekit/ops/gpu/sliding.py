@@ -7,7 +7,7 @@ straight from "global" memory, or, for images in NCHW4c, through the cache of a 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,8 @@ def convolution(s: Schedule, cfg: Any, result: Tensor, last: Tensor, memory: str
     tiled.sums.reorder(outer, inner, axes["ry"], axes["rx"], lane)
     if in_block <= _LONGEST_UNROLLED:
         tiled.sums.unroll(lane)
+    if memory == "texture":  # a thread's neighbouring outputs then share the texels under them
+        _unroll_if_short(tiled, [axes["rx"]])
     for cache in caches:
         tiled.fetch_together(s[cache], outer)
 
@@ -90,16 +92,14 @@ def _channelwise(
     memory = _memory(cfg, result, memory, _patch_bytes(result, lengths) * (lengths["C"] + spare), operands)
     caches = _place(s, result, memory, data, weights if memory == "texture" else None)
     tiled = tile(s, result, last, sides)
-    _unroll_taps(tiled)
+    _unroll_if_short(tiled, tiled.sums.op.reduce_axis)
     for cache in caches:
         tiled.fetch_together(s[cache])
 
 
-def _unroll_taps(tiled: Tiled) -> None:
-    if all(
-        not axis.dom.extent.free and int(axis.dom.extent) <= _LONGEST_UNROLLED for axis in tiled.sums.op.reduce_axis
-    ):
-        for axis in tiled.sums.op.reduce_axis:
+def _unroll_if_short(tiled: Tiled, taps: Sequence[Any]) -> None:
+    for axis in taps:
+        if size([axis.dom.extent]) <= _LONGEST_UNROLLED:
             tiled.sums.unroll(axis)
 
 

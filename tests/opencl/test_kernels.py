@@ -1,0 +1,175 @@
+"""Kernels run, and give NumPy's values: vectors, names, sizes, hand-written loops, and the host's part."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tekit
+from tekit import te
+from tests.opencl.programs import bind, by_hand, mirrored, run, threads, whole_numbers
+
+
+@pytest.mark.parametrize("width", [3, 31, 100])
+def test_vectors_of_any_width_with_a_tail_a_gather_and_a_scatter(width):
+    A = te.placeholder((2, 211), name="A")
+    B = te.compute((211, 2), lambda j, i: te.if_then_else(j >= 2, A[i, j - 2], A[1 - i, 210 - j]) + A[i, j // 3], "B")
+    C = te.compute((2, 211), lambda i, j: B[j, i] + A[i, j], "C")
+    s = te.create_schedule(C.op)
+    for stage, i, j in (s[B], *B.op.axis[::-1]), (s[C], *C.op.axis):
+        outer, lane = stage.split(j, width)
+        bind(stage, block_x=i, thread_x=outer)
+        stage.vectorize(lane)
+    a, j = whole_numbers(2, 211), np.arange(211)
+    expected = np.where(j >= 2, np.roll(a, 2, 1), a[::-1, ::-1]) + a[:, j // 3] + a
+    np.testing.assert_array_equal(run(s, [A, C], a), expected)
+
+
+def test_any_name_will_do():
+    names = [
+        "kernel",
+        "for",
+        "a.b",
+        "a_b",
+        "*/",
+        "张量",
+        "",
+        "float4",
+        "max",
+        "NAN",
+        "M_PI",
+        "2x",
+        "x",
+        "x",
+        "x_1",
+        "dot",
+    ]
+    names += [
+        "__global",
+        "fault",
+        "vload4",
+        "size_t",
+        "a\\\n??/",
+        "max_float",
+        "threadIdx.x",
+        "y" * 500,
+        "main",
+        "PIPE",
+    ]
+    inputs = [te.placeholder((4,), name=name) for name in names]
+    k = te.reduce_axis((0, 2), "int")
+    B = te.compute((4,), lambda half: te.max(sum(each[half] for each in inputs) + k, k), "*/ 名 \\")
+    s = te.create_schedule(B.op)
+    bind(s[B], thread_x=B.op.axis[0])
+    arrays = whole_numbers(len(names), 4)
+    np.testing.assert_array_equal(run(s, [*inputs, B], *arrays), arrays.sum(0) + 1)
+
+
+def test_one_build_serves_every_size_even_of_shared_and_private_arrays():
+    A = te.placeholder((te.var("m"), te.var("n")), name="A")
+    P = te.compute(A.shape, lambda i, j: A[i, j] + 1, "P")
+    k = te.reduce_axis((0, A.shape[1]), "k")
+    B = te.compute((A.shape[0], 2), lambda i, j: te.sum(P[i, k] * (j + 1), k), "B")
+    s = te.create_schedule(B.op)
+    shared = s.cache_read(P, "shared", [B])
+    private = s.cache_read(shared, "local", [B])
+    bind(s[P], block_x=P.op.axis[0])
+    bind(s[B], block_x=B.op.axis[0], thread_x=B.op.axis[1])
+    s[shared].compute_at(s[B], B.op.axis[0])
+    bind(s[shared], thread_x=s[shared].split(shared.op.axis[1], 2)[1])
+    s[private].compute_at(s[B], B.op.axis[1])
+    f = tekit.build(s, [A, B], "opencl")
+    for shape in (3, 7), (1, 5), (0, 5), (2, 0), (5, 300):
+        a, b = whole_numbers(*shape), np.full((shape[0], 2), 77, "float32")
+        f(a, b)
+        np.testing.assert_array_equal(b, np.outer((a + 1).sum(1), [1, 2]))
+
+
+def test_the_host_runs_a_scan_one_launch_a_row():
+    X = te.placeholder((te.var("m"), 5), name="X")
+    state = te.placeholder(X.shape, name="state")
+    first = te.compute((1, 5), lambda _, j: X[0, j], "first")
+    following = te.compute(X.shape, lambda t, j: state[t - 1, 4 - j] + X[t, j], "following")
+    scan = te.scan(first, following, state, [X])
+    s = te.create_schedule(scan.op)
+    bind(s[following], block_x=following.op.axis[1])
+    x = whole_numbers(1500, 5)
+    expected = x.copy()
+    for t in range(1, len(x)):
+        expected[t] += expected[t - 1, ::-1]
+    np.testing.assert_array_equal(run(s, [X, scan], x, shape=x.shape), expected)
+
+
+def test_data_can_steer_the_host():
+    def write(ib, start, out):
+        steps = ib.allocate("int32", (1,), "steps")
+        steps[0] = 0
+        out[0] = start[0]
+        with ib.while_loop(out[0] != 1):
+            value = ib.let("value", out[0])
+            with ib.if_scope(out[0] % 2 == 0):
+                out[threads(ib, 1)] = value // 2
+            with ib.else_scope():
+                out[threads(ib, 1)] = value * 3 + 1
+            steps[0] += 1
+        with ib.for_range(0, steps[0]) as step:
+            out[threads(ib, 1) + 1] = step + 1
+
+    program = by_hand([te.placeholder((1,), "int32", "start")], (2,), "int32", write)
+    np.testing.assert_array_equal(run(*program, np.array([27], "int32")), [1, 111])
+
+
+def test_while_and_let_in_a_kernel():
+    def write(ib, numbers, digits):
+        me = threads(ib, 6)
+        rest = ib.allocate("int32", (1,), "rest")
+        rest[0], digits[me] = numbers[me], 0
+        with ib.while_loop(rest[0] > 0):
+            old = ib.let("old", rest[0])
+            rest[0] = old // 10
+            digits[me] += old % 10
+
+    program = by_hand([te.placeholder((6,), "int32", "numbers")], (6,), "int32", write)
+    np.testing.assert_array_equal(run(*program, np.array([0, 7, 19, 1234, 99999, -5], "int32")), [0, 7, 10, 10, 45, 0])
+
+
+def test_an_unbound_stage_runs_on_one_thread_and_may_prefetch():
+    A = te.placeholder((10, 2000), name="A")
+    P = te.compute(A.shape, lambda i, j: A[i, j] + 1, "P")
+    B = te.compute(A.shape, lambda i, j: P[i, 1999 - j] * 2, "B")
+    s = te.create_schedule(B.op)
+    s[P].compute_at(s[B], B.op.axis[0])
+    s[B].prefetch(A, B.op.axis[0], 3)
+    a = whole_numbers(10, 2000)
+    assert "prefetch(" in tekit.build(s, [A, B], "opencl").get_source()
+    np.testing.assert_array_equal(run(s, [A, B], a), (a[:, ::-1] + 1) * 2)
+
+
+def test_device_arrays_strided_arrays_and_timing():
+    f, a = tekit.build(*mirrored(), "opencl"), whole_numbers(3, 16)
+    on_device, out = tekit.nd.array(a, "opencl"), tekit.nd.empty(a.shape, device="opencl")
+    assert isinstance(on_device, tekit.opencl.DeviceArray)
+    timing = f.time_evaluator(f.entry_name, out.device, number=3, repeat=2)(on_device, out)
+    assert len(timing.results) == 2
+    assert timing.min > 0
+    np.testing.assert_array_equal(out.numpy(), a[:, ::-1] * 2)
+    f(out, out)
+    wide = np.zeros((3, 32), "float32")
+    f(out, wide[:, ::2])
+    np.testing.assert_array_equal(wide[:, ::2], a[:, ::-1] * 8)
+    assert not wide[:, 1::2].any()
+
+
+def test_threads_can_share_functions_and_their_temporaries():
+    A = te.placeholder((te.var("n"),), name="A")
+    P = te.compute(A.shape, lambda i: A[i] + 1, "P")
+    B = te.compute(A.shape, lambda i: P[A.shape[0] - 1 - i], "B")
+    functions = [tekit.build(te.create_schedule(B.op), [A, B], "opencl") for _ in range(2)]
+
+    def work(size):
+        a, b = whole_numbers(size), np.empty(size, "float32")
+        functions[size % 2](a, b)
+        return np.array_equal(b, a[::-1] + 1)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(1, 120)))
