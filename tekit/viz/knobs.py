@@ -45,8 +45,8 @@ def address(name: str, part: int = 0) -> str:
 def slider(where: str, count: int, at: int, caption: str) -> str:
     """A slider with `count` positions."""
     return (
-        f'<b aria-hidden="true">{escape(caption)}</b><input type="range" {where} min="0" max="{count - 1}" value="{at}" '
-        f'aria-valuetext="{escape(caption)}"{" disabled" * (count < 2)}>'
+        f'<b aria-hidden="true">{escape(caption)}</b><input type="range" {where} min="0" max="{count - 1}" '
+        f'value="{at}" aria-valuetext="{escape(caption)}"{" disabled" * (count < 2)}>'
     )
 
 

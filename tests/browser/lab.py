@@ -183,7 +183,7 @@ class Lab:
     def theme(self, name):
         """ "Light" or "Dark"."""
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
-        self.page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']")
+        self.page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']", state="attached")
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
     def screenshot(self, path, locator=None):
