@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +16,7 @@ from tekit.ir import dtypes, index, promote
 from tekit.ir.expr import Expr, Load, Reduce
 from tekit.ir.rewrite import nodes
 
+_PYTHON_NEEDS_A_NUMBER = re.compile(r"indices must be integers|are valid indices|as an integer|support ufuncs")
 _tag: ContextVar[str] = ContextVar("tag", default="")
 
 
@@ -54,6 +56,13 @@ def compute(
     token = defining.set(True)
     try:
         result = fcompute(*[each.var for each in axis[:passed]], *[index.ZERO] * (passed - len(axis)))
+    except (TypeError, IndexError) as error:
+        if not _PYTHON_NEEDS_A_NUMBER.search(str(error)):
+            raise
+        raise DefinitionError(
+            f"the function of `{name}` gives a symbol to Python or NumPy, which need a number ({error}).",
+            "Read tables from a te.placeholder or ops.const_matrix, loop with te.reduce_axis, and use te's functions.",
+        ) from error
     finally:
         defining.reset(token)
     body = [promote.to_data(value) for value in several(result)]

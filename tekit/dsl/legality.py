@@ -121,9 +121,10 @@ def split_counts(axis: IterVar, factor: Any, nparts: Any) -> tuple[Expr | None, 
         size = to_index(given)
     except DefinitionError:
         size = None
-    if size is None or size.hi < 1 or not is_static(size):
+    if size is None or size.hi < 1 or size.lo >= 1 << 31 or not is_static(size):
         raise ScheduleError(
-            f"cannot split `{axis.name}` with {word} {given!r}.", f"The {word} must be a whole number of at least 1."
+            f"cannot split `{axis.name}` with {word} {given!r}.",
+            f"The {word} must be a whole number from 1 to 2**31 - 1.",
         )
     if isinstance(size, Var):
         declare_size(size)

@@ -7,12 +7,13 @@ A[index[i]]                              becomes A[checked(index[i])]
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tekit.errors import DefinitionError, Location
+from tekit.errors import DefinitionError, LimitError, Location
 from tekit.ir import index, values
 from tekit.ir.dtypes import INDEX
 from tekit.ir.evaluate import evaluate, find_point, grid
@@ -87,6 +88,8 @@ class Judge:
     def expression(self, expr: Expr, context: Context) -> Expr:
         doubtful: set[Expr] = set()  # nodes that hold something which the loops alone do not prove
         for node in sorted(nodes([expr]), key=lambda node: node.depth):
+            if type(node) is Op and node.args[0].type == INDEX and not node.reads:
+                self._fits_64_bits(node, context)
             if not doubtful.isdisjoint(node.args) or not self._plainly_safe(node, context):
                 doubtful.add(node)
         done: dict[tuple[Expr, Context], Expr] = {}
@@ -108,6 +111,16 @@ class Judge:
             return [visit(arg, context) for arg in node.args]
 
         return visit(expr, context)
+
+    def _fits_64_bits(self, node: Op, context: Context) -> None:
+        """Proofs take indices to be exact. A sum may overflow on the way to its value, but a `min` or `//` may not."""
+        for operand in map(context.ranged, node.args):
+            if 1 << 63 <= max(-operand.lo - 1, operand.hi) < math.inf:
+                raise LimitError(
+                    f"`{self.owner}` works out `{operand}` from its axes, which can pass 64 bits.",
+                    'For arithmetic that wraps, as a hash does, start from axis.astype("uint64").',
+                    self.location,
+                )
 
     @staticmethod
     def _plainly_safe(node: Expr, context: Context) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -62,13 +63,16 @@ class Reducer:
     ) -> None:
         self.fcombine, self.fidentity, self.name, self.built_in = fcombine, fidentity, name, built_in
 
-    def __call__(self, expr: Any, axis: Any = None, where: Any = None, init: Any = None, *more: Any) -> Any:
-        if axis is None:
-            raise DefinitionError(f"`{self.name}` needs an axis to reduce over, or a second value.")
-        if not isinstance(axis, IterVar | list | tuple):
-            for value in (axis, where, init, *more):
-                expr = expr if value is None else self.fcombine(expr, value)
-            return expr
+    def __call__(self, expr: Any, *rest: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
+        if rest and isinstance(rest[0], IterVar | list | tuple):
+            axis, where, init = (*rest, *(axis, where, init)[len(rest) :])
+        elif rest and axis is None and where is None and init is None:
+            # te.sum(A[i, j], j) means to reduce over an axis of the result, not to add `j`.
+            if not (self is sum and isinstance(rest[0], Var) and rest[0].role == "axis"):
+                return functools.reduce(self.fcombine, rest, expr)
+            axis = rest[0]
+        elif rest or axis is None:
+            raise DefinitionError(f"`{self.name}` needs an axis to reduce over, or else only values to combine.")
         axes = several(axis)
         for number, each in enumerate(axes):
             if not isinstance(each, IterVar) or not each.is_reduction or any(each is other for other in axes[:number]):

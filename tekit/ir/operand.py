@@ -60,6 +60,12 @@ class Operand:
     def __abs__(self) -> Expr:
         return ir.promote.call("abs", self)
 
+    def __round__(self) -> Expr:
+        return ir.promote.call("rint", self)
+
+    def __divmod__(self, other: Any) -> tuple[Expr, Expr]:
+        return self // other, self % other
+
     def __invert__(self) -> Expr:
         return ir.promote.call("bitwise_not", self)
 

@@ -32,6 +32,8 @@ def convert(value: Any) -> Expr:
     if isinstance(value, bool | np.bool_):
         return values.const(value, BOOL)
     if isinstance(value, int | np.integer):
+        if not -(1 << 63) <= int(value) < 1 << 64:
+            raise DefinitionError(f"{value} does not fit in 64 bits.", "Write it as a float.")
         return index.number(int(value))
     if isinstance(value, float | np.floating):
         return values.const(value, "float32")

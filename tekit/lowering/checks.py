@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tekit.dsl.legality import listed
+from tekit.dsl.relations import Split
 from tekit.dsl.scan import ScanOp
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
 from tekit.dsl.tensor import PlaceholderOp, Tensor
 from tekit.errors import ArgumentError, DefinitionError, ScheduleError
 from tekit.ir import index
-from tekit.ir.expr import Const, Load, Var
+from tekit.ir.expr import Const, Fault, Load, Var
 from tekit.ir.prove import holds
 from tekit.ir.rewrite import loads
-from tekit.ir.stmt import Barrier, Body, Kernel, Pragma, Program
+from tekit.ir.stmt import Barrier, Body, Kernel, Pragma, Program, Requirement
 from tekit.ir.visit import children, walk
 from tekit.lowering.plan import Loop, Plan
 
 
-def arguments_fit(schedule: Any, args: Sequence[Any]) -> None:
-    """Each input is an argument once, and each computed argument is one that the schedule stores whole."""
+def listed_arguments(schedule: Any, given: Any) -> list[Any]:
+    """`given` as a list. Each input is in it once, and each computed tensor is one that the schedule stores whole."""
     if not isinstance(schedule, Schedule):
         raise ArgumentError(
             f"a schedule was expected, not {schedule!r:.60}.", "Make one with te.create_schedule(C.op)."
         )
+    if not isinstance(given, Iterable) or isinstance(given, Tensor):
+        raise ArgumentError(f"a list of arguments was expected, not {given!r:.60}.", "Write it as [A, B, C].")
+    args = list(given)
     scans = [stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)]
     internal = {tensor: scan for scan in scans for tensor in scan.stored + scan.state_placeholder}
     seen: set[Any] = set()
@@ -51,6 +55,17 @@ def arguments_fit(schedule: Any, args: Sequence[Any]) -> None:
             f"the schedule reads {listed(missing)}, which the arguments lack.",
             "List every placeholder among the arguments. If a cell that defines one ran again, so must those after it.",
         )
+    return args
+
+
+def counts_are_positive(stage: Stage) -> Iterator[Requirement]:
+    """A split by a symbolic count does all of its loop's work only if that is at least 1."""
+    for split in stage.relations:
+        count = (split.nparts if split.factor is None else split.factor) if isinstance(split, Split) else index.ONE
+        if count is not None and count.lo < 1:
+            cause = f"`{split.sources[0].name}` of `{stage.name}` is split by `{count}`, which must be at least 1."
+            fault = Fault(cause, "", stage.axis_steps[split.results[0]][-1].location)
+            yield Requirement(index.less(index.ZERO, count), fault)
 
 
 def _loops_around_reads(reader: Plan, reads: Sequence[Load]) -> tuple[Loop, ...]:

@@ -32,7 +32,7 @@ def lower(schedule: Schedule, args: Iterable[Any], name: str = "main", passes: S
         # Last, because it counts the statements that the others leave.
         ("unroll pragmas", apply_unroll_pragmas),
     ]
-    program = _build_nest(schedule, list(args), name)
+    program = _build_nest(schedule, checks.listed_arguments(schedule, args), str(name))
     snapshots = [("loop nest", program)]
     for title, step in steps:
         program = step(program)
@@ -43,7 +43,6 @@ def lower(schedule: Schedule, args: Iterable[Any], name: str = "main", passes: S
 
 
 def _build_nest(schedule: Schedule, args: list[Any], name: str) -> Program:
-    checks.arguments_fit(schedule, args)
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     # Consumers first: each stage's inlined rule (inline), its box (bounds), and its loops and guards (loops, threads).
     plans = plan_stages(schedule, {tensor.op for tensor in tensors})
@@ -56,6 +55,7 @@ def _build_nest(schedule: Schedule, args: list[Any], name: str) -> Program:
     requirements = {
         each.condition: each for judgement in judgements for each in judgement.requirements
     } | nest.requirements
+    requirements |= {each.condition: each for plan in plans.values() for each in checks.counts_are_positive(plan.stage)}
     params = tuple([places[arg].buffer if isinstance(arg, Tensor) else arg for arg in args])
     return Program(name, params, body, tuple(requirements.values()))
 

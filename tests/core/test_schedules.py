@@ -203,3 +203,12 @@ def test_a_chain_of_a_thousand_stages(inline):
     if inline:
         te.schedule.AutoInlineInjective(s)
     assert_array_equal(run(s, [A, last], np.arange(4, dtype="int32")), np.arange(4) + 1000)
+
+
+def test_a_symbolic_factor_must_be_positive():
+    A, _, C, s = two_stages(3, 7)
+    factor = te.var("factor")
+    s[C].split(C.op.axis[1], factor)
+    assert_array_equal(run(s, [A, factor, C], small(3, 7), 3), small(3, 7) * 2 + 2)
+    with pytest.raises(tekit.ArgumentError, match="`col` of `C` is split by `factor`"):
+        run(s, [A, factor, C], small(3, 7), 0)
