@@ -10,14 +10,16 @@ import numpy as np
 
 from tekit.backends.sim.survey import Survey
 from tekit.errors import ArgumentError, LimitError, Location
+from tekit.ir.evaluate import evaluate
 from tekit.ir.expr import Checked, Expr, Load, Op, Select, Var
 from tekit.ir.rewrite import loads, nodes
-from tekit.ir.stmt import Body, Buffer, For, Kernel, Let, Program, Stmt, Store
+from tekit.ir.stmt import Body, Buffer, For, If, Kernel, Let, Program, Stmt, Store
 from tekit.ir.visit import children, expressions, walk
 
 MOST_ACCESSES = 4_000_000_000
 MOST_PASSES = 20_000_000  # through a loop's body, one after another
-_FEWEST_BLOCKS = 4
+_FEWEST_BLOCKS = 8
+_POLLED = 4096
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -37,11 +39,12 @@ def too_long(location: Location | None = None) -> LimitError:
 
 
 class Workload:
-    """Counts a program's accesses as if every condition held. A loop that the data ends counts once."""
+    """Counts a program's accesses before it runs. A loop that only the data can end counts once."""
 
     def __init__(self, program: Program, survey: Survey) -> None:
         self.program, self.survey = program, survey
         self.samples: dict[Stmt, Sample] = {}
+        self.shares: dict[Stmt, float] = {}  # how often each guard holds; always, until `_poll` has been asked
 
     def steps(self, stmt: Stmt) -> int:
         """How many steps a loop has, or how many blocks a kernel."""
@@ -54,28 +57,49 @@ class Workload:
         threads = stmt.threads if isinstance(stmt, Kernel) else ()
         return math.prod(int(self.survey.most(each.extent)) for each in threads if not each.is_block)
 
-    def _taken(self, stmt: Stmt) -> int:
-        return len(self.samples[stmt].steps) if stmt in self.samples else self.steps(stmt)
+    def _taken(self, stmt: Stmt) -> float:
+        return len(self.samples[stmt].steps) if stmt in self.samples else self.shares.get(stmt, self.steps(stmt))
 
-    def accesses(self, body: Iterable[Stmt]) -> int:
+    def _exceeds(self, limit: float) -> bool:
+        if self.accesses(self.program.body) <= limit:
+            return False
+        self._poll(self.program.body, dict(self.survey.sizes), np.ones(_POLLED, bool), np.random.default_rng(0))
+        return self.accesses(self.program.body) > limit
+
+    def _poll(self, body: Body, points: dict[Var, Any], reached: Any, rng: np.random.Generator) -> None:
+        """Try the guards at random steps, since a tile far larger than its tensor is mostly idle."""
+        for stmt in body:
+            inner, passed = dict(points), reached
+            for each in stmt.threads if isinstance(stmt, Kernel) else (stmt,) if isinstance(stmt, For) else ():
+                if 1 <= (most := self.survey.most(each.extent)) < 1 << 62:
+                    inner[each.var] = rng.integers(int(most), size=_POLLED)
+            is_guard = isinstance(stmt, If) and not stmt.otherwise and not stmt.condition.reads
+            if isinstance(stmt, If) and is_guard and stmt.condition.free <= points.keys():
+                passed = reached & evaluate(stmt.condition, points)
+                self.shares[stmt] = max(passed.sum(), 1) / reached.sum()
+            self._poll(children(stmt), inner, passed if passed.sum() >= 64 else np.ones(_POLLED, bool), rng)
+
+    def accesses(self, body: Iterable[Stmt]) -> float:
         return sum(
             self.survey.own[stmt] + self._taken(stmt) * self._threads(stmt) * self.accesses(children(stmt))
             for stmt in body
         )
 
-    def passes(self, body: Body) -> int:
+    def passes(self, body: Body) -> float:
         """At the least, how many times the machine has to go through a loop's body."""
-        total = 0
+        total = 0.0
         for stmt in body:
             alone = isinstance(stmt, For) and stmt not in self.survey.together
-            total += self._taken(stmt) * (1 + self.passes(children(stmt))) if alone else self.passes(children(stmt))
+            inner = self.passes(children(stmt))
+            total += self._taken(stmt) * (1 + inner) if alone else self.shares.get(stmt, 1) * inner
         return total
 
     def check(self) -> None:
         """Refuse a run that is too long to wait for."""
-        if (count := self.accesses(self.program.body)) > MOST_ACCESSES:
+        if self._exceeds(MOST_ACCESSES):
+            count = self.accesses(self.program.body)
             raise LimitError(
-                f"this program makes up to {count:,} accesses, past the simulator's limit of {MOST_ACCESSES:,}.",
+                f"this program makes about {count:,.0f} accesses, past the simulator's limit of {MOST_ACCESSES:,}.",
                 'Use smaller sizes, or the "cpu" or "opencl" target. tekit.trace can count it from a sample.',
             )
         if self.passes(self.program.body) > MOST_PASSES:
@@ -107,9 +131,22 @@ class Workload:
             if 0 < len(steps) < self.steps(stmt):
                 self.samples[stmt] = Sample(steps, np.full(len(steps), self.steps(stmt) / len(steps)))
 
-    def trim(self, limit: int) -> None:
+    def overlapping(self) -> set[Buffer]:
+        """The buffers of which the steps left out may compute the same elements as other steps."""
+        found = set()
+        for stmt in self.samples:
+            inside, threads = self.survey.inside[stmt], stmt.threads if isinstance(stmt, Kernel) else ()
+            counters = {stmt.var} if isinstance(stmt, For) else {each.var for each in threads if each.is_block}
+            varying = inside.counters | {each.var for each in threads}
+            for buffer, (store, *_) in inside.writers.items():
+                is_anew = buffer in inside.private or buffer in inside.shared
+                if is_anew and isinstance(store, Store) and not self.survey.tell(store.element, counters, varying):
+                    found.add(buffer)
+        return found
+
+    def trim(self, limit: float) -> None:
         """Leave out blocks and steps, outermost first, until about `limit` accesses remain."""
-        if self.accesses(self.program.body) > limit:
+        if self._exceeds(limit):
             self._trim(self.program.body, limit, steering(self.program))
 
     def _trim(self, body: Body, budget: float, steering: set[Buffer]) -> None:
@@ -120,7 +157,7 @@ class Workload:
                 each = max(self._threads(stmt) * self.accesses(children(stmt)), 1)
                 if stmt not in self.samples and steering.isdisjoint(self.survey.inside[stmt].outputs):
                     self._cut(stmt, int(share // each), share / self._threads(stmt))
-                self._trim(children(stmt), share / max(self._taken(stmt) * self._threads(stmt), 1), steering)
+                self._trim(children(stmt), share / (self._taken(stmt) * self._threads(stmt) or 1), steering)
             budget -= min(cost, share)
 
     def _cut(self, stmt: Stmt, affordable: int, budget: float) -> None:

@@ -155,15 +155,15 @@ class Survey:
 
     def meeting_places(self, inside: Effects, counters: Set[Var], also_varying: Iterable[Var] = ()) -> list[Buffer]:
         """The written buffers in which two runs of a body, with different `counters`, might touch one element."""
-        varying = inside.counters.union(counters, also_varying)
-        apart = {var for var in counters if self.extents[var] > 1}
-        return [
-            buffer
-            for buffer in inside.outputs
-            if apart and not (self.trusted and apart <= self._revealed(_common(inside.places[buffer]), varying))
-        ]
+        varying = inside.counters.union(also_varying)
+        return [each for each in inside.outputs if not self.tell(_common(inside.places[each]), counters, varying)]
 
-    def _revealed(self, indices: list[Expr], varying: Set[Var]) -> set[Expr]:
+    def tell(self, indices: Iterable[Expr], counters: Set[Var], varying: Set[Var]) -> bool:
+        """Whether `indices` are sure to differ when `counters` do, whatever the other `varying` counters are."""
+        apart = {var for var in counters if self.extents[var] > 1}
+        return not apart or (self.trusted and apart <= self._revealed(indices, varying | counters))
+
+    def _revealed(self, indices: Iterable[Expr], varying: Set[Var]) -> set[Expr]:
         """What the values of `indices` tell: `i * 4 + j` tells i and j, and `f // 3` with `f % 3` tells f."""
         known: set[Expr] = set()
 

@@ -1,0 +1,65 @@
+"""Arguments for a trace: those given, and the oracle's telling values for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tekit.backends import nd
+from tekit.backends.arguments import Arguments, Signature, is_input
+from tekit.backends.oracle.inputs import CAUTIONS, STYLES, find_uses, telling_array
+from tekit.backends.oracle.sizes import by_key, choose_sizes, variables_of
+from tekit.backends.sizes import array_shape
+from tekit.dsl.tensor import upstream
+from tekit.errors import ArgumentError
+from tekit.ir.dtypes import size_of
+from tekit.ir.expr import Var
+from tekit.ir.stmt import Buffer, Program
+
+_MOST_DRAWN = 1 << 20  # elements; a larger input repeats them
+
+
+def trial_calls(program: Program, inputs: Any, sizes: Mapping[Any, Any] | None) -> Iterator[Arguments]:
+    """Checked arguments. After the first, the made-up indices and divisors are more and more timid."""
+    signature = Signature(program)
+    buffers = [param for param in program.params if isinstance(param, Buffer)]
+    sources = [each for each in buffers if is_input(each) or each not in signature.outputs]
+    ops = upstream(each.tensor.op for each in buffers if each.tensor is not None)
+    variables = [var for each in program.params for var in ([each] if isinstance(each, Var) else each.size.free)]
+    variables = variables_of(ops, variables)
+    given, known = _given(buffers, sources, inputs), by_key(sizes, variables, "sizes=")
+    partial = Signature(Program("inputs", (*given, *known), ())).bind([*given.values(), *known.values()])
+    chosen = choose_sizes(ops, variables, partial.sizes, program.requirements)
+    uses = find_uses(ops, chosen)
+
+    def argument(param: Buffer | Var, caution: float, rng: np.random.Generator) -> Any:
+        if isinstance(param, Var):
+            return chosen[param]
+        if param in given:
+            return partial.arrays[param].copy()
+        shape = array_shape(param, chosen)
+        count = int(np.prod(shape, dtype=object))
+        nd.check_allocation(count * size_of(param.dtype), f"`{param.name}`", "Trace smaller sizes.")
+        if param not in sources:
+            return np.zeros(shape, param.dtype)
+        use = uses[param.tensor]
+        drawn = shape if count <= _MOST_DRAWN or use.rising else (_MOST_DRAWN - 3,)
+        return np.resize(telling_array(drawn, param.dtype, use, STYLES[0], caution, rng), shape)
+
+    for caution in CAUTIONS if set(sources) - set(given) else CAUTIONS[:1]:
+        rng = np.random.default_rng(0)
+        yield signature.bind([argument(param, caution, rng) for param in program.params])
+
+
+def _given(buffers: list[Buffer], sources: list[Buffer], inputs: Any) -> dict[Buffer, Any]:
+    if isinstance(inputs, list | tuple):
+        if len(inputs) not in (len(sources), len(buffers)):
+            raise ArgumentError(
+                f"inputs= lists {len(inputs)} arrays, for the inputs {', '.join(each.name for each in sources)}.",
+                "List one for each, or name some: inputs={A: array}.",
+            )
+        return dict(zip(sources if len(inputs) == len(sources) else buffers, inputs, strict=True))
+    holders = {each.tensor or each: each for each in sources}
+    return {holders[key]: array for key, array in by_key(inputs, list(holders), "inputs=").items()}
