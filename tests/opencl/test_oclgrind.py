@@ -1,4 +1,4 @@
-"""Oclgrind, an independent checker, finds no race and no bad access in generated kernels, and does find a planted one."""
+"""Oclgrind finds no race and no bad access in generated kernels, and does find a planted one."""
 
 import shutil
 import subprocess

@@ -179,7 +179,8 @@ def test_with_no_device_the_error_says_what_to_install():
 
 def test_it_runs_with_nowhere_to_cache_and_refuses_after_a_fork(tmp_path):
     (tmp_path / "file").touch()
-    code = "go = lambda: run(*mirrored(), whole_numbers(3, 16)); print(go().shape, flush=True)\nos.wait() if os.fork() else go()"
+    code = "go = lambda: run(*mirrored(), whole_numbers(3, 16)); print(go().shape, flush=True)\n"
+    code += "os.wait() if os.fork() else go()"
     said = python(code, XDG_CACHE_HOME=str(tmp_path / "file" / "cache"))
     assert said.startswith("(3, 16)")
     assert "spawn" in said

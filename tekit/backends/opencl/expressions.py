@@ -22,7 +22,7 @@ from tekit.ir.operators import DIVISIONS, OPERATORS
 from tekit.ir.rewrite import Rewriter, nodes, substituter
 from tekit.ir.stmt import Buffer
 
-_LONGEST_TEXT, _LONGEST_LOAD = 90, 44
+_LONGEST_TEXT, _LONGEST_LOAD = 100, 44
 _RECORD_FAULT = (
     "if (ok) return a; if (atomic_cmpxchg(fault, 0, number) == 0) { fault[1] = (int)a; fault[2] = (int)(a >> 32); } "
     "return 0;"
@@ -110,11 +110,12 @@ class Expressions:
         terms, constant = index.terms_of(expr)
         homes = {atom: self.blocks.home(atom) for atom in terms}
         inner = max(homes.values())
-        if len(terms) > 1 and not expr.reads and self.blocks.is_in_loop_below(inner):
+        hoisted = {atom: weight for atom, weight in terms.items() if homes[atom] < inner}
+        is_invariant = self.blocks.is_in_loop_below(inner)
+        # Two terms, as in most guards, read better than a name for them would.
+        if len(terms) > 2 and (is_invariant or len(hoisted) < 2):
             hoisted = terms
-        else:
-            hoisted = {atom: weight for atom, weight in terms.items() if homes[atom] < inner}
-        return self._added(terms, constant, hoisted if len(hoisted) > 1 or len(terms) < 3 else terms, wanted)
+        return self._added(terms, constant, hoisted, wanted)
 
     def _added(self, terms: index.Terms, constant: int, hoisted: index.Terms, wanted: str) -> Code:
         parts = [

@@ -157,7 +157,7 @@ class KernelWriter(Expressions):
             case For():
                 self.loop(stmt)
             case If(condition, then, otherwise):
-                test = self.value(condition)
+                test = self.value(condition, "holds")
                 self.forget()
                 blocks.enclose(f"if ({test.text})", self.nested(then), self.nested(otherwise))
             case While():
@@ -222,7 +222,7 @@ class KernelWriter(Expressions):
     def store(self, store: Store) -> None:
         offset = store.buffer.offset(store.indices)
         if not self.update(store, offset, 1):
-            self.assign(store.buffer, offset, self.value(store.value))
+            self.assign(store.buffer, offset, self.value(store.value, "value"))
 
     def update(self, store: Store, offset: Expr, lanes: int) -> bool:
         """Write `C[i] += x`, if the store is like that and C's own operator has the right meaning."""
@@ -248,7 +248,7 @@ class KernelWriter(Expressions):
         is_image, is_contiguous = self.memory[buffer].space == "image", lane_stride(offset, lane) == 1
         if is_contiguous and not is_image and self.update(store, index.sub(offset, lane), width):
             return
-        value = self.value(store.value)
+        value = self.value(store.value, "value")
         value = (value.cast("uchar") if value.scalar == "bool" else value).widened(width)
         if is_image:
             row, column, _ = texture.position(buffer, store.indices)
