@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import tekit
+from tekit.api import Lowered
 from tekit.classic import targets
 from tekit.classic.options import PassContext
 from tekit.classic.runtime import Module
@@ -13,6 +14,27 @@ from tekit.errors import ArgumentError
 from tekit.ir.stmt import Program
 
 VERSION = "0.19.0"  # the last TVM whose names these are
+
+
+class IRModule(Lowered):
+    """A lowered program, with the methods by which TVM's showed itself."""
+
+    __slots__ = ()
+
+    def script(self) -> str:
+        """The loops, as text."""
+        return str(self)
+
+    astext = script
+
+    def show(self) -> None:
+        """Print the loops."""
+        print(self)
+
+    def __getitem__(self, name: str) -> IRModule:
+        if name != self.name:
+            raise ArgumentError(f"this program's function is named {self.name!r}, not {name!r}.")
+        return self
 
 
 def lower(
@@ -28,7 +50,8 @@ def lower(
     check_binds(binds or {})
     if args is None:
         raise ArgumentError("`lower` needs a schedule and the list of arguments.", "Write tvm.lower(s, [A, B, C]).")
-    return tekit.lower(inp if sch is None else sch, args, name, passes=PassContext.current().passes)
+    made = tekit.lower(inp if sch is None else sch, args, name, passes=PassContext.current().passes)
+    return IRModule(made.name, made.params, made.body, made.requirements, made.passes)
 
 
 def build(

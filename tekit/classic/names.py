@@ -11,6 +11,10 @@ SYNONYMS = {
     r"topi": "tvm.topi",
     r"tvm\.topi\.util": "tvm.topi.utils",
     r"tvm\.topi\.nn\.(utils?|pad|dilate|conv2d|dense|pooling|softmax|elemwise|depthwise_conv2d)": "tvm.topi.nn",
+    r"tvm\.topi\.(broadcast|math|reduction|tensor|transform)": "tvm.topi",
+    r"(tvm\.topi\.(generic|x86|cuda))\.(injective|reduction|conv2d|pooling|softmax|nn)": r"\1",
+    r"tvm\.container": "tvm.ir",
+    r"tvm\.autotvm\.tuner\.callback": "tvm.autotvm.callback",
     r"tvm\.(ndarray|runtime\.ndarray)": "tvm.nd",
     r"tvm\.(schedule|tensor|te\.tensor)": "tvm.te.schedule",
     r"tvm\.ir_builder": "tvm.tir.ir_builder",
@@ -19,10 +23,11 @@ SYNONYMS = {
     r"tvm\.ir\.transform": "tvm.transform",
     r"tvm\.(build_module|driver\.build_module)": "tvm.driver",
     r"tvm\.contrib\.util": "tvm.contrib.utils",
-    r"tvm\.(error|_ffi|_ffi\.base)": "tvm.base",
+    r"tvm\.(error|_ffi\.base|_ffi)": "tvm.base",
 }
 
 _DEVICES = "device context=device gpu cuda=gpu opencl=gpu cl=gpu metal=gpu vulkan=gpu rocm=gpu"
+_CALLS = "call_pure_extern=call_pure call_intrin=call_pure"
 _CONVOLUTIONS = "conv2d conv2d_nchw conv2d_nhwc conv2d_hwcn depthwise_conv2d_nchw depthwise_conv2d_nhwc"
 _SCHEDULED = f"""injective elemwise broadcast reduce softmax concatenate extern dense pool global_pool adaptive_pool
     argsort nms multibox_prior multibox_transform_loc multibox_detection {_CONVOLUTIONS}"""
@@ -36,15 +41,15 @@ def _schedules(meaning: str) -> str:
 # What `tvm` itself held before version 0.7. A program that uses one of these is a flat program.
 FLAT = {
     "tekit.te": "*",
-    "tekit.tir": "select=Select decl_buffer call_extern call_pure_extern=call_extern call_packed",
-    "tekit.ir.promote": "convert",
+    "tekit.tir": "select=Select decl_buffer call_extern call_packed",
+    _HERE + "calls": f"convert call_pure_intrin=call_pure {_CALLS}",
     _HERE + "flat": "compute int8 int32 float32 handle",
     _HERE + "options": "build_config decl_tensor_intrin",
 }
 
 MODULES: dict[str, dict[str, str]] = {
     "tvm": {
-        "tekit": "TVMError=TekitError",
+        "tekit": "TVMError=TekitError __file__",
         "tekit.backends.nd": "cpu",
         _HERE + "driver": "lower build __version__=VERSION",
         _HERE + "registry": "register_func get_global_func",
@@ -58,10 +63,10 @@ MODULES: dict[str, dict[str, str]] = {
         "tekit.te": "Tensor TensorSlice Operation PlaceholderOp ComputeOp ScanOp ExternOp",
         _HERE + "passes": "ScheduleOps",
     },
-    "tvm.tir": {"tekit.tir": "* call_pure_extern=call_extern Expr=PrimExpr UIntImm=IntImm"},
+    "tvm.tir": {"tekit.tir": "* Expr=PrimExpr UIntImm=IntImm", _HERE + "calls": f"Call {_CALLS}"},
     "tvm.tir.ir_builder": {"tekit.dsl.ir_builder": "create IRBuilder"},
     "tvm.tir.transform": {"tekit.tir": "InjectCopyIntrin=copy_intrinsic"},
-    "tvm.make": {"tekit.dsl.constructors": "*", _HERE + "flat": "node"},
+    "tvm.make": {"tekit.dsl.constructors": "*", _HERE + "calls": "Call", _HERE + "flat": "node"},
     "tvm.ir_pass": {
         _HERE
         + "passes": "Simplify CanonicalSimplify=Simplify Equal StorageFlatten RewriteUnsafeSelect InjectCopyIntrin"
@@ -78,8 +83,8 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.runtime": {
         "tekit": "num_threads=get_num_threads",
         "tekit.backends.nd": "NDArray Device cpu",
-        "tekit.ir.promote": "convert",
         "tekit.te": "const",
+        _HERE + "calls": "convert",
         _HERE + "runtime": "Module load_module load=load_module",
         _HERE + "targets": _DEVICES + " enabled",
     },
@@ -93,7 +98,10 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.contrib.utils": {_HERE + "contrib": "tempdir=TempDirectory"},
     "tvm.contrib.tedd": {_HERE + "contrib": "viz_dataflow_graph viz_schedule_tree viz_itervar_relationship_graph"},
     "tvm.autotvm": {"tekit.tune": "*"},
-    "tvm.autotvm.task": {"tekit.tune": "Task get_config template ConfigSpace", _HERE + "autotvm": "create"},
+    "tvm.autotvm.task": {
+        "tekit.tune": "Task get_config template ConfigSpace ConfigEntity=Config ApplyHistoryBest",
+        _HERE + "autotvm": "create",
+    },
     "tvm.autotvm.task.space": {"tekit.tune.space": "*"},
     "tvm.autotvm.tuner": {"tekit.tune.tuner": "Tuner GridSearchTuner RandomTuner XGBTuner GATuner"},
     "tvm.autotvm.measure": {
@@ -102,7 +110,10 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.autotvm.callback": {"tekit.tune.callback": "log_to_file progress_bar"},
     "tvm.autotvm.record": {"tekit.tune.record": "load_from_file pick_best encode decode"},
     "tvm.autotvm.tophub": {"tekit.tune.tophub": "load_reference_log"},
-    "tvm.topi": {"tekit.ops.basic": "* broadcast_add=add broadcast_mul=multiply", _HERE + "topi": "matmul argsort"},
+    "tvm.topi": {
+        "tekit.ops.basic": "* broadcast_add=add broadcast_sub=subtract broadcast_mul=multiply broadcast_div=divide",
+        _HERE + "topi": "matmul argsort get_const_tuple",
+    },
     "tvm.topi.tag": {
         _HERE + "topi": "ELEMWISE BROADCAST INJECTIVE COMM_REDUCE COMM_REDUCE_IDX is_broadcast is_injective"
     },

@@ -10,8 +10,7 @@ import numpy as np
 
 import tekit
 from tekit import te
-from tekit.backends import externs
-from tekit.classic import runtime
+from tekit.backends import externs, nd
 from tekit.classic.absent import AbsentName, explain
 from tekit.errors import DefinitionError
 
@@ -48,7 +47,7 @@ class _Packed:
     function: Callable[..., Any]
 
     def __call__(self, *args: Any) -> Any:
-        return self.function(*[runtime.view(arg) if isinstance(arg, np.ndarray) else arg for arg in args])
+        return self.function(*[nd.HostArray(arg) if isinstance(arg, np.ndarray) else arg for arg in args])
 
 
 def register_func(func_name: Any, f: Callable[..., Any] | None = None, override: bool = True) -> Any:

@@ -13,13 +13,22 @@ from tekit.errors import ArgumentError
 
 _SOURCE_KINDS = {"ll": "llvm", "s": "asm", "cl": "opencl", "cu": "opencl"}
 
-# Arrays come from every back end, so their older names go on the class that all share.
-for _old, _meaning in {
-    "asnumpy": lambda array: array.numpy(),
-    "ctx": property(lambda array: array.device),
-    "context": property(lambda array: array.device),
-}.items():
-    setattr(nd.NDArray, _old, _meaning)
+
+def _assign(array: nd.NDArray, key: Any, values: Any) -> None:
+    if not isinstance(key, slice) or key != slice(None):
+        raise ArgumentError("an array is assigned whole.", "Write array[:] = values.")
+    array.copyfrom(values)
+
+
+# Arrays and devices come from every back end, so TVM's other names go on the classes that all share.
+for _class, _name, _meaning in [
+    (nd.NDArray, "asnumpy", lambda array: array.numpy()),
+    (nd.NDArray, "ctx", property(lambda array: array.device)),
+    (nd.NDArray, "context", property(lambda array: array.device)),
+    (nd.NDArray, "__setitem__", _assign),
+    (nd.Device, "device_type", property(lambda device: 1 if device.kind == "cpu" else 4)),
+]:
+    setattr(_class, _name, _meaning)
 
 
 def array(arr: Any, device: nd.Device = nd.HOST, *, ctx: nd.Device | None = None) -> nd.NDArray:
@@ -32,11 +41,6 @@ def empty(
 ) -> nd.NDArray:
     """An unwritten array on a device."""
     return nd.empty(shape, dtype, ctx or device)
-
-
-def view(memory: Any) -> nd.NDArray:
-    """An array on the host that shares the memory of a NumPy array."""
-    return nd.HostArray(memory)
 
 
 class Module:

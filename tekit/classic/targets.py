@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -21,6 +20,7 @@ BACK_ENDS = {
 DEVICE_TYPES = {1: "cpu", 2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 12: "cpu", 13: "cpu"}
 
 _LIMITS = ("max_num_threads", "thread_warp_size")
+_PROCESSOR = ("mcpu", "mattr", "arch", "model", "device", "keys", "mtriple", "target")
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("classic targets", default=())
 
@@ -30,8 +30,8 @@ class Target:
 
     def __init__(self, target: Any, host: Any = None) -> None:
         if isinstance(target, Mapping):
-            target = shlex.join([target["kind"], *[f"-{key}={target[key]}" for key in target if key != "kind"]])
-        name, *options = shlex.split(str(target)) or [""]
+            target = " ".join([target["kind"], *[f"-{key}={target[key]}" for key in target if key != "kind"]])
+        name, *options = str(target).split() or [""]
         if name not in BACK_ENDS:
             raise TargetError(
                 f"{name!r:.60} is not a target that tekit has.",
@@ -56,7 +56,7 @@ class Target:
             return None
         if entered and entered[-1].native is found:
             return entered[-1]
-        return Target(f"{'llvm' if found.name == 'cpu' else found.name} -model={shlex.quote(found.model)}")
+        return Target(f"{'llvm' if found.name == 'cpu' else found.name} -model={'_'.join(found.model.split())}")
 
     def __enter__(self) -> Target:
         self.native.__enter__()
@@ -81,8 +81,8 @@ def _check_options(options: Mapping[str, str]) -> None:
                 f"tekit builds for this machine, so not for {value}.",
                 f"Leave -{key} out. The file from export_library loads on any machine that has tekit.",
             )
-        if key in ("libs", "system-lib"):
-            raise TargetError(f"tekit links no libraries, so it has no -{key}.", "Leave it out.")
+        if key not in _LIMITS + _PROCESSOR:
+            raise TargetError(f"tekit's targets have no option -{key}.", "Leave it out.")
 
 
 def to_native(target: Any) -> Any:
@@ -102,7 +102,7 @@ def to_host(host: Any) -> Target | None:
 
 def cuda(model: str = "unknown", arch: str | None = None, options: str | None = None) -> Target:
     """The OpenCL device, under CUDA's name."""
-    return Target(f"cuda -model={shlex.quote(model)} {f'-arch={arch}' if arch else ''} {options or ''}")
+    return Target(f"cuda -model={'_'.join(model.split())} {f'-arch={arch}' if arch else ''} {options or ''}")
 
 
 def device(dev_type: Any, dev_id: int = 0) -> nd.Device:

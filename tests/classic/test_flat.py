@@ -159,6 +159,20 @@ def test_a_hand_written_kernel_sizes_itself_by_the_target():
     same(plain([A, B], numbers(5, 7), target="sim"), numbers(5, 7).T)
 
 
+def test_threads_wait_at_a_barrier_made_as_a_call():
+    def reversed_through_shared(ins, outs):
+        ib, lane = tvm.ir_builder.create(), tvm.thread_axis("threadIdx.x")
+        ib.scope_attr(lane, "thread_extent", 8)
+        staged = ib.allocate("float32", (8,), name="staged", scope="shared")
+        staged[lane] = ib.buffer_ptr(ins[0])[lane]
+        ib.emit(tvm.make.Call(None, "tvm_storage_sync", tvm.convert(["shared"]), tvm.expr.Call.Intrinsic, None, 0))
+        ib.buffer_ptr(outs[0])[lane] = staged[7 - lane]
+        return ib.get()
+
+    A = tvm.placeholder((8,), name="A")
+    same(plain([A, tvm.extern((8,), [A], reversed_through_shared)], numbers(8), target="sim"), numbers(8)[::-1])
+
+
 def test_boxes_are_made_sorted_and_suppressed():
     image, boxes = tvm.placeholder((1, 1, 2, 2), name="image"), tvm.placeholder((1, 3, 6), name="boxes")
     priors = topi.vision.ssd.multibox_prior(image, sizes=(0.5,))

@@ -61,6 +61,8 @@ def test_added_passes_run_in_the_order_of_their_phases():
         (lambda: tvm.build(*doubler(), "hexagon"), "hexagon"),
         (lambda: tvm.build(*doubler(), "llvm", target_host="cuda"), "host"),
         (lambda: tvm.build(*doubler(), "llvm -mtriple=riscv64-linux-gnu"), "riscv64"),
+        (lambda: tvm.target.Target("llvm -libs=cblas"), "-libs"),
+        (lambda: tvm.nd.empty((2,)).__setitem__(0, 1.0), "whole"),
         (lambda: tvm.target.Target("cuda -max_num_threads=many"), "many"),
         (lambda: tvm.build([tvm.lower(*doubler())] * 2), "one function"),
         (lambda: tvm.build(*doubler(), "sim")["other"], "default_function"),

@@ -1,5 +1,7 @@
 """Programs like those of TVM's tutorials and its book, spelled as from 0.8 to 0.19. All pass on TVM 0.19 too."""
 
+import math
+
 import numpy as np
 import pytest
 import tvm
@@ -216,6 +218,19 @@ def test_dilation_and_inlining_by_tag():
     assert met[-1] == result.op and len(met) == 4
     right = np.pad(topi.testing.dilate_python(numbers(3, 4), (2, 3)), [(1, 1), (0, 0)]) + 1
     same(run(s, [data, result], numbers(3, 4)), np.where(right > 0, right, right / 2))
+
+
+def test_math_is_called_by_its_c_name():
+    A = te.placeholder((5,), name="A")
+    B = te.compute(
+        A.shape, lambda i: tir.call_pure_extern("float32", "erff", A[i]) + tir.call_intrin("float32", "tir.fabs", A[i])
+    )
+    lowered = tvm.lower(te.create_schedule(B.op), [A, B], simple_mode=True)
+    assert "erf" in lowered.script() and "erf" in str(lowered["main"])
+    a, b = tvm.nd.empty((5,)), tvm.nd.empty((5,), device=tvm.device(tvm.cpu().device_type))
+    a[:] = numbers(5)
+    tvm.build(lowered, target="llvm")(a, b)
+    tvm.testing.assert_allclose(b.numpy(), [math.erf(x) + abs(x) for x in numbers(5)], rtol=1e-5)
 
 
 def test_the_analyzer_simplifies():
