@@ -84,6 +84,7 @@ def bound_loop(plan: Plan, axis: IterVar, extent: Expr, mark: Mark) -> Loop:
     if mark.kind == "vthread":
         return Loop(stage, axis, count, "vthread", None if count is ONE else loop_variable(axis.name, count))
     assert plan.threads is not None
+    _readers_can_see_it(plan, axis, count, mark)
     if tag not in plan.threads:
         origin = origin_of(stage, stage.axis_steps[axis])
         plan.threads[tag] = Thread(tag, loop_variable(tag, count), count, origin)
@@ -98,8 +99,29 @@ def bound_loop(plan: Plan, axis: IterVar, extent: Expr, mark: Mark) -> Loop:
     return Loop(stage, axis, count, "thread", None if count is ONE else thread.var, tag)
 
 
+def _readers_can_see_it(plan: Plan, axis: IterVar, count: Expr, mark: Mark) -> None:
+    """Whatever a stage's threads write is in memory that all of its readers share."""
+    tag = mark.target.thread_tag
+    thread = (plan.threads or {}).get(tag)
+    spread = f"`{plan.name}` is in {plan.scope} memory, but `{axis.name}` spreads it over {tag}"
+    box_differs = thread is not None and any(thread.var in start.free for start in plan.base)
+    is_single = count is ONE and (thread is None or thread.extent is ONE)
+    if tag.startswith("block") and not plan.is_top:
+        cause = f"{spread}, so each block would hold only a part of what it reads."
+        remedy = f"Bind only threadIdx inside another stage, or give `{plan.name}` its own kernel with compute_root."
+    elif plan.scope == "local" and not is_single and (box_differs or not axis.is_reduction):
+        cause = f"{spread}, so each thread would hold only a part of what it reads."
+        remedy = 'Set its scope to "shared", or leave the loop unbound.'
+    elif axis.is_reduction and type(count) is not Const:
+        cause = f"`{plan.name}` reduces over {tag}, whose extent `{count}` is not a constant."
+        remedy = "Split the axis by a constant factor, and bind the inner part."
+    else:
+        return
+    raise ScheduleError(cause, remedy, mark.step.location)
+
+
 def check_threads(plan: Plan) -> None:
-    """Whatever a stage's threads write is in memory that its readers can see."""
+    """What is meant for GPU threads is in a kernel, and what is meant for the CPU's is not."""
     if plan.stage.store_predicate and plan.threads is None:
         raise ScheduleError(
             f"`{plan.name}` has a store predicate, but runs on no GPU threads.",
@@ -107,26 +129,12 @@ def check_threads(plan: Plan) -> None:
             plan.stage.store_predicate[1].location,
         )
     for loop in plan.loops if plan.threads is not None else ():
-        spread = f"`{plan.name}` is in {plan.scope} memory, but `{loop.axis.name}` spreads it over {loop.tag}"
         if loop.kind == "parallel":
-            cause = f"`{loop.axis.name}` of `{plan.name}` is parallel on the CPU, but inside a GPU kernel."
-            remedy = "Bind it to a thread instead."
-        elif loop.tag.startswith("block") and not plan.is_top:
-            cause = f"{spread}, so each block would hold only a part of what it reads."
-            remedy = (
-                f"Bind only threadIdx inside another stage, or give `{plan.name}` its own kernel with compute_root."
+            raise ScheduleError(
+                f"`{loop.axis.name}` of `{plan.name}` is parallel on the CPU, but inside a GPU kernel.",
+                "Bind it to a thread instead.",
+                loop.location,
             )
-        elif loop.var is None or not loop.tag:
-            continue
-        elif plan.scope == "local" and (not loop.axis.is_reduction or any(loop.var in at.free for at in plan.base)):
-            cause = f"{spread}, so each thread would hold only a part of what it reads."
-            remedy = 'Set its scope to "shared", or leave the loop unbound.'
-        elif loop.axis.is_reduction and type(loop.extent) is not Const:
-            cause = f"`{plan.name}` reduces over {loop.tag}, whose extent `{loop.extent}` is not a constant."
-            remedy = "Split the axis by a constant factor, and bind the inner part."
-        else:
-            continue
-        raise ScheduleError(cause, remedy, loop.location)
 
 
 def writers(plan: Plan, alone: bool) -> list[Expr]:

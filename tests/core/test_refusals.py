@@ -25,8 +25,10 @@ def thread(tag, count=None):
 def refused(action, words):
     with pytest.raises(tekit.TekitError) as caught:
         action()
-    assert all(word in str(caught.value) for word in words.split("|")), str(caught.value)
+    said = f"{caught.value.cause} {caught.value.remedy}"  # not the quoted line, which may hold `words` itself
+    assert all(word in said for word in words.split("|")), said
     assert caught.value.location.file.endswith(("test_refusals.py", "running.py"))
+    return caught.value.location.text
 
 
 def deep(x):
@@ -194,7 +196,7 @@ def test_a_schedule_is_refused(steps, words):
         (20, lambda s, B, i, k: s.rfactor(B, k, 5), "factor_axis"),
         (20, lambda s, B, i, k: s[s.cache_write(B, "local")].compute_inline(), "compute_at"),
         (te.var("n"), lambda s, B, i, k: s[B].unroll(k), "`n`, is not a constant"),
-        (10**7, lambda s, B, i, k: s[B].unroll(k), "10,000,000|16,384|s[B].unroll(k)"),
+        (10**7, lambda s, B, i, k: s[B].unroll(k), "10,000,000|16,384"),
     ],
 )
 def test_a_reductions_schedule_is_refused(columns, steps, words):
@@ -226,7 +228,7 @@ def test_inlining_that_explodes_is_refused():
         last = te.compute((int(last.shape[0]) // 2,), lambda i, before=last: before[2 * i] + before[2 * i + 1])
     s = te.create_schedule(last.op)
     te.schedule.AutoInlineInjective(s)
-    refused(lambda: tekit.lower(s, [source, last]), "20,000|AutoInlineInjective")
+    assert refused(lambda: tekit.lower(s, [source, last]), "20,000") == "te.schedule.AutoInlineInjective(s)"
 
 
 def test_a_refused_call_changes_nothing():
