@@ -22,7 +22,7 @@ class Counts:
         self.rows = rows  # which accesses count
 
     def of(self, buffer: Any = None, *, scope: str | None = None, line: int | None = None) -> Counts:
-        """The counts of a part: `trace.of(A)`, `trace.of("A.shared")`, `trace.of(scope="shared")`, `trace.of(line=7)`."""
+        """The counts of a part: `of(A)`, `of("A.shared")`, `of(scope="shared")` or `of(line=7)`."""
         accesses, rows = self.accesses, self.rows
         if buffer is not None:
 

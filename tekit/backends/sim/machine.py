@@ -20,7 +20,7 @@ from tekit.backends.sim.lanes import BLOCK, LAUNCH, SLOT, THREAD, WEIGHT, Lanes,
 from tekit.backends.sim.memory import Memory, Site, differ
 from tekit.backends.sim.races import Contest
 from tekit.backends.sim.records import Recorder
-from tekit.backends.sim.sampling import MOST_PASSES, Sample, too_long
+from tekit.backends.sim.sampling import MOST_ACCESSES, MOST_PASSES, Sample, too_long
 from tekit.backends.sim.survey import Effects, Survey, folded_term
 from tekit.backends.sizes import shape_of, value_of
 from tekit.errors import DefinitionError, Location
@@ -70,7 +70,7 @@ class Machine:
         self.memories: dict[Buffer, Memory] = {}
         self.sites: list[Site] = []
         self.threads: Contest | None = None  # of the kernel that is running
-        self.passes = self.launches = 0
+        self.passes = self.steps = self.launches = 0
         # What a sample leaves out, it leaves unwritten.
         for stmt in self.samples:
             for buffer in survey.inside[stmt].outputs:
@@ -214,7 +214,7 @@ class Machine:
             steps, weights = sample or (range(most), None)
             # To keep a reduction's order, each loop inside it must be left room to run all its steps at once.
             at_once = 1 if not together else most if is_vector or lanes.folding else self.room(lanes, inside, folds)
-            self.spend(stmt, -(-len(steps) // at_once))
+            self.spend(stmt, -(-len(steps) // at_once), lanes.count * len(steps))
             if contest:
                 contest.open(lanes, most)
             if at_once == 1 and not ragged and not sample:
@@ -259,9 +259,11 @@ class Machine:
             wide.spacing = self.recorder.clock - start
             self.recorder.clock = start + turns * wide.spacing
 
-    def spend(self, stmt: Stmt, passes: int) -> None:
+    def spend(self, stmt: Stmt, passes: int, steps: int) -> None:
+        """Loops that the data end could not be counted beforehand."""
         self.passes += passes
-        if self.passes > MOST_PASSES:
+        self.steps += steps
+        if self.passes > MOST_PASSES or self.steps > MOST_ACCESSES:
             raise too_long(stmt.origin.location)
 
     def loop_contest(self, stmt: For) -> Contest:
@@ -284,7 +286,7 @@ class Machine:
                 if going is not active:  # keep the chain of lanes short
                     active = going if active is lanes else Lanes(lanes, active.picks[going.picks])
                 trips += 1
-                self.spend(stmt, 1)
+                self.spend(stmt, 1, going.count)
                 watch = trips >= 64 and not trips & trips - 1 and not inside.ordered
                 before = [memory.data.copy() for memory in changing] if watch else []
                 body(active)

@@ -31,7 +31,7 @@ class Model:
                 raise ArgumentError(f"a model's {each.name} must be a whole number above 0, not {value!r:.60}.")
         if self.cache_bytes % (self.line_bytes * self.ways):
             raise ArgumentError(
-                f"a cache of {self.cache_bytes} bytes cannot have sets of {self.ways} lines of {self.line_bytes} bytes.",
+                f"{self.cache_bytes} bytes cannot be cut into sets of {self.ways} lines of {self.line_bytes} bytes.",
                 "Make cache_bytes a multiple of ways * line_bytes.",
             )
 

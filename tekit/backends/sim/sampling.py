@@ -32,7 +32,8 @@ class Sample(NamedTuple):
 
 def too_long(location: Location | None = None) -> LimitError:
     return LimitError(
-        f"this program takes more than {MOST_PASSES:,} steps that must run one after another, the simulator's limit.",
+        f"this program is past the simulator's limit of {MOST_ACCESSES:,} steps, "
+        f"or of {MOST_PASSES:,} that must run one after another.",
         'Use smaller sizes, or the "cpu" or "opencl" target.',
         location,
     )
@@ -50,7 +51,7 @@ class Workload:
         """How many steps a loop has, or how many blocks a kernel."""
         if isinstance(stmt, Kernel):
             return math.prod(int(self.survey.most(each.extent)) for each in stmt.threads if each.is_block)
-        most = self.survey.most(stmt.extent) if isinstance(stmt, For) else 1
+        most = self.survey.most(stmt.extent) if isinstance(stmt, For) and self.survey.is_foreseeable(stmt.extent) else 1
         return int(most) if most < math.inf else 1
 
     def _threads(self, stmt: Stmt) -> int:
@@ -181,7 +182,7 @@ class Workload:
 
 def steering(program: Program) -> set[Buffer]:
     """The buffers whose values decide which accesses happen. A sample must compute them whole."""
-    feeds: dict[Buffer | Var, list[Expr]] = {}
+    feeds: dict[object, list[Expr]] = {}
     deciding: list[Expr] = []
     for stmt in walk(program):
         if isinstance(stmt, Store | Let):

@@ -82,7 +82,10 @@ class Survey:
         self.extents: dict[Var, float] = {}
         # A counter's stated range proves indices safe. IR put together by hand can state it wrongly.
         self.trusted = True
+        self.from_data: set[Var] = set()  # variables whose values, or ranges, come from memory
         for stmt in walk(program):
+            if isinstance(stmt, For | Let) and not self.is_foreseeable(expressions(stmt)[0]):
+                self.from_data.add(stmt.var)
             for each in stmt.threads if isinstance(stmt, Kernel) else (stmt,) if isinstance(stmt, For) else ():
                 self.extents[each.var] = max(self.extents.get(each.var, 0), self.most(each.extent))
                 self.trusted &= each.var.lo <= 0 and self.most(each.extent) <= each.var.hi + 1
@@ -94,8 +97,11 @@ class Survey:
         self.together: set[For] = set()  # the loops whose steps can run at once
         self.whole = self._body(program.body, in_kernel=False)
 
+    def is_foreseeable(self, expr: Expr) -> bool:
+        return not expr.reads and self.from_data.isdisjoint(expr.free)
+
     def most(self, extent: Expr) -> float:
-        """The largest value of an extent. It is infinite if only the data can tell."""
+        """The largest value of an extent. If the data decide it, that may be huge, or infinite."""
         if type(extent) is Const:
             return max(int(extent), 0)
         bound = static_bound(extent)
@@ -127,7 +133,9 @@ class Survey:
                 effects.places.setdefault(node.source, []).append(())
                 if "w" in node.access:
                     effects.writers.setdefault(node.source, []).append(stmt)
-                if (count := math.prod(map(self.most, node.shape))) < math.inf:
+                if (count := math.prod(map(self.most, node.shape))) < math.inf and not any(
+                    side.reads for side in node.shape
+                ):
                     self.own[stmt] += int(count) * len(node.access)
             effects.ordered |= isinstance(node, Call)
         match stmt:
