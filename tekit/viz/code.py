@@ -135,7 +135,8 @@ def ir_html(program: Program, previous: Program | None = None) -> Html:
 def diff_html(before: Program, after: Program) -> Html:
     """Two programs as one listing, with the lines that went marked `-` and those that came marked `+`."""
     old, new = printer.lines(before), printer.lines(after)
-    matcher = difflib.SequenceMatcher(None, *([*map(str, lines[: 2 * MAX_LINES])] for lines in (old, new)))
+    texts = [[*map(str, lines[: 2 * MAX_LINES])] for lines in (old, new)]
+    matcher = difflib.SequenceMatcher(None, texts[0], texts[1])
     marked: list[tuple[Line, str, str | None]] = []
     for verb, old_start, old_end, start, end in matcher.get_opcodes():
         went, came = old[old_start:old_end], new[start:end]

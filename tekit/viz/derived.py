@@ -26,7 +26,8 @@ _SWITCHED = (
     *("compute_inline", "set_scope", "storage_align", "double_buffer"),
 )
 _SPLITS = {"factor": "parent", "nparts": "parent", "x_factor": "x_parent", "y_factor": "y_parent"}
-_UNKNOWN_EXTENT = 256
+_UNKNOWN_EXTENT = 256  # how far the slider of a symbolic axis goes
+_MOST_HOSTS = 4  # the stages whose loops a menu of sites lists
 
 Change = Mapping[str, Any] | None
 
@@ -78,7 +79,7 @@ def _controls(step: Step, schedule: Schedule) -> Iterator[Control]:
     elif step.primitive == "compute_at":
         yield _site(step, schedule, arguments["parent"], arguments["scope"])
     elif step.primitive in _SWITCHED:
-        words = [getattr(each, "name", each) for each in arguments.values() if isinstance(each, IterVar | str)]
+        words = [str(getattr(each, "name", each)) for each in arguments.values() if isinstance(each, IterVar | str)]
         name = f"{step.primitive} {words[0] if words else step.owner.name}"
         label = " ".join([step.primitive, *words[:1], *[f"→ {word}" for word in words[1:]]])
         yield Control(step.number, Choice(name, (False, True), 1, label, "switch"), lambda on: {} if on else None)
@@ -101,7 +102,7 @@ def _site(step: Step, schedule: Schedule, parent: Stage, scope: IterVar) -> Cont
     """The root, inline, and each loop of the consumer and of the stages around it, as they stood at this step."""
     sites: dict[str, Change] = {"root": {"primitive": "compute_root"}}
     hosts = [parent]
-    while (note := hosts[0].attachment) and note.subject not in hosts:
+    while (note := hosts[0].attachment) and note.subject not in hosts and len(hosts) < _MOST_HOSTS:
         hosts.insert(0, note.subject)
     later = {made for each in schedule.steps[step.number :] for made in each.made}
     chosen = ""

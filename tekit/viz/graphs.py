@@ -25,7 +25,7 @@ from tekit.viz.markup import Html, chooser, note, styled
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options
 
-MAX_NODES = 1500  # past this a layout takes many seconds, and nobody could read it
+MAX_NODES = 1000  # past this a layout is slow, and nobody could read it
 
 _INK, _EDGE, _WASH = "#010101", "#888888", "#88888822"
 # See-through, so that they suit a dark page too.
@@ -182,6 +182,8 @@ def svg(graph: graphviz.Digraph) -> Html:
         _load_fonts()
         text: str = pygraphviz.AGraph(string=graph.source).draw(format="svg", prog="dot").decode()
     text = re.sub(r"<!--.*?-->\s*|<title>.*?</title>\s*| id=\"\w+\"", "", text[text.index("<svg") :], flags=re.DOTALL)
+    # It shrinks to fit the page, but not until it is unreadable.
+    text = re.sub(r'<svg width="(\d+)pt"', r'\g<0> style="height:auto;max-width:max(100%,0.6*\1pt)"', text, count=1)
     return Html(text.replace(f'fill="{_INK}"', 'fill="currentColor"'))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from html import escape
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal, Protocol
 
 from tekit.errors import ArgumentError
@@ -71,9 +71,8 @@ def clamp(position: int, count: int) -> int:
 def position_of(value: Any, options: Sequence[Any]) -> int | None:
     """Where `value` stands among `options`. Lists and tuples count as alike."""
     if isinstance(options, range):
-        return (
-            options.index(int(value)) if isinstance(value, Real) and value % 1 == 0 and int(value) in options else None
-        )
+        is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+        return options.index(int(value)) if is_whole and int(value) in options else None
     return next((at for at, option in enumerate(options) if _alike(option, value)), None)
 
 
@@ -182,7 +181,9 @@ class Order:
     def accept(self, value: Any) -> Any:
         given = value if isinstance(value, list | tuple) else ()
         names = [getattr(each, "name", each) for each in given]
-        order = [self.items.index(each) if isinstance(each, str) and each in self.items else each for each in names]
+        order: list[Any] = [
+            self.items.index(each) if isinstance(each, str) and each in self.items else each for each in names
+        ]
         if not all(isinstance(each, int) for each in order) or sorted(order) != sorted(self.value):
             raise refusal(self.name, value, f"List each of {', '.join(self.items)} once, by name or by number.")
         return tuple(order)

@@ -78,8 +78,10 @@ def measure(scene: Scene, progress: Callable[[str], None] = lambda text: None) -
         progress("Counting accesses")
         trace = sim.trace(function.program, sizes=dict(report.sizes))
         counts = {name.replace("_", " ").replace("footprint", "bytes touched"): n for name, n in trace.tally().items()}
-        cost = (trace.gpu_time, "estimated seconds") if scene.has_kernels else (trace.cache_misses, "cache misses")
-        return Measurement(report, *cost, flop, traffic, tuple(counts.items()))
+        cost, unit = (
+            (trace.gpu_time, "estimated seconds") if scene.has_kernels else (trace.cache_misses, "cache misses")
+        )
+        return Measurement(report, cost, unit, flop, traffic, tuple(counts.items()))
     progress("Timing")
     return Measurement(report, best_seconds(functools.partial(function.measure, call)), "seconds", flop, traffic)
 

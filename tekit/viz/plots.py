@@ -78,7 +78,7 @@ def roofline(measurements: Mapping[str, Measurement], roof: Roof) -> Plot:
     figure, axes = _figure((4.4, 2.9), "operations for each byte of memory traffic")
     knee = roof.gflops / roof.gigabytes
     ratios, rates = zip(*points.values(), strict=True)
-    left, right = min(*ratios, knee / 8) / 2, max(*ratios, knee * 8) * 4
+    left, right = min(*ratios, knee / 8) / 3, max(*ratios, knee * 8) * 4
     axes.loglog([left, knee, right], [left * roof.gigabytes, roof.gflops, roof.gflops], color=_INK, linewidth=1.5)
     axes.set(xlim=(left, right), ylim=(min(*rates, left * roof.gigabytes) / 1.5, max(*rates, roof.gflops) * 2.2))
     for axis in axes.xaxis, axes.yaxis:
@@ -98,7 +98,8 @@ def roofline(measurements: Mapping[str, Measurement], roof: Roof) -> Plot:
             *points[name], "D" if name == latest else "o", color=_COLOURS[name == latest], zorder=3 + (name == latest)
         )
         if not any(np.all(np.abs(np.log(np.divide(points[name], other))) < (1, 0.3)) for other in labelled):
-            label(name, points[name], (7, -4), "left")
+            is_above = points[name][1] > points[name][0] * roof.gigabytes
+            label(name, points[name], *(((-7, 2), "right") if is_above else ((7, -6), "left")))
             labelled.append(points[name])
     return Plot(figure, {name: rate for name, (_, rate) in points.items()})
 

@@ -86,7 +86,8 @@ class History:
         except TekitError as error:  # a device too small for the probes still runs schedules
             return error_html(error)
         plot = roofline({f"run {run.number}": run.measurement for run in list(self.runs) if run.measurement}, roof)
-        return f"<h6>Roofline <span>measured on {escape(roof.device)}</span></h6>{plot.svg()}"
+        about = note("Under the slope, memory is the limit. A run above it found its data in a cache.")
+        return f"<h6>Roofline <span>measured on {escape(roof.device)}</span></h6>{plot.svg()}{about}"
 
     def find(self, number: int) -> Run | None:
         return next((run for run in list(self.runs) if run.number == number), None)

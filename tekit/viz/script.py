@@ -14,7 +14,7 @@ from tekit.dsl.axes import IterVar, several
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
 from tekit.dsl.steps import Step
-from tekit.dsl.tensor import Operation, Tensor
+from tekit.dsl.tensor import Operation, Tensor, upstream
 from tekit.ir.expr import Const, Expr, Op, variable
 from tekit.ir.rewrite import substitute
 
@@ -64,7 +64,7 @@ class _Script:
         self.schedule, self.names = schedule, dict(names)
         self.taken = {"s", "te", "args", *names.values(), *dir(builtins), *keyword.kwlist}
         self.lines: list[str] = []
-        self.now = Schedule(schedule.outputs)  # before any step
+        self.readers = {tensor: op for op in upstream(schedule.outputs) for tensor in op.input_tensors}
         self.owners = {axis: stage for stage in schedule.stages for axis in stage.all_iter_vars}
 
     def text(self) -> str:
@@ -86,17 +86,21 @@ class _Script:
         return name
 
     def tensor(self, tensor: Tensor) -> str:
-        if id(tensor) in self.names:
-            return self.names[id(tensor)]
-        sibling = next((each for each in tensor.op.outputs if id(each) in self.names), None)
-        reader = next((stage.op for stage in self.now.stages if tensor in stage.op.input_tensors), None)
-        if sibling:
-            source = f"{self.tensor(sibling)}.op.output({tensor.value_index})"
-        elif reader and tensor.op not in self.schedule.outputs:
-            source = f"{self.tensor(reader.output(0))}.op.input_tensors[{reader.input_tensors.index(tensor)}]"
-        else:
-            return self.fresh(tensor, tensor.name)
-        self.lines.append(f"{self.fresh(tensor, tensor.name)} = {source}")
+        """Go from reader to reader until one has a name, and name each tensor on the way back."""
+        path: list[tuple[Tensor, Tensor, str]] = []
+        while id(tensor) not in self.names:
+            sibling = next((each for each in tensor.op.outputs if id(each) in self.names), None)
+            reader = None if tensor.op in self.schedule.outputs else self.readers.get(tensor)
+            if sibling:
+                path.append((tensor, sibling, f"output({tensor.value_index})"))
+            elif reader:
+                path.append((tensor, reader.output(0), f"input_tensors[{reader.input_tensors.index(tensor)}]"))
+            else:
+                self.fresh(tensor, tensor.name)
+                break
+            tensor = path[-1][1]
+        for tensor, source, way in reversed(path):
+            self.lines.append(f"{self.fresh(tensor, tensor.name)} = {self.names[id(source)]}.op.{way}")
         return self.names[id(tensor)]
 
     def axis(self, axis: IterVar, stage: Stage | None) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence
-from html import escape
 from typing import Any
 
 from tekit.api import lower
@@ -83,7 +82,7 @@ class Session:
             is_switch = isinstance(knob, Choice) and knob.style == "switch"
             groups["orders" if isinstance(knob, Order) else "switches" if is_switch else "dials"].append(knob.html())
         rows = [f'<div class="tk-{name}">{"".join(group)}</div>' for name, group in groups.items() if group]
-        return "".join(rows) + self._steps_html()
+        return f'<div class="tk-controls">{"".join(rows)}</div>' * bool(rows) + self._steps_html()
 
     def _steps_html(self) -> str:
         steps = self.scene.steps
@@ -92,5 +91,5 @@ class Session:
         taken = len(steps) if self.count is None else min(self.count, len(steps))
         latest = "the whole schedule" if taken == len(steps) else repr(steps[taken - 1]) if taken else "the plain loops"
         control = slider("data-replay", len(steps) + 1, taken, f"{taken} of {len(steps)}: {latest}")
-        hint = escape("Replay the schedule one call at a time")
+        hint = "Replay the schedule one call at a time"
         return f'<label class="tk-slider tk-replay" title="{hint}"><span>calls</span>{control}</label>'

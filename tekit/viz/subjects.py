@@ -114,7 +114,9 @@ class Called:
     def code(self, schedule: Schedule) -> str:
         arguments = [literal(each, self.names) for each in self.args]
         arguments += [f"{name}={literal(value, self.names)}" for name, value in self.keywords().items()]
-        name = self.names.get(id(self.function)) or getattr(self.function, "__name__", "template")
+        module = str(getattr(self.function, "__module__", ""))
+        home = f"{module}." * module.startswith("tekit.")
+        name = self.names.get(id(self.function)) or home + getattr(self.function, "__name__", "template")
         call = f"s, args = {name}({', '.join(arguments)})"
         chosen = [f"{name!r}: {literal(knob.value)}" for name, knob in self.knobs.items() if name not in self.ranges]
         if not chosen:
