@@ -1,4 +1,4 @@
-"""`python -m benchmarks.agreement [COUNT]`: random convolutions and poolings, checked against PyTorch and ONNX Runtime."""
+"""`python -m benchmarks.agreement [COUNT]` checks random convolutions and poolings against both peers."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tekit import te
 from tekit.errors import DefinitionError
-from tekit.ops import winograd
+from tekit.ops import winograd, winograd_choice
 from tekit.ops.layouts import Filters, Layout, differ
 from tekit.ops.linear import converted, sum_type
 from tekit.ops.scheduling import described, shape_of
@@ -56,9 +56,9 @@ def conv2d(
     window = Window.over(x.name, tuple(image), tuple(kernel), stride, padding, dilation, output=output_size)
     wide, result = sum_type(x, w, out_dtype)
     if algorithm == "auto":
-        algorithm = "winograd" if winograd.pays(x, filters, window, wide) else "direct"
+        algorithm = "winograd" if winograd_choice.pays(x, filters, window, wide) else "direct"
     if algorithm == "winograd":
-        transforms = winograd.transforms_for(x, filters, window, wide, tile, points)
+        transforms = winograd_choice.transforms_for(x, filters, window, wide, tile, points)
         tile = transforms.tile
     options = (window.stride, window.padding, window.dilation, images.name, algorithm, x.dtype, tile)
     workload = ("conv2d", shape_of(x), shape_of(w), *options)
@@ -91,10 +91,11 @@ def _im2col(x: Tensor, filters: Filters, window: Window, dtype: str, workload: t
     outputs, _, rows, columns = filters.sizes
     height, width = window.output
     depth = rows * columns * channels
+    pixel = window.padded_reader(x, images, window.reach)
 
     def patch(p: Any, k: Any) -> Any:
         under = window.under(p // width % height, p % width, k // channels // columns, k // channels % columns)
-        return window.read_padded(x, images, p // width // height, k % channels, *under).astype(dtype)
+        return pixel(p // width // height, k % channels, *under).astype(dtype)
 
     def weight(k: Any, o: Any) -> Any:
         return filters.read(o, k % channels, k // channels // columns, k // channels % columns).astype(dtype)

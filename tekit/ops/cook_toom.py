@@ -96,5 +96,6 @@ def _with_roots(roots: Sequence[Fraction]) -> tuple[Fraction, ...]:
     """The coefficients, lowest first, of the product of all `x - root`."""
     coefficients = [Fraction(1)]
     for root in roots:
-        coefficients = [low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0], strict=True)]
+        raised, kept = [Fraction(0), *coefficients], [*coefficients, Fraction(0)]
+        coefficients = [low - root * high for low, high in zip(raised, kept, strict=True)]
     return tuple(coefficients)

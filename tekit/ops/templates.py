@@ -12,7 +12,7 @@ from functools import wraps
 from typing import Any
 
 from tekit import te, tune
-from tekit.ops import convolution, linear, pooling
+from tekit.ops import convolution, detection, linear, pooling
 from tekit.ops.scheduling import schedule
 from tekit.te import Schedule, Tensor
 
@@ -92,3 +92,12 @@ def pool2d(
     """The template of `ops.pool2d`. A window as large as the image is `ops.global_pool2d`."""
     X = te.placeholder(x, dtype, "X")
     return [X, pooling.pool2d(X, kind, window, stride, padding, ceil_mode, count_include_pad, layout)]
+
+
+@_template
+def nms(
+    boxes: Shape, iou_threshold: float = 0.5, force_suppress: bool = False, top_k: int = -1, dtype: str = "float32"
+) -> list[Tensor]:
+    """The template of `ops.nms`."""
+    B, C = te.placeholder(boxes, dtype, "boxes"), te.placeholder(boxes[:1], "int32", "valid_count")
+    return [B, C, detection.nms(B, C, iou_threshold, force_suppress, top_k)]

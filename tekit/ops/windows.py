@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,11 +111,19 @@ class Window:
     def padded(self, x: Tensor, layout: Layout, value: Any = 0) -> Tensor:
         """`x` with a border of `value`, which also covers a last window that overhangs."""
         room = [self.image[side] + self.padding[side] + self.padding[side + 2] for side in (0, 1)]
-        sizes = (*layout.sizes(x)[:2], *[te.max(te.const(0) + a, b) for a, b in zip(room, self.reach, strict=True)])
-        return layout.compute(sizes, lambda *at: self.read_padded(x, layout, *at, value), f"{x.name}.padded", tag="pad")
+        sides = [te.max(te.const(0) + a, b) for a, b in zip(room, self.reach, strict=True)]
+        pixel = self.padded_reader(x, layout, sides, value)
+        return layout.compute((*layout.sizes(x)[:2], *sides), pixel, f"{x.name}.padded", tag="pad")
 
-    def read_padded(self, x: Tensor, layout: Layout, n: Any, c: Any, h: Any, w: Any, value: Any = 0) -> Any:
-        """The element of `x` at (h, w) counted from the padding's corner, or `value` outside the image."""
-        h, w = h - self.padding[0], w - self.padding[1]
-        inside = te.all(h >= 0, h < self.image[0], w >= 0, w < self.image[1])
-        return te.if_then_else(inside, layout.read(x, n, c, h, w), te.const(value, x.dtype))
+    def padded_reader(self, x: Tensor, layout: Layout, sides: Sequence[Any], value: Any = 0) -> Callable[..., Any]:
+        """Reads (n, c, h, w) of `x` padded out to `sides` with `value`, and tests only the edges that it can cross."""
+
+        def pixel(n: Any, c: Any, *place: Any) -> Any:
+            inside = []
+            for at, before, extent, side in zip(place, self.padding[:2], self.image, sides, strict=True):
+                inside += [at >= before] if known(before) != 0 else []
+                inside += [at < before + extent] if te.const(side - before - extent).hi > 0 else []
+            element = layout.read(x, n, c, place[0] - self.padding[0], place[1] - self.padding[1])
+            return te.if_then_else(te.all(*inside), element, te.const(value, x.dtype))
+
+        return pixel

@@ -7,8 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from tekit import te
-from tekit.errors import DefinitionError
-from tekit.ops.cook_toom import Matrix, Transforms, winograd_matrices
+from tekit.ops.cook_toom import Matrix, Transforms
 from tekit.ops.layouts import Filters, Layout
 from tekit.ops.scheduling import described
 from tekit.ops.windows import Window
@@ -29,11 +28,9 @@ def convolve(
     tiles = batch * down * across
 
     # Padded out to whole tiles, and with the channels last, as in all the stages that follow.
-    padded = Layout("NHWC").compute(
-        (batch, channels, down * m + taps - 1, across * m + taps - 1),
-        lambda *at: window.read_padded(x, images, *at).astype(dtype),
-        f"{x.name}.padded",
-    )
+    sides = down * m + taps - 1, across * m + taps - 1
+    read = window.padded_reader(x, images, sides)
+    padded = Layout("NHWC").compute((batch, channels, *sides), lambda *at: read(*at).astype(dtype), f"{x.name}.padded")
 
     def pixel(p: Any, i: Any, j: Any, c: Any) -> Any:
         return padded[p // across // down, p // across % down * m + i, p % across * m + j, c]
@@ -101,36 +98,3 @@ def _sum(terms: Sequence[Term]) -> Term:
 
 def _constant(number: Fraction, like: Any) -> Any:
     return te.const(float(number), like.dtype)
-
-
-def pays(x: Tensor, filters: Filters, window: Window, dtype: str) -> bool:
-    """Whether Winograd's algorithm is both accurate enough here and faster than the direct sums."""
-    batch, (outputs, channels, _, _) = filters.images.sizes(x)[0], filters.sizes
-    if not all(isinstance(size, int) for size in (outputs, channels, *window.kernel, *window.output)):
-        return False
-    is_plain = window.kernel == (3, 3) and window.stride == window.dilation == (1, 1)
-    is_float = all(each in ("float32", "float64") for each in (x.dtype, filters.tensor.dtype, dtype))
-    pixels = (batch if isinstance(batch, int) else 1) * window.output[0] * window.output[1]
-    return is_plain and is_float and min(outputs, channels) >= 16 and pixels >= 36
-
-
-def transforms_for(
-    x: Tensor, filters: Filters, window: Window, dtype: str, tile: int | None, points: Sequence[Any] | None
-) -> Transforms:
-    """The matrices for this convolution, which is refused unless Winograd's algorithm computes it."""
-    rows, columns = window.kernel
-    if not isinstance(rows, int) or not isinstance(columns, int) or rows != columns:
-        obstacle = f"the filters are {rows} x {columns}, not a square of constant size"
-    elif window.stride != (1, 1) or window.dilation != (1, 1):
-        obstacle = f"the stride is {window.stride} and the dilation {window.dilation}, where both must be 1"
-    elif not dtype.startswith("float"):
-        obstacle = f"its matrices hold fractions, which {dtype} sums cannot"
-    else:
-        if tile is None:
-            tile = _best_tile(x, filters, window) if points is None else len(points) - rows + 2
-        return winograd_matrices(tile, rows, points)
-    raise DefinitionError(f"Winograd's algorithm cannot convolve `{x.name}`: {obstacle}.", 'Use algorithm="direct".')
-
-
-def _best_tile(x: Tensor, filters: Filters, window: Window) -> int:
-    return 4 if window.kernel[0] <= 3 else 2

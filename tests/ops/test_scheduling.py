@@ -19,7 +19,7 @@ def stored_whole(s, args):
 def test_bias_and_relu_are_fused():
     A, B, bias = te.placeholder((64, 32)), te.placeholder((32, 48), name="B"), te.placeholder((48,))
     C = ops.relu(ops.matmul(A, B) + bias)
-    assert stored_whole(ops.schedule(C), [A, B, bias, C]) == ["B.global.global"]
+    assert stored_whole(ops.schedule(C), [A, B, bias, C]) == []
 
 
 def test_a_small_network_with_a_skip_connection():
@@ -111,3 +111,19 @@ def test_a_tuning_log_feeds_the_schedule(tmp_path):
         return next(step.args[2] for step in s.steps if step.primitive == "tile")
 
     assert rows(tuned) == 3 != rows(ops.schedule(Y))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_tiles_stay_tight_on_real_sizes(seed):
+    """An index that fails to simplify would still be right, but each tile would recompute its neighbours."""
+    sizes = np.random.default_rng(seed)
+    layout, algorithm = ["NHWC", "NCHW"][seed % 2], ["direct", "direct", "im2col", "winograd"][seed // 2 % 4]
+    side = {"N": [1, 2, 8], "H": [7, 14, 28, 35, 56], "W": [7, 14, 28, 45], "C": [3, 96, 256], "O": [64, 96, 1024]}
+    side = {letter: int(sizes.choice(choices)) for letter, choices in side.items()}
+    kernel = 3 if algorithm == "winograd" else int(sizes.choice([1, 3]))
+    filters = (kernel, kernel, side["C"], side["O"]) if layout == "NHWC" else (side["O"], side["C"], kernel, kernel)
+    s, args = ops.templates.conv2d([side[letter] for letter in layout], filters, 1, "SAME", 1, layout, algorithm)
+    buffers = [stmt.buffer for stmt in ir.walk(tekit.lower(s, args)) if isinstance(stmt, ir.Allocate)]
+    (sums,) = [buffer for buffer in buffers if buffer.name.endswith(".local")]
+    assert sums.size is sums.shape[-2] * sums.shape[-1]
+    assert all(int(buffer.shape[2]) <= 12 * 8 for buffer in buffers if buffer.name in ("V", "M"))

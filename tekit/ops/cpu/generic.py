@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from tekit.ops.cpu import machine
-from tekit.ops.cpu.loops import reads, reduce_tiles, spread, walk_tiles
+from tekit.ops.cpu.loops import in_registers, reads, reduce_tiles, spread, sums_by_tile, walk_tiles
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import knob, size
+from tekit.ops.sizing import ceil_div, even_part, knob, size
 from tekit.te import Schedule, Tensor
+
+FEW_ROWS = 24
 
 
 @rule("cpu", "*")
@@ -20,17 +22,17 @@ def any_stage(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
         return
     spatial, reduced = ([axis for axis in axes if axis.dom.extent.hi > 1] for axes in (op.axis, op.reduce_axis))
     steps = size(axis.dom.extent for axis in reduced)
-    threads = machine.threads(size(result.shape) * steps / lanes)
+    threads = machine.threads(size(result.shape) * steps / lanes * machine.STREAMING)
     ends = [end for axis in op.reduce_axis for end in (axis.dom.min, axis.dom.extent)]
     if op.num_outputs == 1 and not any(end.reads or any(var.role != "size" for var in end.free) for end in ends):
         across = _in_order(op, spatial[-1]) if spatial else 0
         if op.reduction.combiner.built_in and steps >= 2 * lanes and _in_order(op, reduced[-1]) > across:
-            result_in_lanes(s, cfg, result, last, threads)
+            _reduce_in_lanes(s, cfg, result, last, threads)
             return
         if across:
-            reduce_tiles(s, result, last, _tile_of_results(cfg, result), threads)
+            _reduce_across(s, cfg, result, last, threads)
             return
-    walk_tiles(s[last], {}, threads, None if last is result else s[result])
+    walk_tiles(s[last], {}, threads, *[s[result]] * (last is not result))
 
 
 def _in_order(op: Any, axis: Any) -> int:
@@ -43,33 +45,54 @@ def _in_order(op: Any, axis: Any) -> int:
     return len(moving)
 
 
-def _tile_of_results(cfg: Any, result: Tensor) -> dict[int, int]:
+def _sharing(result: Tensor) -> list[int]:
+    """The dimensions along which neighbouring results have a read in common."""
+    long = [at for at, extent in enumerate(result.shape) if extent.hi > 1]
+    return [at for at in long if any(result.op.axis[at].var not in read.free for read in reads(result.op))]
+
+
+def _reduce_across(s: Schedule, cfg: Any, result: Tensor, last: Tensor, threads: int) -> None:
     """Each lane has a result of its own. Several rows share each read that does not depend on the row."""
-    *others, column = [at for at, extent in enumerate(result.shape) if extent.hi > 1]
-    rows = [at for at in others if any(result.op.axis[at].var not in read.free for read in reads(result.op))]
-    height, width = machine.register_tile(
-        cfg, size(result.shape[at] for at in rows[-1:]), size([result.shape[column]]), result.dtype
-    )
-    return {rows[-1]: height, column: width} if rows else {column: width}
+    column = max(at for at, extent in enumerate(result.shape) if extent.hi > 1)
+    row = [at for at in _sharing(result) if at != column][-1:]
+    rows, columns = size(result.shape[at] for at in row), size([result.shape[column]])
+    line = machine.line(result.dtype)
+    in_passes = rows <= FEW_ROWS and columns >= 16 * line
+    height, width = machine.register_tile(cfg, rows, line if in_passes else columns, result.dtype)
+    if not in_passes:
+        reduce_tiles(s, result, last, dict.fromkeys(row, height) | {column: width}, threads)
+        return
+    # Going down a narrow strip of a wide array would miss the cache at every step. So long rows of sums wait
+    # in the cache, and each pass over them takes in a few steps.
+    fitting = machine.CACHE // (max(rows, 16) * width * machine.bytes_of(result.dtype))
+    block = width * even_part(ceil_div(columns, width), fitting, ceil_div(threads * rows * columns, size(result.shape)))
+    sums = sums_by_tile(s, result, last, dict.fromkeys(row, rows) | {column: block}, threads)
+    for at in row:
+        sums.storage_align(sums.op.axis[at], 8 * line, 4 * line)  # so that the rows fall in different sets of the cache
+    across, lane = sums.split(sums.op.axis[column], width)
+    inner = [sums.split(sums.op.axis[at], height)[1] for at in row] + [lane]
+    outer = [axis for axis in sums.leaf_iter_vars if not axis.is_reduction and axis not in (across, *inner)]
+    *steps, step = sums.op.reduce_axis
+    run, step = sums.split(step, knob(cfg, "run", (2, 4, 8, 16), 8))
+    sums.reorder(*steps, run, across, *outer, step, *inner)
+    in_registers(sums, *inner)
 
 
-def result_in_lanes(s: Schedule, cfg: Any, result: Tensor, last: Tensor, threads: int) -> None:
+def _reduce_in_lanes(s: Schedule, cfg: Any, result: Tensor, last: Tensor, threads: int) -> None:
     """Each lane of a few vectors reduces its own share of the values. The vectors are combined, and then the lanes."""
     stage, lanes = s[result], machine.lanes(result.dtype)
+    tile = {at: knob(cfg, "rows", (1, 2, 4, 8), 4) for at in _sharing(result)[-1:]}
     steps = stage.op.reduce_axis
+    is_long = size(step.dom.extent for step in steps) >= 16 * lanes
+    vectors = knob(cfg, "vectors", (1, 2, 4, 8), (2 if tile else 4) if is_long else 1)
     # Rows that are shorter than a few vectors lie end to end.
     axis = stage.fuse(*steps) if len(steps) > 1 and size([steps[-1].dom.extent]) < 4 * lanes else steps[-1]
-    vectors = knob(cfg, "vectors", (1, 2, 4, 8), 4 if size(step.dom.extent for step in steps) >= 16 * lanes else 1)
+    partial = []
     for width in dict.fromkeys([vectors * lanes, lanes]):
         parts = s[s.rfactor(result, stage.split(axis, width)[1], result.ndim)]
-        *spatial, lane = parts.op.axis
-        parts.reorder(*parts.op.reduce_axis, lane)
-        parts.vectorize(lane)
-        parts.set_scope("local")
-        if spatial:
-            parts.compute_at(stage, stage.op.axis[-1])
-        if width < vectors * lanes:
-            parts.unroll(parts.op.reduce_axis[0])
+        parts.reorder(*parts.op.reduce_axis, *parts.op.axis)
+        in_registers(parts, *[parts.op.axis[at] for at in tile], parts.op.axis[-1])
+        partial.append(parts)
         (axis,) = stage.op.reduce_axis
     stage.unroll(axis)
-    walk_tiles(s[last], {}, threads, None if last is result else stage)
+    walk_tiles(s[last], tile, threads, *partial, *[stage] * (last is not result))

@@ -36,8 +36,8 @@ def share(stage: Stage, steps: Mapping[Any, int], threads: int) -> None:
         stage.parallel(fused(stage, loops[: [*enough, True].index(True) + 1]))
 
 
-def walk_tiles(stage: Stage, tile: Tile, threads: int, attached: Stage | None = None) -> None:
-    """Go through a stage tile by tile, computing `attached` for each."""
+def walk_tiles(stage: Stage, tile: Tile, threads: int, *attached: Stage) -> None:
+    """Go through a stage tile by tile, computing the `attached` stages for each."""
     steps, inner = {}, {}
     for at, axis in enumerate(stage.op.axis):
         count = ceil_div(size([axis.dom.extent]), tile.get(at, 1))
@@ -47,19 +47,24 @@ def walk_tiles(stage: Stage, tile: Tile, threads: int, attached: Stage | None = 
     if inner:
         stage.reorder(*steps, *[inner[at] for at in tile])
         in_registers(stage, *[inner[at] for at in tile])
-    if attached and steps:
-        attached.compute_at(stage, list(steps)[-1])
+    for other in attached:
+        if not other.scope:
+            other.set_scope("local")
+        if steps:
+            other.compute_at(stage, list(steps)[-1])
     share(stage, steps, threads)
+
+
+def sums_by_tile(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads: int) -> Stage:
+    """Finish a reduction a tile at a time before `last` writes it out, and return the stage that holds the tile."""
+    sums = s[s.cache_write(result, "local") if last is result else result]
+    walk_tiles(s[last], tile, threads, sums)
+    return sums
 
 
 def reduce_tiles(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads: int) -> Stage:
     """Keep a tile of a reduction in registers through all its steps, and return the stage that does so."""
-    if last is result:
-        result = s.cache_write(result, "local")
-    else:
-        s[result].set_scope("local")
-    sums = s[result]
-    walk_tiles(s[last], tile, threads, sums)
+    sums = sums_by_tile(s, result, last, tile, threads)
     sums.reorder(*sums.op.reduce_axis, *sums.op.axis)
     in_registers(sums, *[sums.op.axis[at] for at in tile])
     return sums
@@ -82,7 +87,7 @@ def spread(s: Schedule, tensor: Tensor) -> None:
     vector, lane = stage.split(fused(stage, stage.op.axis[first:]), width)
     stage.vectorize(lane)
     steps[vector] = ceil_div(size(tensor.shape[first:]), width)
-    share(stage, steps, machine.threads(size(tensor.shape) / width * 4))
+    share(stage, steps, machine.threads(size(tensor.shape) / width * machine.STREAMING))
 
 
 def _is_one_row(s: Schedule, op: Any, count: int) -> bool:
