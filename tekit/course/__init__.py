@@ -1,0 +1,15 @@
+"""What the lessons share: exercises that grade themselves, the photograph, and a few pictures.
+
+    strips = course.Exercise("Strips", blur, shapes=[(64, 48)], goals=[course.at_most("recomputed", 0)])
+    strips.check(answer)      # a verdict, for a notebook
+    strips.require(answer)    # an assertion, for pytest or nbgrader
+
+The course's own exercises are in `tekit.course.exercises`, one module a lesson.
+"""
+
+from tekit.course.attempts import Attempt, definition, intrinsic, pass_over, schedule
+from tekit.course.devices import gpu_target
+from tekit.course.exercise import Exercise
+from tekit.course.goals import Goal, at_least, at_most, must
+from tekit.course.pictures import photograph, show_figure, show_images
+from tekit.course.verdicts import Verdict
