@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from dataclasses import dataclass
 
-from tekit.viz.markup import _with_code
+from tekit.viz.markup import with_code
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ class Verdict:
 
     def _repr_html_(self) -> str:
         row = '<div style="white-space: pre-wrap; padding-left: 1.2em; text-indent: -1.2em">{}</div>'
-        rows = "".join(row.format(_with_code(str(finding))) for finding in self.findings)
+        rows = "".join(row.format(with_code(str(finding))) for finding in self.findings)
         colour = "#009e73" if self else "#e69f00"
         style = f"border-left: 4px solid {colour}; background: {colour}1a; padding: 6px 12px; line-height: 1.7"
-        return f'<div style="{style}" role="status"><b>{_with_code(self._heading())}</b>{rows}</div>'
+        return f'<div style="{style}" role="status"><b>{with_code(self._heading())}</b>{rows}</div>'

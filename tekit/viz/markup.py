@@ -70,15 +70,16 @@ def error_html(error: BaseException) -> str:
         frames = traceback.extract_tb(error.__traceback__)
         cause, remedy = str(error), ""
         location = Location(frames[-1].filename, frames[-1].lineno or 0) if frames else None
-    parts = [f"<div><b>{escape(type(error).__name__)}:</b> {_with_code(cause)}</div>"]
+    parts = [f"<div><b>{escape(type(error).__name__)}:</b> {with_code(cause)}</div>"]
     if location and location.text:
         parts.append(f'<div class="tk-where">{escape(location.place)}: <code>{escape(location.text)}</code></div>')
     if remedy:
-        parts.append(f"<div>{_with_code(remedy)}</div>")
+        parts.append(f"<div>{with_code(remedy)}</div>")
     return f'<div class="tk-error" role="alert">{"".join(parts)}</div>'
 
 
-def _with_code(text: str) -> str:
+def with_code(text: str) -> str:
+    """A message as HTML, with what stands in backticks as code."""
     return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text))
 
 

@@ -65,7 +65,9 @@ EVALUATE = """async ([code, expression]) => {
 def start_lab():
     """JupyterLab on a loopback port of its own choosing, with a token, and settings that touch nobody's."""
     with tempfile.TemporaryDirectory() as folder, _server(Path(folder)) as url, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), ignore_default_args=["--hide-scrollbars"]
+        )
         permissions = ["clipboard-read", "clipboard-write"]
         page = browser.new_context(viewport={"width": 1280, "height": 1000}, permissions=permissions).new_page()
         page.set_default_timeout(PATIENCE * 1000)

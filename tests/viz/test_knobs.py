@@ -180,6 +180,8 @@ def test_sliders_start_from_the_best_logged_setting():
         )
         for values, seconds in [({"rows": 6, "columns": 8}, 1.0), ({"rows": 1, "columns": 4}, 2.0)]
     ]
+    for given, _ in records:
+        task.instantiate(given.config)
     with tune.apply_history_best(records):
         tuned, other = tekit.explore(template, 48), tekit.explore(template, 32)
     assert (tuned.values, other.values) == ({"rows": 6, "columns": 8}, {"rows": 4, "columns": 16})
