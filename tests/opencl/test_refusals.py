@@ -9,6 +9,7 @@ import pytest
 
 import tekit
 from tekit import te, tir
+from tekit.backends.opencl.translation import translate
 from tests.opencl.programs import bind, by_hand, mirrored, run, threads, whole_numbers
 
 
@@ -45,14 +46,32 @@ def test_too_much_private_memory():
 
 
 def test_private_arrays_never_overflow_the_stack():
-    outcomes = []
-    for length in 1000, 30_000:
-        a = whole_numbers(256, length)
+    """PoCL keeps a whole block's arrays on one stack, which is usually 8 MiB."""
+    widest = tekit.opencl.device().max_threads_per_block
+    for count, length in (256, 1000), (256, 10_000), (widest, 30_000):
         try:
-            outcomes.append(np.array_equal(run(*cached("local", 256, length), a), (a * a[:, ::-1]).sum(1)))
+            f = tekit.build(*cached("local", count, length), "opencl")
         except tekit.LimitError as error:
-            outcomes.append(length > 1000 and "256 threads per block" in str(error))
-    assert outcomes == [True, True]
+            assert length > 1000
+            assert f"{count:,} threads per block" in str(error)
+        else:
+            a, b = whole_numbers(count, length), np.empty(count, "float32")
+            f(a, b)
+            np.testing.assert_array_equal(b, (a * a[:, ::-1]).sum(1))
+
+
+def test_nor_do_the_values_that_threads_keep_across_a_barrier():
+    def write(ib, a, out):
+        me = threads(ib, count)
+        with ib.for_range(0, 3):
+            ib.barrier()
+            with ib.for_range(0, 3000, kind="unroll") as at:
+                out[me] += a[me, at]
+
+    count = tekit.opencl.device().max_threads_per_block
+    module = translate(tekit.lower(*by_hand([te.placeholder((count, 3000))], (count,), "float32", write)))
+    (kernel,) = module.kernels.values()
+    assert kernel.kept_bytes >= 3000 * (8 + 4)  # an address and a value for each load that may be hoisted
 
 
 def test_limits_on_symbolic_sizes_are_checked_at_the_call():

@@ -100,3 +100,14 @@ def test_a_graph_of_symbolic_batch_with_its_neighbours_fused():
     y = ops.argmax(ops.softmax(hidden), 1)
     for target in "sim", "opencl":
         tekit.verify(ops.schedule(y, target), [x, w, bias, y], target)
+
+
+def test_a_target_with_small_blocks():
+    x, w = te.placeholder((2, 32, 40, 40), name="x"), te.placeholder((32, 32, 3, 3), name="w")
+    for algorithm in "direct", "winograd":
+        y = ops.softmax(ops.flatten(ops.pool2d(ops.conv2d(x, w, 1, 1, algorithm=algorithm), "max", 2)))
+        program = tekit.lower(ops.schedule(y, tekit.Target("opencl", max_num_threads=48)), [x, w, y])
+        kernels = [stmt for stmt in program.body if isinstance(stmt, tekit.ir.Kernel)]
+        blocks = [np.prod([int(each.extent) for each in kernel.threads if not each.is_block]) for kernel in kernels]
+        assert min(blocks) >= 16
+        assert max(blocks) <= 48

@@ -38,7 +38,6 @@ class Blocks:
     def __init__(self) -> None:
         self.stack = [Block()]
         self.names = Names()
-        self.named_bytes = 0
         self.origin = Origin()
         self._written = 0
 
@@ -90,5 +89,4 @@ class Blocks:
         """Give a value a name, in the block at `depth`."""
         name = self.names.fresh(wanted)
         self.write(f"const {code.type} {name} = {code.text};", depth)
-        self.named_bytes += code.lanes * (8 if code.scalar in ("long", "ulong", "double") else 4)
         return code._replace(text=name, binding=ATOM)

@@ -39,6 +39,7 @@ class Expressions:
         self.scalars: dict[Var, Code] = {}
         self.fault_name = ""
         self.uses_doubles = False
+        self.value_bytes = 0  # of all the values worked out
         self.lane: Var | None = None
         self._in_lane: list[Rewriter] = []
         self._common: dict[Expr, list[Expr]] = {}
@@ -79,6 +80,7 @@ class Expressions:
             elif len(known.text) > _LONGEST_TEXT * (2 if isinstance(expr, Op) and expr.name == "mul" else 1):
                 known = blocks.name(known, wanted, home)
             kept[expr] = known
+            self.value_bytes += max(8, known.lanes * spelling.BITS[known.scalar] // 8)
         return known
 
     def _scalar(self, expr: Expr, wanted: str) -> Code:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tekit.backends import nd
+from tekit.backends.opencl.stacks import on_large_stacks
 from tekit.errors import LimitError, RunError, TargetError
 
 _HOW_TO_GET_ONE = (
@@ -50,6 +51,7 @@ class Device(nd.Device):
     """An OpenCL device. `handle` is pyopencl's, which knows all its limits."""
 
     handle: Any = field(default=None, compare=False)
+    stack_bytes: int = field(default=0, compare=False)  # for a whole block, if the device is a CPU
     process: int = field(default_factory=os.getpid, compare=False)
 
     @property
@@ -162,8 +164,7 @@ def _rank(handle: Any) -> int:
     return next((at for at, kind in enumerate(_KINDS) if handle.type & getattr(kinds, kind)), len(_KINDS))
 
 
-@cache
-def _found() -> tuple[Device, ...]:
+def _handles() -> list[Any]:
     cl, handles = driver(), []
     try:
         platforms = cl.get_platforms()
@@ -174,8 +175,14 @@ def _found() -> tuple[Device, ...]:
             handles += [each for each in platform.get_devices() if each.available and each.compiler_available]
         except cl.Error:  # a driver without its hardware
             continue
-    handles.sort(key=lambda handle: (_rank(handle), handle.host_unified_memory))
-    return tuple([Device("opencl", at, handle) for at, handle in enumerate(handles)])
+    return sorted(handles, key=lambda handle: (_rank(handle), handle.host_unified_memory))
+
+
+@cache
+def _found() -> tuple[Device, ...]:
+    driver()
+    handles, stack_bytes = on_large_stacks(_handles)
+    return tuple([Device("opencl", at, handle, stack_bytes) for at, handle in enumerate(handles)])
 
 
 def devices() -> list[Device]:

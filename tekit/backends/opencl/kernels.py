@@ -47,7 +47,7 @@ class KernelSource:
     scalars: dict[Var, str]  # each with its NumPy type
     takes_fault: bool
     capacities: dict[str, Memory]  # C has no arrays of symbolic size, so a macro gives each such private one's
-    kept_bytes: int  # of named values that a thread may have to keep across a barrier
+    kept_bytes: int  # the most that a thread may keep across a barrier, beside its arrays
     uses_doubles: bool
 
 
@@ -105,7 +105,7 @@ class KernelWriter(Expressions):
             {var: spelling.NUMPY_TYPES[code.scalar] for var, code in scalars.items()},
             bool(self.fault_name),
             self.capacities,
-            blocks.named_bytes if has_barrier(kernel.body) else 0,
+            self.value_bytes if has_barrier(kernel.body) else 0,
             self.uses_doubles or any(each.element == "double" for each in memory),
         )
 

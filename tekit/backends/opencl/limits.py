@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,7 +20,6 @@ from tekit.ir.visit import children, walk
 
 MAX_LONE_STEPS = 1 << 22  # about two seconds for one thread of a GPU, after which a desktop's driver resets it
 MAX_PRIVATE_BYTES = 1 << 17  # for each thread
-_SMALLEST_STACK = 1 << 19
 
 Sizes = Mapping[Var, Any]
 
@@ -133,9 +131,9 @@ def _private_memory_fits(
     if (each := sum(arrays.values())) > MAX_PRIVATE_BYTES:
         cause = f"`{name}` needs {each:,} bytes of private memory for each work-item of a work-group"
         raise _overfull(f"{cause}, past tekit's limit of {MAX_PRIVATE_BYTES:,}.", arrays, origins)
-    # A CPU's driver runs a whole block on one stack, and ends the process if that overflows.
+    # Half of a CPU driver's stack is left for what its compiler adds by unrolling.
     each += source.kept_bytes
-    if device.info.type == driver().device_type.CPU and each * threads > (limit := _stack_bytes() // 2):
+    if device.info.type == driver().device_type.CPU and each * threads > (limit := device.stack_bytes // 2):
         cause = (
             f"`{name}` needs {each * threads:,} bytes of private memory ({each:,} for each of {threads:,} threads "
             f"per block), but {device.name} has {limit:,} for a block."
@@ -143,16 +141,6 @@ def _private_memory_fits(
         if arrays:
             raise _overfull(cause, arrays, origins, ", or use fewer threads")
         raise LimitError(cause, f"Unroll less of `{name}`, or use fewer threads.", source.kernel.origin.location)
-
-
-def _stack_bytes() -> int:
-    """The stack that the system gives a new thread."""
-    if os.name != "posix" or os.uname().sysname != "Linux":
-        return _SMALLEST_STACK
-    import resource
-
-    size = resource.getrlimit(resource.RLIMIT_STACK)[0]
-    return 1 << 21 if size == resource.RLIM_INFINITY else size
 
 
 def _image_fits(buffer: Buffer, device: Device, sizes: Sizes, origin: Origin) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tekit import ir, te
-from tekit.ops.gpu.grids import THREADS, WARP, in_local_memory, over_threads, spread
+from tekit.ops.gpu.grids import THREADS, WARP, in_local_memory, most_threads, over_threads, spread
 from tekit.ops.scheduling import rule
 from tekit.ops.sizing import knob, size
 from tekit.te import Schedule, Stage, Tensor
@@ -46,12 +46,13 @@ def block_for_each(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     """A block's threads share one result's steps. A very long reduction is first cut into parts for many blocks."""
     steps = size(axis.dom.extent for axis in result.op.reduce_axis)
     widths = [WARP, 2 * WARP, 4 * WARP, THREADS]
-    width = knob(cfg, "reducing_threads", widths, max([WARP] + [each for each in widths if each * 4 <= steps]))
+    useful = max([WARP] + [each for each in widths if each * 4 <= steps])
+    width = knob(cfg, "reducing_threads", widths, min(useful, most_threads()))
     if steps >= 4 * _PARTS * THREADS and size(result.shape) * THREADS < _ENOUGH_THREADS:
         stage = s[result]
         parts = s.rfactor(result, stage.split(stage.fuse(*stage.op.reduce_axis), nparts=_PARTS)[0])
         _share_steps(s[parts], s[parts], width)
-        width = _PARTS
+        width = min(width, _PARTS)
     _share_steps(s[result], s[last], width)
 
 

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tekit import te
-from tekit.ops.sizing import even_part, size
+from tekit.backends.target import Target
+from tekit.ops.sizing import ceil_div, even_part, knob, size
 from tekit.te import Schedule, Stage, Tensor
 
-THREADS = 256  # what any GPU allows in a block
+THREADS = 256  # in a block: enough to hide waits for memory
 SHARED_BYTES = 16 << 10  # half of the least that OpenCL promises, so that two blocks fit at once
 WARP = 32
 
 
+def most_threads() -> int:
+    """The largest block to choose for the current target."""
+    return min(THREADS, Target.of(None).max_num_threads)
+
+
 def threads_for(count: int) -> int:
     """A block's size for `count` independent pieces of work: whole warps, unless there are fewer pieces than one."""
-    return count if count < WARP else -(-even_part(count, THREADS) // WARP) * WARP
+    return min(count if count < WARP else ceil_div(even_part(count, THREADS), WARP) * WARP, most_threads())
 
 
 def over_threads(stage: Stage, axes: Sequence[Any], count: int) -> Any:
@@ -60,6 +67,23 @@ class Side:
         return self.threads * self.each * self.virtual
 
 
+def tile_knobs(cfg: Any, **wishes: tuple[Any, int, int]) -> list[Side]:
+    """Two knobs for each side of a tile, from `name=(extent, threads, elements for each)`.
+
+    Untuned, the tile is at most that large, fits in a block, and overhangs the extents little.
+    """
+    counts = {name: threads for name, (_, threads, _) in wishes.items()}
+    while math.prod(counts.values()) > max(most_threads(), 1):
+        counts[max(counts, key=lambda name: counts[name])] //= 2
+    sides = []
+    for name, (extent, _, wished) in wishes.items():
+        length = size([extent])
+        each = knob(cfg, f"{name}_per_thread", (1, 2, 4, 8), min(wished, 1 << length.bit_length() - 1))
+        threads = knob(cfg, f"{name}_threads", (1, 2, 4, 8, 16, 32), even_part(ceil_div(length, each), counts[name]))
+        sides.append(Side(threads, each))
+    return sides
+
+
 @dataclass(frozen=True, slots=True)
 class Tiled:
     """A kernel in which each thread keeps its part of a reduction in registers."""
@@ -81,7 +105,8 @@ class Tiled:
 def tile(s: Schedule, result: Tensor, last: Tensor, sides: Mapping[int, Side]) -> Tiled:
     """Cut a reduction into tiles, with a `Side` for some of its dimensions. Its reduction loops are left outermost."""
     sums, output = in_local_memory(s, result, last), s[last]
-    blocks, rounds, threads, own = [], [], [], []
+    blocks = []
+    rounds, threads, own = (list[tuple[Any, int]]() for _ in range(3))  # loops, with their extents
     for at, axis in enumerate(output.op.axis):
         side = sides.get(at, Side())
         for count, loops in (side.each, own), (side.threads, threads), (side.virtual, rounds):

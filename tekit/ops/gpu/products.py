@@ -8,17 +8,10 @@ import numpy as np
 
 from tekit import ir
 from tekit.ops.gpu.generic import any_stage
-from tekit.ops.gpu.grids import SHARED_BYTES, Side, spread, tile
+from tekit.ops.gpu.grids import SHARED_BYTES, spread, tile, tile_knobs
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import ceil_div, even_part, knob, size
+from tekit.ops.sizing import even_part, knob, size
 from tekit.te import Schedule, Tensor
-
-
-def side(cfg: Any, name: str, extent: Any, threads: int, each: int) -> Side:
-    """The knobs of one side of a tile. Untuned, it is at most this large, and overhangs `extent` little."""
-    length = size([extent])
-    each = knob(cfg, f"{name}_per_thread", (1, 2, 4, 8), min(each, 1 << length.bit_length() - 1))
-    return Side(knob(cfg, f"{name}_threads", (1, 2, 4, 8, 16, 32), even_part(ceil_div(length, each), threads)), each)
 
 
 @rule("gpu", "matmul")
@@ -33,7 +26,7 @@ def matmul(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
 def product(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     """The last two dimensions are the rows and columns; any before them count separate products."""
     rank, operands = result.ndim, result.op.input_tensors
-    rows, columns = side(cfg, "rows", result.shape[-2], 16, 4), side(cfg, "columns", result.shape[-1], 16, 4)
+    rows, columns = tile_knobs(cfg, rows=(result.shape[-2], 16, 4), columns=(result.shape[-1], 16, 4))
     if knob(cfg, "memory", ("shared", "global"), "shared") == "global":
         tile(s, result, last, {rank - 2: rows, rank - 1: columns})
         return

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from tekit.ops.gpu.generic import any_stage
-from tekit.ops.gpu.grids import SHARED_BYTES, WARP, Side, Tiled, spread, tile
-from tekit.ops.gpu.products import side
+from tekit.ops.gpu.grids import SHARED_BYTES, WARP, Side, Tiled, spread, tile, tile_knobs
 from tekit.ops.scheduling import rule, shape_of
 from tekit.ops.sizing import even_part, knob, size
 from tekit.te import Schedule, Tensor
@@ -37,7 +36,6 @@ _KNOB_NAMES = {"N": "images", "C": "channels", "H": "rows", "W": "columns"}
 _LONGEST_UNROLLED = 7
 
 
-@rule("gpu", "conv2d")
 def convolution(s: Schedule, cfg: Any, result: Tensor, last: Tensor, memory: str = "shared") -> None:
     """The block goes through the input channels `step` at a time."""
     about = result.op.attrs
@@ -66,9 +64,12 @@ def convolution(s: Schedule, cfg: Any, result: Tensor, last: Tensor, memory: str
         tiled.fetch_together(s[cache], outer)
 
 
-@rule("gpu", "depthwise_conv2d")
 def depthwise(s: Schedule, cfg: Any, result: Tensor, last: Tensor, memory: str = "shared") -> None:
     _channelwise(s, cfg, result, last, memory, result.op.attrs["weights"])
+
+
+rule("gpu", "conv2d")(convolution)
+rule("gpu", "depthwise_conv2d")(depthwise)
 
 
 @rule("gpu", "pool2d")
@@ -106,10 +107,8 @@ def _unroll_if_short(tiled: Tiled, taps: Sequence[Any]) -> None:
 def _sides(cfg: Any, result: Tensor, limits: Mapping[str, Mapping[str, tuple[int, int]]]) -> dict[int, Side]:
     layout = result.op.attrs["layout"]
     places = {letter: layout.name.index(letter) for letter in limits[layout.name]}
-    sides = {
-        at: side(cfg, _KNOB_NAMES[letter], result.shape[at], *limits[layout.name][letter])
-        for letter, at in places.items()
-    }
+    wishes = {_KNOB_NAMES[letter]: (result.shape[at], *limits[layout.name][letter]) for letter, at in places.items()}
+    sides = dict(zip(places.values(), tile_knobs(cfg, **wishes), strict=True))
     return sides | {4: Side(each=even_part(layout.block, 8))} if layout.block else sides
 
 

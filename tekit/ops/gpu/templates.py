@@ -14,8 +14,7 @@ from tekit import te, tune
 from tekit.errors import DefinitionError
 from tekit.ops import convolution, linear
 from tekit.ops.gpu import sliding
-from tekit.ops.gpu.grids import Side, spread, tile
-from tekit.ops.gpu.products import side
+from tekit.ops.gpu.grids import Side, spread, tile, tile_knobs
 from tekit.ops.sizing import knob
 from tekit.te import Schedule, Tensor
 
@@ -91,7 +90,7 @@ def texture_matmul(rows: int, depth: int, columns: int, dtype: str = "float32") 
 
     C = linear.converted(te.compute((rows, columns), element, "C"), narrow)
     s, cfg, result = _begin(C)
-    kernel = tile(s, result, C, {0: side(cfg, "rows", rows, 8, 4), 1: side(cfg, "columns", columns, 16, 4)})
+    kernel = tile(s, result, C, dict(enumerate(tile_knobs(cfg, rows=(rows, 8, 4), columns=(columns, 16, 4)))))
     kernel.sums.unroll(kernel.sums.split(kernel.sums.op.reduce_axis[0], 4)[1])
     is_texture = knob(cfg, "memory", ("global", "texture"), "texture") == "texture"
     for texels in left, right:
