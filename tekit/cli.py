@@ -53,6 +53,7 @@ def _trust(notebooks: Sequence[Path]) -> None:
     from nbformat.sign import NotebookNotary
 
     notary = NotebookNotary()
+    os.makedirs(notary.data_dir, mode=0o700, exist_ok=True)  # absent if Jupyter has never run
     for path in notebooks:
         notary.sign(nbformat.read(path, nbformat.NO_CONVERT))
 
