@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from html import escape
 from numbers import Integral, Real
@@ -159,6 +159,7 @@ class Order:
     items: Sequence[str]
     value: tuple[int, ...]
     label: str = ""
+    allows: Callable[[list[int]], bool] = lambda order: True
 
     def showing(self, value: Any) -> Order:
         return replace(self, value=tuple(value))
@@ -186,4 +187,6 @@ class Order:
         ]
         if not all(isinstance(each, int) for each in order) or sorted(order) != sorted(self.value):
             raise refusal(self.name, value, f"List each of {', '.join(self.items)} once, by name or by number.")
+        if not self.allows(order):
+            raise refusal(self.name, value, "The template does not offer that order.")
         return tuple(order)

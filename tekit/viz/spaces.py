@@ -15,7 +15,7 @@ def template_knob(declared: tune.Knob, value: Any) -> Knob:
     if declared.kind in ("split", "annotate"):
         return Parts(declared, list(value))
     if declared.kind == "reorder" and len(declared) >= min(math.factorial(len(declared.axes)), 25):
-        return Order(declared.name, declared.axes, tuple(value))
+        return Order(declared.name, declared.axes, tuple(value), allows=lambda order: declared.find(order) is not None)
     options = declared.choices
     if (at := position_of(value, options)) is None:  # a fallback may choose what is not on offer
         options, at = [value, *options], 0

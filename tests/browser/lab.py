@@ -62,14 +62,15 @@ EVALUATE = """async ([code, expression]) => {
 
 
 @contextlib.contextmanager
-def start_lab():
+def start_lab(scale=1):
     """JupyterLab on a loopback port of its own choosing, with a token, and settings that touch nobody's."""
     with tempfile.TemporaryDirectory() as folder, _server(Path(folder)) as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), ignore_default_args=["--hide-scrollbars"]
         )
         permissions = ["clipboard-read", "clipboard-write"]
-        page = browser.new_context(viewport={"width": 1280, "height": 1000}, permissions=permissions).new_page()
+        viewport = {"width": 1280, "height": 1000}
+        page = browser.new_context(viewport=viewport, device_scale_factor=scale, permissions=permissions).new_page()
         page.set_default_timeout(PATIENCE * 1000)
         expect.set_options(timeout=PATIENCE * 1000)
         yield Lab(page, url)

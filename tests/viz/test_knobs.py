@@ -159,6 +159,24 @@ def test_a_huge_space_has_a_small_control_for_each_part():
     assert np.prod(explorer.values["j"][1:]) == 64, "and the others give way"
 
 
+@pytest.mark.parametrize(("interval", "control"), [((1, 3), "<select"), ((1, 6), "tk-order")])
+def test_an_order_outside_the_templates_space_is_refused(interval, control):
+    def make():
+        A = te.placeholder((2,) * 6, name="A")
+        B = te.compute(A.shape, lambda a, b, c, d, e, f: A[a, b, c, d, e, f], name="B")
+        s, cfg = te.create_schedule(B.op), tune.get_config()
+        cfg.define_reorder("order", B.op.axis, "interval_all", interval=interval)
+        cfg["order"].apply(s, B, B.op.axis)
+        return s, [A, B]
+
+    explorer = tekit.explore(make)
+    assert control in explorer._knobs
+    explorer.set(order=[0, 2, 1, 3, 4, 5])
+    assert explorer.ir.index("for c ") < explorer.ir.index("for b ")
+    with pytest.raises(tekit.ArgumentError):
+        explorer.set(order=[1, 0, 2, 3, 4, 5])
+
+
 def test_set_takes_values_that_depend_on_each_other_or_changes_nothing():
     explorer = tekit.explore(huge, extent=[64, 81])
     explorer.set(i=[-1, 1, 1, 1, 3, 9], extent=81)
