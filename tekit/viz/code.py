@@ -15,7 +15,7 @@ from pygments.lexers import get_lexer_by_name
 
 from tekit.ir import printer
 from tekit.ir.printer import Line
-from tekit.ir.stmt import Program
+from tekit.ir.stmt import For, Program
 from tekit.viz.markup import Html, styled
 
 # A browser stalls on much more. Printing a program, or `get_source`, still gives all of it.
@@ -49,7 +49,7 @@ class _IrLexer(RegexLexer):
             (r"(?:def|for|in|if|else|while|with|assert|and|or|not|pass)(?![\w.\[])", token.Keyword),
             *[(rf"{kind[-1].lower()}(?=\()", kind) for kind in _CLASSES if kind in _LOOP],
             (r"\w+(?=\()", token.Name.Builtin),
-            (r"\d[\d.]*(?:e[-+]\d+)?", token.Number),
+            (r"\d[\d.]*(?:e[-+]\d+)?\b", token.Number),
             (r"\w[\w.]*", token.Name),
             (r"\"[^\"]*\"|'[^']*'", token.String),
             (r"[^\w\"']+|.", token.Text),
@@ -135,8 +135,7 @@ def ir_html(program: Program, previous: Program | None = None) -> Html:
 def diff_html(before: Program, after: Program) -> Html:
     """Two programs as one listing, with the lines that went marked `-` and those that came marked `+`."""
     old, new = printer.lines(before), printer.lines(after)
-    texts = [[*map(str, lines[: 2 * MAX_LINES])] for lines in (old, new)]
-    matcher = difflib.SequenceMatcher(None, texts[0], texts[1])
+    matcher = difflib.SequenceMatcher(None, _placed(old), _placed(new))
     marked: list[tuple[Line, str, str | None]] = []
     for verb, old_start, old_end, start, end in matcher.get_opcodes():
         went, came = old[old_start:old_end], new[start:end]
@@ -147,6 +146,17 @@ def diff_html(before: Program, after: Program) -> Html:
             marked += [(line, name, twin) for line, twin in zip(lines, _twins(lines, others), strict=True)]
     rows = [line_html(line, highlight(line.text, twin), name) for line, name, twin in marked[:MAX_LINES]]
     return styled(listing(rows, max(len(marked), len(new))), "code", "lines")
+
+
+def _placed(lines: Sequence[Line]) -> list[tuple[str, str]]:
+    """Each line with the name of the loop around it, so that a diff does not pair it with its like in another."""
+    loops: dict[int, str] = {}
+    placed = []
+    for line in lines[: 2 * MAX_LINES]:
+        around = loops.get(line.depth - 1, "")
+        loops[line.depth] = line.node.var.name if isinstance(line.node, For) else around
+        placed.append((str(line), around))
+    return placed
 
 
 def highlight_source(lines: Sequence[str], kind: str) -> list[str]:

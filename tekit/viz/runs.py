@@ -172,7 +172,7 @@ def _side_by_side(left: Run, right: Run, runs: Sequence[Run] = ()) -> str:
         title = menu if runs else f"<h6>Run {run.number} <span>{escape(_setting(run, [left, right]))}</span></h6>"
         result = _result(run)
         if run.measurement and other.measurement:
-            ratio = [(f"{number_text(_speed(run) / _speed(other))}×", "as fast")] * (_speed(run) > _speed(other))
+            ratio = [(f"{number_text(_speed(run) / _speed(other))}×", "as fast")] * (_speed(run) > 1.02 * _speed(other))
             is_time = run.measurement.unit == other.measurement.unit != "cache misses"
             result = figures([*run.measurement.figures()[:3], *ratio * is_time])
         sides.append(f"<section>{title}{result}{ir_html(run.program, other.program)}</section>")

@@ -95,6 +95,15 @@ def test_passes_show_as_diffs():
         assert page.texts("tk-added") == ["for x.inner in range(4):"]
 
 
+def test_a_diff_keeps_each_line_in_its_own_loop():
+    explorer = tekit.explore(tiled, 64, rows=[2], columns=[16])
+    explorer.show("Passes", after="expansion")
+    assert not any(
+        "for k in" in line for name in ("tk-added", "tk-removed") for line in Page(explorer.html).texts(name)
+    )
+    assert len(Page(explorer.html).texts("tk-removed")) == 6
+
+
 X86 = """f:
 .LBB0_1:
 \tvxorps\t%xmm0, %xmm0, %xmm0
