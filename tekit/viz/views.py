@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from html import unescape
 
-from tekit.errors import ArgumentError
+from tekit.backends.npu import Environment
+from tekit.errors import ArgumentError, TensorizeError
 from tekit.viz.scene import Scene
 
 # What the person chose inside a view: the latest value of each `data-option` element, as text.
@@ -26,6 +27,8 @@ class View:
     wanted: Callable[[Scene], bool] = lambda scene: False  # its tab comes to the front when this turns true
     slow: bool = False  # draw it in the background, skipping the settings that a drag has passed
     refusals: bool = False  # it also takes scenes with an error; the others keep the last good one, dimmed
+    fleeting: tuple[str, ...] = ()  # options that it forgets when a knob or another option moves
+    saved: bool = False  # a saved notebook shows it in place of the IR, so it is small and the same on any machine
     script: str = ""  # a file in static/ that exports `mount(element, {state, signal, setOption})`
 
 
@@ -41,6 +44,15 @@ def check_options(view: View, options: Options, html: str) -> None:
             raise ArgumentError(f"`{name}` cannot be {value!r} here.", f"Use {', '.join(offered[name])}.")
 
 
+def whole_option(options: Options, name: str, default: int, count: int | None = None) -> int:
+    """The position of a view's slider, which has `count` of them."""
+    text = options.get(name, str(default))
+    if not text.isdecimal() or (count is not None and int(text) >= count):
+        limit = "up" if count is None else f"to {count - 1}"
+        raise ArgumentError(f"`{name}` cannot be {text!r} here.", f"Give a whole number from 0 {limit}.")
+    return int(text)
+
+
 def later(module: str, name: str) -> Callable[[Scene, Options], str]:
     """The function `name` of `tekit.viz.<module>`, which is imported when its tab is first opened."""
     return lambda scene, options: str(getattr(importlib.import_module(f"tekit.viz.{module}"), name)(scene, options))
@@ -49,6 +61,24 @@ def later(module: str, name: str) -> Callable[[Scene, Options], str]:
 # In the order of their tabs. Each explorer adds Results, which shows its own history.
 VIEWS: list[View] = [
     View("IR", later("provenance", "draw")),
+    View(
+        "Matcher",
+        later("matching.view", "draw"),
+        applies=lambda scene: bool(scene.tensorized),
+        wanted=lambda scene: isinstance(scene.error, TensorizeError),
+        refusals=True,
+        fleeting=("tile",),
+        saved=True,
+    ),
+    View(
+        "Timeline",
+        later("pipelines", "draw"),
+        applies=lambda scene: isinstance(scene.target, Environment),
+        slow=True,
+        saved=True,
+    ),
+    View("Order and memory", later("memory", "draw"), slow=True, script="memory.js"),
+    View("GPU", later("gpu", "draw"), applies=lambda scene: scene.has_kernels, slow=True),
     View("Passes", later("passes", "draw"), slow=True),
     View("Code", later("sources", "draw"), slow=True),
     View("Graphs", later("graphs", "draw"), slow=True),

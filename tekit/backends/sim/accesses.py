@@ -26,7 +26,7 @@ from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import Buffer, Let, Store
 from tekit.ir.visit import walk
 
-_WORD = 4  # bytes in a bank
+WORD = 4  # bytes in a bank
 
 
 class Accesses:
@@ -187,7 +187,7 @@ class Accesses:
     @cached_property
     def bank(self) -> Any:
         """The bank that it would be in, were it in shared memory."""
-        return self.offset * self.bytes // _WORD % self.model.banks
+        return self.offset * self.bytes // WORD % self.model.banks
 
     @cached_property
     def bank_passes(self) -> tuple[Any, Any]:
@@ -196,13 +196,13 @@ class Accesses:
         Threads that use the same word are served together.
         """
         rows = self.is_shared.nonzero()[0]
-        rows = rows[firsts(pairs(self.request[rows], self.address[rows] // _WORD))]
+        rows = rows[firsts(pairs(self.request[rows], self.address[rows] // WORD))]
         heads, request, banks = rows[changes(self.request[rows])], runs(self.request[rows]), self.model.banks
         places = np.sort(request * banks + self.bank[rows])
         queue = np.arange(len(places)) - np.flatnonzero(changes(places))[runs(places)] + 1
         passes = np.zeros(len(heads), np.int32)
         np.maximum.at(passes, places // banks, queue.astype(np.int32))
-        words = np.bincount(request, np.maximum(self.bytes[rows] // _WORD, 1), len(heads))
+        words = np.bincount(request, np.maximum(self.bytes[rows] // WORD, 1), len(heads))
         return self._among(heads, passes), self._among(heads, np.minimum(-(-words // banks), passes).astype(np.int32))
 
     @cached_property

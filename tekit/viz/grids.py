@@ -1,0 +1,159 @@
+"""Tensors as grids of cells, and what the two views of a trace share."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from PIL import Image
+
+from tekit.backends.sim import Trace, trace
+from tekit.viz.markup import error_html, escape, note
+from tekit.viz.scene import Scene
+
+ACCESSES = 600_000  # what a view traces: about a quarter of a second
+_WRAP = 64  # cells in each row of a long vector
+# Dark to light, so that it reads in grey too; each colour shows on a white page and on a black one.
+_RAMP = np.array([(74, 84, 170), (33, 145, 170), (60, 180, 125), (170, 210, 70), (245, 200, 50)])
+_traces: WeakKeyDictionary[Scene, dict[int | None, Trace]] = WeakKeyDictionary()
+
+
+def traced(scene: Scene, block: int | None = None) -> Trace:
+    """The scene's trace, or that of one block. Only the latest scene's are kept, as they are large."""
+    assert scene.program is not None
+    kept = _traces.get(scene, {})
+    if block not in kept:
+        kept = {key: each for key, each in kept.items() if key is None}
+        kept[block] = trace(scene.program, blocks=None if block is None else [block], limit=ACCESSES)
+        _traces.clear()
+        _traces[scene] = kept
+    return kept[block]
+
+
+def remarks(run: Trace) -> str:
+    """A trace's faults, and what it assumed."""
+    parts = [error_html(fault.error()) for fault in run.faults[:3]]
+    if run.sizes:
+        parts.append(note(f"Shown with {', '.join(f'{name} = {value}' for name, value in run.sizes.items())}."))
+    if run.sampled:
+        part = ", ".join(list(dict.fromkeys(run.sampled))[:6]).replace("`", "")
+        parts.append(note(f"This is too large to run whole here, so the counts are scaled up from {part}."))
+    return "".join(parts)
+
+
+def fold(shape: Sequence[int]) -> tuple[int, int]:
+    """Rows and columns for a tensor. The first axes make the rows, and as many of them as leaves it squarest."""
+    sides, size = [side for side in shape if side != 1], max(math.prod(shape), 1)
+    if len(shape) == 2 and size > 1:
+        return shape[0], shape[1]
+    if len(sides) < 2:
+        width = min(size, max(_WRAP, 1 << size.bit_length() // 2))
+        return -(-size // width), width
+    width = min((math.prod(sides[cut:]) for cut in range(1, len(sides))), key=lambda n: max(n, size / max(n, 1)))
+    return size // max(width, 1), max(width, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """The part of a folded tensor that is drawn. Each cell covers `step` rows and columns of it."""
+
+    whole: tuple[int, int]
+    corner: tuple[int, int]
+    rows: int
+    columns: int
+    step: tuple[int, int] = (1, 1)
+
+    @staticmethod
+    def window(whole: tuple[int, int], position: int, side: int) -> Grid:
+        """At most `side` rows and columns, around a flat position."""
+        top, left = (
+            max(min(at // side * side, n - side), 0) for at, n in zip(divmod(position, whole[1]), whole, strict=True)
+        )
+        return Grid(whole, (top, left), min(whole[0], side), min(whole[1], side))
+
+    @staticmethod
+    def summary(whole: tuple[int, int], side: int) -> Grid:
+        """All of it, in at most `side` rows and columns."""
+        down, across = (-(-extent // side) for extent in whole)
+        return Grid(whole, (0, 0), -(-whole[0] // down), -(-whole[1] // across), (down, across))
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+    def cells(self, positions: Any) -> Any:
+        """The cell of each flat position, or -1 if it is not drawn."""
+        row, column = np.divmod(positions, self.whole[1])
+        row, column = (row - self.corner[0]) // self.step[0], (column - self.corner[1]) // self.step[1]
+        inside = (row >= 0) & (row < self.rows) & (column >= 0) & (column < self.columns)
+        return np.where(inside, row * self.columns + column, -1)
+
+    def caption(self) -> str:
+        """How this differs from one cell for each element; "" if it does not."""
+        if self.step != (1, 1):
+            return f"a cell is {self.step[0]} × {self.step[1]} elements"
+        spans = zip(("rows", "columns"), self.corner, (self.rows, self.columns), self.whole, strict=True)
+        return ", ".join(f"{name} {start}–{start + n - 1} of {whole:,}" for name, start, n, whole in spans if n < whole)
+
+    def pixels(self, room: int) -> int:
+        """The side of a cell, for a picture that fits a square of side `room`."""
+        return max(min(room // max(self.rows, self.columns), 20), 1)
+
+
+def colours(shares: Any) -> Any:
+    """Red, green and blue for numbers from 0 to 1."""
+    stops = np.linspace(0, 1, len(_RAMP))
+    return np.stack([np.interp(shares, stops, channel) for channel in _RAMP.T], axis=-1).astype(np.uint8)
+
+
+def css(share: float) -> str:
+    return f"#{colours(share).tobytes().hex()}"
+
+
+def scale(low: str, high: str) -> str:
+    """The key to `colours`."""
+    stops = ", ".join(css(share) for share in np.linspace(0, 1, len(_RAMP)))
+    bar = f'<i style="background: linear-gradient(to right, {stops})"></i>'
+    return f'<span class="tk-scale">{escape(low)}{bar}{escape(high)}</span>'
+
+
+def picture(grid: Grid, shares: Any, room: int, name: str, about: Iterable[str], overlay: str = "") -> str:
+    """A captioned grid, each cell coloured by its share; NaN leaves it blank. `overlay` is HTML to lay on top."""
+    pixels = np.dstack(
+        [colours(np.nan_to_num(shares))[None], np.where(np.isnan(shares), 0, 255)[None].astype(np.uint8)]
+    )
+    png = io.BytesIO()
+    Image.fromarray(pixels.reshape(grid.rows, grid.columns, 4)).save(png, "PNG")
+    side, details = (
+        grid.pixels(room),
+        "".join(f"<span>{escape(each)}</span>" for each in [*about, grid.caption()] if each),
+    )
+    return (
+        f'<figure class="tk-tensor"><figcaption><b>{escape(name)}</b>{details}</figcaption>'
+        f'<div class="tk-grid{" tk-ruled" * (side >= 5)}" style="--cell:{side}px">'
+        f'<img alt="{escape(name)}" width="{grid.columns * side}" height="{grid.rows * side}" '
+        f'src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">{overlay}</div></figure>'
+    )
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return " × ".join(map(str, shape)) or "one element"
+
+
+def count_text(count: float) -> str:
+    """For example "98,304" or "1.07 G"."""
+    scale, unit = next((each for each in ((1e12, " T"), (1e9, " G"), (1e6, " M")) if count >= each[0]), (1, ""))
+    return f"{count / scale:.3g}{unit}" if unit else f"{count:,.0f}"
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[str]], classes: str) -> str:
+    """A table whose cells are already HTML."""
+    body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
+    head = "".join(f"<th>{escape(each)}</th>" for each in heads)
+    return f'<div class="tk-tally {classes}"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'

@@ -1,0 +1,175 @@
+// Plays the film that memory.py records: every load and store in order, painted onto the tensors' grids.
+
+const [WRITES, RECOMPUTES, MISSES, NEW_BOX, NEW_STEP] = [1, 2, 4, 8, 16];
+const FLAG_BITS = 5;
+const PAST = [null, ["--tk-sky", 0.35], ["--tk-orange", 0.5], ["--tk-purple", 1]]; // untouched, read, written, recomputed
+const SECONDS = 30; // the whole film at its first speed
+
+async function unpack({ accesses, sites, grids }) {
+  const bytes = Uint8Array.from(atob(accesses), (letter) => letter.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const numbers = new Int32Array(await new Response(stream).arrayBuffer());
+  const count = numbers.length / 2;
+  const codes = numbers.subarray(0, count);
+  // The second half holds the elements site by site, each as its difference from the one before.
+  const listed = Float64Array.from(numbers.subarray(count));
+  for (let n = 1; n < count; n++) listed[n] += listed[n - 1];
+  const next = new Int32Array(sites.length + 1);
+  for (const code of codes) next[(code >> FLAG_BITS) + 1]++;
+  for (let site = 1; site < next.length; site++) next[site] += next[site - 1];
+
+  const film = { codes, element: new Float64Array(count), grid: new Int8Array(count), cell: new Int32Array(count), steps: [] };
+  codes.forEach((code, n) => {
+    film.element[n] = listed[next[code >> FLAG_BITS]++];
+    film.grid[n] = sites[code >> FLAG_BITS][0];
+    film.cell[n] = film.grid[n] < 0 ? -1 : cellOf(grids[film.grid[n]], film.element[n]);
+    if (code & NEW_STEP) film.steps.push(n);
+  });
+  return film;
+}
+
+function cellOf({ width, corner, step, rows, columns }, element) {
+  const row = Math.floor((Math.floor(element / width) - corner[0]) / step[0]);
+  const column = Math.floor(((element % width) - corner[1]) / step[1]);
+  return row >= 0 && row < rows && column >= 0 && column < columns ? row * columns + column : -1;
+}
+
+function spell({ name, shape }, element) {
+  const indices = shape.map((_, axis) => Math.floor(element / shape.slice(axis + 1).reduce((a, b) => a * b, 1)) % shape[axis]);
+  return element < 0 ? name : `${name}[${indices.join(", ")}]`;
+}
+
+// How things stand once the accesses from `start` to `end` have been made.
+function replay({ codes, grid, cell, element }, grids, start, end) {
+  const seen = grids.map(({ rows, columns }) => ({
+    past: new Uint8Array(rows * columns), boxStart: -1, box: new Set(), reading: new Map(), writing: new Map(),
+  }));
+  const tally = { loads: 0, stores: 0, recomputed: 0, "cache misses": 0 };
+  for (let n = 0; n < end; n++) {
+    const code = codes[n];
+    if (code & WRITES) tally.stores++;
+    else tally.loads++;
+    if (code & RECOMPUTES) tally.recomputed++;
+    if (code & MISSES) tally["cache misses"]++;
+    if (grid[n] < 0) continue;
+    const own = seen[grid[n]];
+    if (code & NEW_BOX) own.boxStart = n;
+    if (cell[n] >= 0) own.past[cell[n]] = Math.max(own.past[cell[n]], code & RECOMPUTES ? 3 : code & WRITES ? 2 : 1);
+    if (n >= start) own[code & WRITES ? "writing" : "reading"].set(element[n], cell[n]);
+  }
+  seen.forEach(({ boxStart, box }, which) => {
+    for (let n = boxStart; n >= 0 && n < codes.length; n++) {
+      if (grid[n] !== which) continue;
+      if (codes[n] & NEW_BOX && n > boxStart) break;
+      if (cell[n] >= 0) box.add(cell[n]);
+    }
+  });
+  return { seen, tally };
+}
+
+function paint(canvas, { columns }, { past, box, reading, writing }) {
+  const [pen, style, side] = [canvas.getContext("2d"), getComputedStyle(canvas), canvas.width / columns];
+  const fill = (cell, margin = 0) =>
+    pen.fillRect((cell % columns) * side - margin, Math.floor(cell / columns) * side - margin, side + 2 * margin, side + 2 * margin);
+  const dip = (colour, alpha) => Object.assign(pen, { fillStyle: style.getPropertyValue(colour), globalAlpha: alpha });
+  pen.clearRect(0, 0, canvas.width, canvas.height);
+  for (let level = 1; level < PAST.length; level++) {
+    dip(...PAST[level]);
+    past.forEach((each, cell) => each === level && fill(cell));
+  }
+  const margin = Math.max((5 * devicePixelRatio - side) / 2, 0); // a tiny cell in use is drawn large enough to see
+  for (const [colour, cells] of [["--tk-blue", reading], ["--tk-red", writing]]) {
+    dip(colour, 1);
+    for (const cell of cells.values()) if (cell >= 0) fill(cell, margin);
+  }
+  dip("color", 1);
+  const thick = 1.5 * devicePixelRatio;
+  for (const cell of box) {
+    const [column, x, y] = [cell % columns, (cell % columns) * side, Math.floor(cell / columns) * side];
+    if (!box.has(cell - columns)) pen.fillRect(x, y, side, thick);
+    if (!box.has(cell + columns)) pen.fillRect(x, y + side - thick, side, thick);
+    if (column === 0 || !box.has(cell - 1)) pen.fillRect(x, y, thick, side);
+    if (column === columns - 1 || !box.has(cell + 1)) pen.fillRect(x + side - thick, y, thick, side);
+  }
+}
+
+function describe(verb, grids, seen) {
+  const parts = grids.flatMap((grid, which) => {
+    const elements = [...seen[which][verb].keys()];
+    if (elements.length <= 3) return elements.map((each) => spell(grid, each));
+    return [`${spell(grid, elements[0])} and ${elements.length - 1} more`];
+  });
+  return parts.length ? [`${verb} ${parts.join(", ")}`] : [];
+}
+
+export async function mount(element, { state, signal }) {
+  const root = element.querySelector("[data-film]");
+  if (!root) return;
+  const record = JSON.parse(root.dataset.film);
+  const { grids, sites, lines } = record;
+  const film = await unpack(record);
+  if (signal.aborted) return;
+  const last = film.steps.length - 1;
+  const [play, back, next, scrub, speed] = root.querySelector(".tk-player").children;
+  const [code, doing, counts] = root.querySelector(".tk-now").children;
+  const canvases = [...root.querySelectorAll(".tk-grid img")].map((image) => {
+    const canvas = document.createElement("canvas");
+    [canvas.width, canvas.height] = ["width", "height"].map((side) => image.getAttribute(side) * Math.ceil(devicePixelRatio));
+    image.after(canvas);
+    return canvas;
+  });
+  const speeds = [2, 10, 50, 250, 1000, 5000, 25000];
+  speed.append(...speeds.map((each) => new Option(`${each.toLocaleString("en")} steps/s`, each)));
+  speed.value = state.speed ?? speeds.find((each) => each * SECONDS >= last) ?? speeds.at(-1);
+  scrub.max = last;
+
+  // A slider's move brings a new film, which goes on from the same share of the way.
+  let position = Math.round((state.share ?? 0) * last);
+  let shown = null;
+  function show(wanted) {
+    position = Math.min(Math.max(wanted, 0), last);
+    state.share = position / (last || 1);
+    const step = Math.floor(position);
+    if (step === shown) return;
+    scrub.value = shown = step;
+    const [start, end] = [film.steps[step], film.steps[step + 1] ?? film.codes.length];
+    const { seen, tally } = replay(film, grids, start, end);
+    canvases.forEach((canvas, which) => paint(canvas, grids[which], seen[which]));
+    code.innerHTML = lines[sites[film.codes[start] >> FLAG_BITS][1]];
+    doing.textContent = [...describe("writing", grids, seen), ...describe("reading", grids, seen)].join("; ");
+    const sums = Object.entries(tally).map(([name, count]) => `${count.toLocaleString("en")} ${name}`);
+    counts.textContent = `Step ${(step + 1).toLocaleString("en")} of ${(last + 1).toLocaleString("en")}. So far: ${sums.join(", ")}.`;
+  }
+
+  let frame = null;
+  function setPlaying(playing) {
+    state.playing = playing;
+    play.textContent = playing ? "Pause" : "Play";
+    cancelAnimationFrame(frame);
+    let before = null;
+    const tick = (now) => {
+      show(position + (Math.min(now - (before ?? now), 100) / 1000) * speed.value);
+      before = now;
+      if (position >= last || !root.isConnected) setPlaying(false);
+      else frame = requestAnimationFrame(tick);
+    };
+    if (playing) frame = requestAnimationFrame(tick);
+  }
+  function goTo(step) {
+    setPlaying(false);
+    show(step);
+  }
+
+  play.onclick = () => {
+    if (position >= last) show(0);
+    setPlaying(!state.playing);
+  };
+  back.onclick = () => goTo(shown - 1);
+  next.onclick = () => goTo(shown + 1);
+  scrub.oninput = () => goTo(Number(scrub.value));
+  speed.onchange = () => (state.speed = speed.value);
+  signal.addEventListener("abort", () => cancelAnimationFrame(frame));
+  root.classList.add("tk-live");
+  show(position);
+  setPlaying(Boolean(state.playing));
+}
