@@ -103,7 +103,7 @@ def schedule(answer: Callable[..., Any], *tensors: Any) -> tuple[Any, ...]:
     args = arguments(tensors)
     plain = _plain(args)
     made = answer(plain, *tensors)
-    return made if isinstance(made, Schedule) else plain, args
+    return next((each for each in several(made) if isinstance(each, Schedule)), plain), args
 
 
 def definition(answer: Callable[..., Any], *tensors: Any) -> tuple[Any, ...]:
@@ -121,7 +121,7 @@ def definition(answer: Callable[..., Any], *tensors: Any) -> tuple[Any, ...]:
 
 
 def intrinsic(use: Callable[..., Any]) -> Writes:
-    """The student writes `answer()`, which returns an intrinsic, and `use(s, *tensors, intrinsic)` tensorizes with it."""
+    """The student writes `answer()`, which returns an intrinsic for `use(s, *tensors, intrinsic)` to tensorize with."""
 
     def writes(answer: Callable[..., Any], *tensors: Any) -> tuple[Any, ...]:
         made = answer()

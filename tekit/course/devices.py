@@ -11,7 +11,7 @@ def gpu_target() -> str:
     except TargetError:
         device = None
     if device is None or not device.info:
-        print("No OpenCL device was found, so this lesson runs on the simulator: the same results, but slowly.")
+        print("No OpenCL device was found, so GPU code runs on the simulator: the same results, but slowly.")
         return "sim"
-    print(f"This lesson runs on OpenCL, on {device.name}.")
+    print(f"GPU code runs on the OpenCL device {device.name}.")
     return "opencl"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -165,7 +166,7 @@ def _roughly(result: Any) -> Value:
 
 def _explained(error: Exception) -> str:
     if isinstance(error, MismatchError):
-        return error.cause.replace("its definition gives", "it should be")
+        return re.sub(r" \(rounding allows .*?\)", "", error.cause).replace("its definition gives", "it should be")
     if isinstance(error, TekitError):
         return str(error)
     frames = [Location(frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)]

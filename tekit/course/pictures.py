@@ -38,7 +38,7 @@ def show_images(images: Mapping[str, Any], height: float = 3.2) -> None:
     figure = Figure(figsize=(sum(widths) * height, height + 0.3), layout="constrained")
     panels = figure.subplots(1, len(arrays), squeeze=False, width_ratios=widths)[0]
     for axes, (name, array) in zip(panels, arrays.items(), strict=True):
-        axes.imshow(_stretched(array), cmap="gray", vmin=0, vmax=1)
+        axes.imshow(stretched(array), cmap="gray", vmin=0, vmax=1)
         axes.set_title(str(name), fontsize=11, parse_math=False)
         axes.set_axis_off()
     show_figure(figure, photographic=True)
@@ -53,7 +53,8 @@ def show_figure(figure: Any, photographic: bool = False) -> None:
     display(Image(picture.getvalue(), format=kind))
 
 
-def _stretched(array: Any) -> Any:
+def stretched(array: Any) -> Any:
+    """An image's values from 0 to 1: as they are if they already lie there."""
     finite = array[np.isfinite(array)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
     if low < -0.01 or high > 1.01:

@@ -1,0 +1,61 @@
+"""Lesson 3: place the stages of a pipeline, and read safely past a border."""
+
+from typing import Any
+
+import numpy as np
+
+from tekit import course, te
+from tekit.course.exercises.first_schedule import picture
+
+
+def pipeline(height: int, width: int) -> list[te.Tensor]:
+    (image,) = picture(height, width)
+    toned = te.compute(image.shape, lambda y, x: _tone(image[y, x]), name="toned")
+    slope = te.compute((height - 2, width), lambda y, x: toned[y + 2, x] - toned[y, x], name="slope")
+    return [image, toned, slope, te.compute(slope.shape, lambda y, x: te.abs(slope[y, x]), name="strength")]
+
+
+def _tone(value: Any) -> Any:
+    return ((value * 2 - 3) * value + 2) * value + 1
+
+
+def _with_borders(image: Any) -> Any:
+    padded = np.pad(image, ((0, 0), (1, 1)), mode="edge")
+    return padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
+
+
+place_stages = course.Exercise(
+    "Place the stages",
+    pipeline,
+    shapes=[(66, 64), (13, 21)],
+    hidden=[(3, 1), (40, 9)],
+    goals=[
+        course.at_most(
+            "operations",
+            42_000,
+            hint="`toned` is costly and each value is read twice, so it should be stored, in pieces that overlap little.",
+        ),
+        course.at_most(
+            "scratch bytes",
+            3000,
+            hint="Each value of `slope` is read once, so it needs no memory. Compute `toned` a piece at a time.",
+        ),
+    ],
+)
+
+same_size = course.Exercise(
+    "Keep the borders",
+    picture,
+    shapes=[(6, 11), (3, 2)],
+    hidden=[(2, 1), (17, 23)],
+    writes=course.definition,
+    reference=_with_borders,
+    hint="Clamp the index: `te.max(x - 1, 0)` is never left of the image. What is the last column's number?",
+    goals=[
+        course.at_most(
+            "scratch bytes",
+            lambda *shape: 0,
+            hint="Clamp the indices within one stage, or inline the padding and return `(s, result)`.",
+        )
+    ],
+)
