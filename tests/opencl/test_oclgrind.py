@@ -1,5 +1,6 @@
 """Oclgrind finds no race and no bad access in generated kernels, and does find a planted one."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -16,8 +17,17 @@ needs_oclgrind = pytest.mark.needs("oclgrind")
 def oclgrind(name):
     """What Oclgrind reports of a function in `under_oclgrind`."""
     code = f"from tests.opencl import under_oclgrind as m; m.{name}(); print(m.tekit.opencl.device().name)"
-    command = [shutil.which("oclgrind"), "--data-races", sys.executable, "-c", code]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=600)
+    # Its optimizer would add speculative loads of its own, and then report them as races.
+    options = ["--data-races", "--build-options", "-cl-opt-disable"]
+    command = [shutil.which("oclgrind"), *options, sys.executable, "-c", code]
+    done = subprocess.run(
+        command,
+        env=os.environ | {"PYOPENCL_NO_CACHE": "1"},
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
     assert done.returncode == 0, done.stderr
     assert "Oclgrind" in done.stdout
     return done.stderr
