@@ -99,7 +99,8 @@ class Function:
 
     def get_source(self, kind: str = "") -> str:
         """The program as text: "ir" anywhere; "llvm", "asm" or "python" on the CPU; "opencl"; "uop" on the NPU."""
-        sources = {**self.sources(), "ir": lambda: str(self.program)}
+        sources = dict(self.sources())
+        sources.setdefault("ir", lambda: str(self.program))
         if kind and kind not in sources:
             raise ArgumentError(
                 f"a function built for {self.target} has no {kind!r} source.",

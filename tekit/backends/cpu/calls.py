@@ -1,35 +1,36 @@
 """Let machine code call a function that was written in Python: compiled by numba if it can be, else as it is.
 
 A call passes a block of 64-bit words: the result, the address of the status, and then each operand. A number is
-one word. A window is its buffer's address and length, its offset, and an extent and a stride for each side.
+one word. A window is the address of its first element, and for each side an extent and a stride in bytes.
 """
 
 from __future__ import annotations
 
 import ctypes
 import inspect
-import types
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
+from types import ModuleType
 from typing import Any
 
 import numba
 import numpy as np
 
 from tekit.backends import externs
+from tekit.backends.cpu import jit
 from tekit.errors import Location
-from tekit.ir.dtypes import FLOATS, INDEX, numpy_type
+from tekit.ir.dtypes import FLOATS, HANDLE, INDEX, numpy_type
 from tekit.ir.expr import Call, Checked, Expr, Text, Window
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import Program, compact_strides
 from tekit.ir.visit import expressions, walk
 
-_Callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_Callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 _RESULT, _STATUS, _OPERANDS = 0, 1, 2
 
 
-def places(program: Program) -> tuple[Location | None, ...]:
+def lines_that_call(program: Program) -> tuple[Location | None, ...]:
     """The user's lines that make calls, which an error must be able to point at."""
     return tuple(
         stmt.origin.location
@@ -42,7 +43,10 @@ def _laid_out(call: Call) -> Iterator[tuple[Expr, int, int]]:
     """Each operand, with its first word and the one after its last."""
     at = _OPERANDS
     for arg in call.args:
-        first, at = at, at + (2 + len(arg.args) if isinstance(arg, Window) else 0 if isinstance(arg, Text) else 1)
+        first, at = (
+            at,
+            at + (1 + 2 * max(len(arg.shape), 1) if isinstance(arg, Window) else 0 if isinstance(arg, Text) else 1),
+        )
         yield arg, first, at
 
 
@@ -57,7 +61,8 @@ class Table:
         for number, (call, location) in enumerate(sites):
             if isinstance(call, Call):
                 function = externs.lookup(call.name, location)
-                key = (function, _adapter_source(call), tuple([_numba_type(arg) for arg in call.args]))
+                places = tuple([first for _, first, _ in _laid_out(call)])
+                key = function, tuple([_numba_type(arg) for arg in call.args]), places, call.type
                 if key not in compiled:
                     compiled[key] = _compiled(*key, _surroundings(function))
                 self.addresses[number] = self._addresses(call, function, location, compiled[key])
@@ -69,7 +74,7 @@ class Table:
     def _addresses(self, call: Call, function: Callable[..., Any], location: Location | None, fast: Any) -> list[int]:
         count = max([end for _, _, end in _laid_out(call)], default=_OPERANDS)
 
-        def in_python(block: int, *_: int) -> int:
+        def in_python(block: int) -> int:
             words = np.ctypeslib.as_array((ctypes.c_int64 * count).from_address(block))
             try:
                 operands = [_operand(arg, words[first:end]) for arg, first, end in _laid_out(call)]
@@ -92,10 +97,11 @@ def _operand(arg: Expr, words: Any) -> Any:
     if isinstance(arg, Text):
         return arg.value
     if isinstance(arg, Window):
-        address, length, offset, *sides = words.tolist()
-        dtype = np.dtype(arg.source.dtype)
-        memory = np.frombuffer((ctypes.c_byte * (max(length, 0) * dtype.itemsize)).from_address(address), dtype)
-        return externs.window_of(memory, offset, sides[::2], sides[1::2], arg.access)
+        address, *sides = words.tolist()
+        dtype, shape, strides = np.dtype(arg.source.dtype), sides[::2], sides[1::2]
+        reach = sum([(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]) + dtype.itemsize
+        memory = np.frombuffer((ctypes.c_byte * (reach if all(shape) else 0)).from_address(address), dtype)
+        return externs.window_of(memory, 0, shape, [stride // dtype.itemsize for stride in strides], arg.access)
     return (
         int(words[0])
         if arg.type == INDEX
@@ -108,48 +114,14 @@ def _is_compact(window: Window) -> bool:
 
 
 def _numba_type(arg: Expr) -> Any:
-    if isinstance(arg, Text):
-        return numba.types.unicode_type
+    """None for a string or a float16, which go to Python."""
     type = arg.source.dtype if isinstance(arg, Window) else arg.type
-    if type == "float16":  # numba has none on the CPU
+    if type in (HANDLE, "float16"):
         return None
     element = numba.from_dtype(numpy_type(type))
     if not isinstance(arg, Window):
         return element
     return numba.types.Array(element, len(arg.shape) or 1, "C" if _is_compact(arg) else "A", "w" not in arg.access)
-
-
-def _adapter_source(call: Call) -> str:
-    """Python that takes the block, seen as three types of word, and calls `function`."""
-    operands = []
-    for arg, at, end in _laid_out(call):
-        if isinstance(arg, Window):
-            dtype = np.dtype(arg.source.dtype)
-            view = f"carray(pointers[{at}], max(integers[{at + 1}], 0), np.{dtype.type.__name__})[integers[{at + 2}]:]"
-            shape = "".join(f"max(integers[{side}], 0), " for side in range(at + 3, end, 2))
-            strides = "".join(f"integers[{side}] * {dtype.itemsize}, " for side in range(at + 4, end, 2))
-            if shape and _is_compact(arg):
-                view = f"{view}[:{shape.replace('), ', ') * ')} 1].reshape(({shape}))"
-            elif shape:
-                view = f"as_strided({view}, ({shape}), ({strides}))"
-            operands.append(view.replace("np.bool)", "np.bool_)"))
-        elif isinstance(arg, Text):
-            operands.append(repr(arg.value))
-        else:
-            operands.append(f"{'floats' if arg.type in FLOATS else 'integers'}[{at}]")
-    keep = f"floats[{_RESULT}] = np.{call.type}(result)" if call.type in FLOATS else f"integers[{_RESULT}] = result"
-    if call.type == "bool":
-        keep += " != 0"
-    return f"""
-def adapter(pointers, integers, floats):
-    try:
-        result = function({", ".join(operands)})
-        if result is not None:
-            {keep}
-    except Exception:
-        return 1
-    return 0
-"""
 
 
 def _surroundings(function: Callable[..., Any]) -> Hashable:
@@ -162,26 +134,25 @@ def _surroundings(function: Callable[..., Any]) -> Hashable:
         codes += [each for each in code.co_consts if inspect.iscode(each)]
     seen = [function.__globals__.get(name) for code in codes for name in code.co_names]
     seen += [cell.cell_contents for cell in function.__closure__ or ()]
-    fixed = (int, float, str, np.number, types.NoneType, types.ModuleType)
+    fixed = (int, float, str, np.number, type(None), ModuleType)
     return tuple([each if isinstance(each, fixed) or callable(each) else object() for each in seen])
 
 
 @lru_cache(maxsize=64)
-def _compiled(function: Callable[..., Any], source: str, operands: tuple[Any, ...], surroundings: Hashable) -> Any:
-    """The adapter as a C function, or None if numba cannot compile it with the meaning that it has in Python."""
-    function = getattr(function, "py_func", function)
-    if None in operands or not inspect.isfunction(function):
+def _compiled(
+    function: Callable[..., Any], operands: tuple[Any, ...], places: tuple[int, ...], type: str, surroundings: Hashable
+) -> Any:
+    """`function` as a C function of a block, or None if numba cannot give it the meaning that it has in Python."""
+    function, types = getattr(function, "py_func", function), numba.types
+    if None in operands or type == "float16" or not inspect.isfunction(function):
         return None
-    word = numba.types.CPointer
-    signature = numba.int32(word(numba.types.voidptr), word(numba.int64), word(numba.float64))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            inner = numba.njit(operands, boundscheck=True, error_model="numpy")(function)
-            if isinstance(inner.nopython_signatures[0].return_type, numba.types.Float) and "floats[0]" not in source:
-                return None  # numba's casts from float do not saturate
-            names = {"function": inner, "np": np, "carray": numba.carray, "as_strided": np.lib.stride_tricks.as_strided}
-            exec(source, names)
-            return numba.cfunc(signature)(names["adapter"])
+            compiled = numba.njit(operands, boundscheck=True, error_model="numpy")(function)
     except Exception:  # numba refuses in many ways, and Python will say if the function itself is at fault
         return None
+    returned = compiled.nopython_signatures[0].return_type
+    # numba's casts from a float to an integer do not saturate.
+    castable = (types.NoneType, types.Boolean, types.Integer, *([types.Float] if type in FLOATS else []))
+    return jit.adapter(compiled, places, numba.from_dtype(np.dtype(type))) if isinstance(returned, castable) else None

@@ -118,6 +118,7 @@ class Expressions:
         match [index.slack_of(part) for part in values.conjuncts(test)]:
             case [low, Expr() as high] if low is source and (last := index.add(high, source)).lo >= -1:
                 # A negative index is a huge unsigned one, so one comparison tests both ends.
+                value = code.opaque(value)  # so that one from unwritten memory is the same when used as when tested
                 failed = code.binary("icmp uge", value, self.shaped(index.shift(last, 1), "i64", lanes))
             case _:
                 failed = code.binary("xor", self.shaped(test, "i1", lanes), 1)

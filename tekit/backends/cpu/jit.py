@@ -1,14 +1,17 @@
-"""Everything that touches numba's internals: its code generator, and the threads behind `prange`."""
+"""Everything that touches numba's internals: its code generator, its calling convention and its threads."""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from llvmlite import binding as llvm
-from numba.core import codegen
+from numba import cfunc
+from numba.core import cgutils, codegen, types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
 from numba.np.ufunc import parallel
 
 from tekit.backends.cpu.machine import Machine, host
@@ -84,6 +87,44 @@ def listing(kind: str, finished: str, plain: str, machine: Machine) -> str:
     """The "llvm" or the "asm" that `load` compiles."""
     module = _optimized(finished, plain, machine)
     return str(module if kind == "llvm" else _target_machine(machine).emit_assembly(module))
+
+
+def adapter(dispatcher: Any, places: Sequence[int], result: Any) -> Any:
+    """A C function that calls a compiled one on a block of words, and returns whether it raised.
+
+    Each operand starts at its word in `places`, laid out as `calls.py` says. The result is cast to the type `result`.
+    """
+    (compiled,) = dispatcher.overloads.values()
+    signature = compiled.signature
+
+    def word_type(type: Any) -> Any:
+        return types.float64 if isinstance(type, types.Float) else types.int64
+
+    def generate(context: Any, builder: Any, _: Any, given: Sequence[Any]) -> Any:
+        def word(number: int, type: Any = types.int64) -> Any:
+            pointer = cgutils.gep_inbounds(builder, given[0], number)
+            return builder.bitcast(pointer, context.get_value_type(type).as_pointer())
+
+        def operand(type: Any, at: int) -> Any:
+            if not isinstance(type, types.Array):
+                return context.cast(builder, builder.load(word(at, word_type(type))), word_type(type), type)
+            array, numbers = context.make_array(type)(context, builder), range(at, at + 1 + 2 * type.ndim)
+            address, *sides = [builder.load(word(number)) for number in numbers]
+            size = context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(type.dtype)))
+            data = builder.inttoptr(address, array.data.type)
+            context.populate_array(array, data=data, shape=sides[::2], strides=sides[1::2], itemsize=size, meminfo=None)
+            return array._getvalue()
+
+        context.add_linking_libs([compiled.library])
+        operands = [operand(type, at) for type, at in zip(signature.args, places, strict=True)]
+        status, value = context.call_internal_no_propagate(builder, compiled.fndesc, signature, operands)
+        if signature.return_type != types.none:
+            value = context.cast(builder, value, signature.return_type, result)
+            builder.store(context.cast(builder, value, result, word_type(result)), word(0, word_type(result)))
+        return builder.zext(status.is_error, context.get_value_type(types.int32))
+
+    invoke = intrinsic(lambda typing, block: (types.int32(block), generate))
+    return cfunc(types.int32(types.CPointer(types.int64)))(lambda block: invoke(block))
 
 
 def define_symbol(name: str, address: int) -> None:

@@ -86,7 +86,7 @@ class CpuFunction(Function):
         super().__init__(program, target)
         self.machine = machine
         key, self.sizes = identify(program)
-        key = key, machine, calls.places(program)
+        key = key, machine, calls.lines_that_call(program)
         self.compiled = _remembered.get(key) or _compile(program, self.sizes, machine)
         with _remembering:
             _remembered[key] = self.compiled

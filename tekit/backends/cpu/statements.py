@@ -14,13 +14,14 @@ from tekit.backends.cpu.registers import accumulators
 from tekit.backends.cpu.ssa import Builder, Value, constant, type_of
 from tekit.errors import Location
 from tekit.ir import index
-from tekit.ir.dtypes import FLOATS
+from tekit.ir.dtypes import FLOATS, size_of
 from tekit.ir.expr import Call, Checked, Const, Expr, Text, Var, Window
 from tekit.ir.stmt import Allocate, Body, Buffer, Evaluate, For, If, Let, Prefetch, Stmt, Store, While
 from tekit.ir.visit import accessed, children, walk
 
 # In bytes, for one buffer and for one function. A worker's whole stack may be as small as 512 KiB.
 _LARGEST_ON_STACK, _STACK = 1 << 14, 1 << 16
+_FREE_TO_CLEAR = 32
 
 
 class Writer(Expressions):
@@ -65,7 +66,14 @@ class Writer(Expressions):
         if isinstance(size, Const) and size.value <= min(_LARGEST_ON_STACK, self.stack_left):
             self.stack_left -= max(size.value, 0)
             self.on_stack.add(buffer)
-            return self.code.allocate(f"[{max(int(buffer.size), 1)} x {IN_MEMORY[buffer.dtype]}]", buffer.name)
+            pointer = self.code.allocate(f"[{max(int(buffer.size), 1)} x {IN_MEMORY[buffer.dtype]}]", buffer.name)
+            # LLVM must not carry the last step's values round the loop. A hand-written counter that is read
+            # before it is written gets 0, since LLVM may make anything of a branch on poison.
+            filler = constant(0, "i8") if size.value <= _FREE_TO_CLEAR else Value("poison", "i8")
+            clear = pointer, filler, constant(max(size.value, 0)), constant(0, "i1")
+            self.code.effect(self.code.call("llvm.memset.p0.i64", "void", *clear))
+            self.code.wrote(buffer)
+            return pointer
         self.on_stack.discard(buffer)
         slot = self.module.plan.take(buffer, self.is_task).number
         if (key := ("slot", slot)) not in frame.taken:
@@ -245,7 +253,7 @@ class Writer(Expressions):
         words = [constant(0), self.find(Field.STATUS)]
         for arg in node.args:
             if isinstance(arg, Window):
-                words += [self.pointer(arg.source), *[self.value(part) for part in (arg.source.size, *arg.args)]]
+                words += self._window(arg)
             elif not isinstance(arg, Text):
                 words.append(self._word(self.value(arg), arg.type))
         block = code.closure(len(words))
@@ -256,9 +264,7 @@ class Writer(Expressions):
             return code.here(f"load i64, {code.offset(self.find(Field.EXTERNS), 'i64', 2 * site - 2 + column)}", "i64")
 
         def jump(address: Value) -> Value:
-            return code.here(
-                f"call i32 {code.convert('inttoptr', address, 'ptr').name}({block}, {block}, {block})", "i32"
-            )
+            return code.here(f"call i32 {code.convert('inttoptr', address, 'ptr').name}({block})", "i32")
 
         def report() -> None:
             code.branch(code.binary("icmp ne", explainer := address(1), 0), lambda: jump(explainer))
@@ -270,6 +276,15 @@ class Writer(Expressions):
                 code.wrote(arg.source)
         code.return_if(code.binary("icmp ne", failed, 0), report)
         return self.from_word(code.here(f"load i64, {block}", "i64"), node.type)
+
+    def _window(self, window: Window) -> list[Value]:
+        buffer, code = window.source, self.code
+        words = [code.offset(self.pointer(buffer), IN_MEMORY[buffer.dtype], self.value(window.offset))]
+        rest = index.sub(buffer.size, window.offset)
+        for extent, stride in zip(window.shape or [rest], window.strides or [index.ONE], strict=True):
+            words.append(self.value(index.maximum(extent, index.ZERO)))
+            words.append(self.value(index.scale(stride, size_of(buffer.dtype))))
+        return words
 
     def from_word(self, word: Value, type: str) -> Value:
         code, kind = self.code, IN_REGISTER[type]
