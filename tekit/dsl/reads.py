@@ -28,6 +28,8 @@ from tekit.ir.stmt import Requirement
 if TYPE_CHECKING:
     from tekit.dsl.tensor import ComputeOp
 
+_MOST_PATHS = 5_000
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Judgement:
@@ -93,10 +95,13 @@ class Judge:
             if not doubtful.isdisjoint(node.args) or not self._plainly_safe(node, context):
                 doubtful.add(node)
         done: dict[tuple[Expr, Context], Expr] = {}
+        unconditional = replace(context, certain=False) if doubtful else context
 
         def visit(node: Expr, context: Context) -> Expr:
             if node not in doubtful or context.never_runs:
                 return node
+            if len(done) > _MOST_PATHS:  # shared parts under nested selects: check rather than prove on every path
+                context = unconditional
             if (node, context) not in done:
                 done[node, context] = self._guard(rebuild(node, operands(node, context)), context)
             return done[node, context]
@@ -127,7 +132,9 @@ class Judge:
         if type(node) is Load and len(node.args) == len(node.source.shape):
             for at, extent in zip(node.args, node.source.shape, strict=True):
                 position = context.ranged(at)
-                if position.lo < 0 or position.hi >= extent.lo:
+                if (position.lo < 0 or position.hi >= extent.lo) and (
+                    type(extent) is Const or not context.proves(values.within(position, extent))
+                ):
                     return False
             return True
         return not (type(node) in (Load, Window) or _divides(node))

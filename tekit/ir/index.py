@@ -89,16 +89,20 @@ def _rejoin(terms: Terms, remainder: Op) -> list[tuple[Expr, int]] | None:
     for atom, coefficient in terms.items():
         if coefficient != factor * divisor.value or type(atom) is not Op or type(atom.args[-1]) is not Const:
             continue
-        if atom is (quotient := floordiv(dividend, divisor)):
+        if atom is floordiv(dividend, divisor):
             whole = dividend
-        elif atom.name == "floormod" and atom is floormod(quotient, atom.args[1]):
-            whole = floormod(dividend, mul(atom.args[1], divisor))
+        elif atom.name == "floormod" and remainder not in terms_of(whole := _joined(atom.args[0], remainder))[0]:
+            whole = floormod(whole, mul(atom.args[1], divisor))  # q % m * c + r is (q * c + r) % (m * c)
         elif atom.name == "floordiv" and remainder is floormod(whole := _dividend(atom, divisor.value), divisor):
             pass  # the remainder had dropped a `%` that the quotient still holds
         else:
             continue
         return [*[term for term in terms.items() if term[0] is not remainder and term[0] is not atom], (whole, factor)]
     return None
+
+
+def _joined(quotient: Expr, remainder: Op) -> Expr:
+    return add(mul(quotient, remainder.args[1]), remainder)
 
 
 def _dividend(quotient: Op, divisor: int) -> Expr:

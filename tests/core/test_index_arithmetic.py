@@ -124,6 +124,7 @@ def test_a_fuse_of_a_split_of_a_fuse_folds_away():
     for rows, tiles, lanes, width in itertools.product([2, 49], [6, 7, 49], [1, 2, 4], [3, 4, 7, 14, 28]):
         fused, lane = loop_variable("fused", rows * tiles), loop_variable("lane", lanes)
         position = fused % tiles * lanes + lane % lanes
+        assert position // width % 8 * width + position % width is position % (8 * width)
         assert position // width * width + position % width is position
         assert (position // width // 2 * 2 + position // width % 2) * width + position % width is position
 

@@ -193,3 +193,19 @@ def test_a_scan_with_two_states_and_an_inner_stage(target):
     for t in range(1, 6):
         a[t], b[t] = a[t - 1, ::-1] * 2 + x[t], b[t - 1] - a[t - 1]
     assert_array_equal(run(s, [X, *results], x, shapes=[x.shape] * 2, target=target), [a, b])
+
+
+@pytest.mark.parametrize("gathers", [False, True])
+def test_nested_selects_that_share_a_read_are_judged_quickly(gathers):
+    A, flags = te.placeholder((te.var("n"),)), te.placeholder((40,), "int32")
+
+    def rule(i):
+        value = A[flags[0]] if gathers else A[i]
+        for step in range(40):
+            value = te.if_then_else(flags[step], value + 1, value - 2)
+        return value
+
+    found = run(
+        None, [A, flags, te.compute(A.shape, rule)], small(3), np.ones(40, "int32"), shapes=[(3,)], target="cpu"
+    )
+    assert_array_equal(found, (small(3)[[1, 1, 1]] if gathers else small(3)) + 40)
