@@ -33,7 +33,7 @@ _MEMBERS = {
     "explore": "tekit.viz.explorer",
     "get_num_threads": "tekit.backends.cpu",
     "load": "tekit.backends.saved",
-    "match": "tekit.lowering.tensorize.remedies",
+    "match": "tekit.api",
     "register_func": "tekit.backends.externs",
     "save": "tekit.backends.saved",
     "set_num_threads": "tekit.backends.cpu",

@@ -1,14 +1,18 @@
-"""`tekit.lower`, whose result also shows itself in a notebook."""
+"""`tekit.lower` and `tekit.match`, whose results also show themselves in a notebook."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
+from tekit.dsl.axes import IterVar
+from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.schedule import Schedule
 from tekit.ir.stmt import Program
 from tekit.lowering import passes as lowering
+from tekit.lowering.tensorize import remedies
+from tekit.lowering.tensorize.record import Match
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -36,3 +40,23 @@ def lower(
     """
     program = lowering.lower(schedule, args, name, passes)
     return Lowered(program.name, program.params, program.body, program.requirements, program.passes)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Matched(Match):
+    """The record of a comparison. Print it for its checklist; a notebook shows it in the matcher."""
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        from tekit.viz.matching.view import matcher
+
+        data, metadata = matcher(self)._repr_mimebundle_(**kwargs)
+        return data | {"text/plain": repr(self)}, metadata
+
+
+def match(schedule: Schedule, tensor: Any, axis: IterVar | None = None, intrinsic: TensorIntrin | None = None) -> Match:
+    """How the tensorized loops of a stage compare with its intrinsic: a checklist, a counterexample, and remedies.
+
+    With `axis` and `intrinsic`, it says what tensorizing there would do. The schedule is left as it was.
+    """
+    record = remedies.match(schedule, tensor, axis, intrinsic)
+    return Matched(*[getattr(record, field.name) for field in fields(record)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tekit.ir import dtypes, index
@@ -53,12 +54,12 @@ class Line:
         return "    " * self.depth + self.text
 
 
-def show(what: Program | Body | Expr) -> str:
-    """The text of a program, some statements or an expression."""
-    if isinstance(what, Const) and what.type == dtypes.INDEX:
+def show(what: Program | Body | Expr, decorate: Callable[[Expr, str], str] | None = None) -> str:
+    """The text of a program, some statements or an expression. `decorate` may mark each part of an expression."""
+    if isinstance(what, Const) and what.type == dtypes.INDEX and not decorate:
         return str(what.value)
     if isinstance(what, Expr):
-        printer = _Printer()
+        printer = _Printer(decorate)
         printer.name_repeats([what], None)
         return "; ".join([*map(str, printer.lines), printer.text(what)])
     return "\n".join(map(str, lines(what)))
@@ -75,7 +76,8 @@ def lines(what: Program | Body) -> list[Line]:
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, decorate: Callable[[Expr, str], str] | None = None) -> None:
+        self.decorate = decorate
         self.lines: list[Line] = []
         self.depth = 0
         self.names: dict[object, str] = {}
@@ -208,7 +210,8 @@ class _Printer:
         """`expr`, in brackets if it binds less tightly than `binding`."""
         known = self.texts.get(expr)
         if known is None:
-            known = self.texts[expr] = self.spell(expr)
+            known = self.spell(expr)
+            known = self.texts[expr] = (self.decorate(expr, known[0]), known[1]) if self.decorate else known
         return known[0] if known[1] >= binding else f"({known[0]})"
 
     def spell(self, expr: Expr) -> tuple[str, int]:

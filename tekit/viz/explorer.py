@@ -29,7 +29,7 @@ from tekit.viz.knobs import caption_of
 from tekit.viz.markup import asset, error_html, note
 from tekit.viz.runs import History, Run
 from tekit.viz.scene import Scene
-from tekit.viz.session import Session
+from tekit.viz.session import Nothing, Session
 from tekit.viz.subjects import Called, Plain, as_made
 from tekit.viz.views import VIEWS, View, check_options
 
@@ -79,6 +79,13 @@ def alone(view: View | str, schedule: Schedule, args: Iterable[Any], target: Any
     return Explorer(Session(subject, _as_target(target)), [shown], framed=False)
 
 
+def live(view: View) -> Explorer:
+    """A view that needs no scene, with its own controls working. It must take refusals."""
+    session = Session(Nothing(), "cpu")
+    session.scene = Scene()  # nothing was refused
+    return Explorer(session, [view], framed=False)
+
+
 def _as_target(target: Any) -> Any:
     return target if hasattr(target, "compile_program") else Target.of(target)
 
@@ -109,6 +116,7 @@ class Explorer(anywidget.AnyWidget):
         self._tab = self._views[0]
         self._options: dict[View, dict[str, str]] = {view: {} for view in self._views}
         self._wanted: list[View] = []
+        self._seen = session.scene  # the one that the fleeting options were chosen for
         self._lock = threading.RLock()
         self._drawn: tuple[Any, ...] = ()  # what the visible view was last asked to draw
         self._job: Future[None] | None = None  # that drawing, while it is in the background
@@ -133,7 +141,7 @@ class Explorer(anywidget.AnyWidget):
         """Bring a tab to the front, as in `show("Code", kind="asm")`, and wait until it is drawn."""
         view = self._tab = _view_called(title, self._tabs())
         chosen = {name: str(value) for name, value in options.items()}
-        self._change(lambda: self._options[view].update(chosen))
+        self._change(lambda: self._choose(view, chosen))
         check_options(view, chosen, self._view)
 
     def run(self) -> Run:
@@ -214,6 +222,10 @@ class Explorer(anywidget.AnyWidget):
             raise scene.error
         return getattr(scene, name)
 
+    def _choose(self, view: View, options: Mapping[str, str]) -> None:
+        kept = {name: value for name, value in self._options[view].items() if name not in view.fleeting}
+        self._options[view] = {**kept, **options}
+
     def _take_steps(self, count: int | None) -> None:
         session = self._session
         session.count = None if count is None or count >= len(session.scene.steps) else count
@@ -246,7 +258,7 @@ class Explorer(anywidget.AnyWidget):
                 case {"do": "tab", "tab": title}:
                     self._tab = _view_called(title, self._views)
                 case {"do": "option", "tab": title, "option": option, "value": value}:
-                    self._options[_view_called(title, self._views)][option] = value
+                    self._choose(_view_called(title, self._views), {option: value})
                 case {"do": "restore", "number": number} if run := self._history.find(number):
                     session.count = run.steps
                     session.update(run.values)
@@ -284,7 +296,9 @@ class Explorer(anywidget.AnyWidget):
     def _refresh(self) -> None:
         """Choose the tab, draw it if what it shows has changed, and tell the browser."""
         with self._lock:
-            tabs = self._tabs()
+            for view in self._views if self._seen is not self._session.scene else ():
+                self._choose(view, {})
+            self._seen, tabs = self._session.scene, self._tabs()
             wanted = [view for view in tabs if view.wanted(self._scene_for(view))]
             newly = [view for view in wanted if view not in self._wanted]
             self._wanted, self._tab = wanted, newly[0] if newly else self._tab if self._tab in tabs else tabs[0]
@@ -352,7 +366,10 @@ class Explorer(anywidget.AnyWidget):
         """The widget, and for where widgets cannot run, as on GitHub, its setting and IR."""
         data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
         scene = self._session.scene
-        body = error_html(scene.error) if scene.error else ir_html(self.program)
+        if self._tab.saved and self._job is None and (self._tab.refusals or not scene.error):
+            body = self.html
+        else:
+            body = error_html(scene.error) if scene.error else ir_html(self.program)
         caption = f"Run this cell for sliders and views. {self._setting()}".strip()
         static = f"<p><small>{escape(caption)}</small></p>{body}"
         return data | {"text/html": static, "text/plain": repr(self)}, metadata

@@ -11,6 +11,7 @@ from tekit.api import lower
 from tekit.backends.build import build
 from tekit.backends.function import Function
 from tekit.dsl.schedule import Schedule
+from tekit.dsl.stage import Stage
 from tekit.dsl.steps import Step
 from tekit.ir import printer
 from tekit.ir.printer import Line
@@ -54,6 +55,12 @@ class Scene:
     def has_kernels(self) -> bool:
         """Whether the program binds GPU threads."""
         return any(isinstance(line.node, Kernel) for line in self.lines)
+
+    @property
+    def tensorized(self) -> list[Stage]:
+        """The stages that have an intrinsic."""
+        stages = [stage for stage in self.schedule.stages if not stage.inlined] if self.schedule else []
+        return [stage for stage in stages if any(mark.kind == "tensorized" for mark in stage.marks.values())]
 
     @property
     def function(self) -> Function:

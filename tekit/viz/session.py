@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tekit.api import lower
+from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
 from tekit.lowering.passes import Pass
-from tekit.viz.knobs import Choice, Order, slider
+from tekit.viz.knobs import Choice, Knob, Order, slider
 from tekit.viz.scene import Scene
-from tekit.viz.subjects import Subject
+from tekit.viz.subjects import Made, Subject
 
 
 class Session:
@@ -93,3 +94,18 @@ class Session:
         control = slider("data-replay", len(steps) + 1, taken, f"{taken} of {len(steps)}: {latest}")
         hint = "Replay the schedule one call at a time"
         return f'<label class="tk-slider tk-replay" title="{hint}"><span>calls</span>{control}</label>'
+
+
+class Nothing:
+    """The subject of a view that draws a record of its own."""
+
+    flop = 0.0
+
+    def __init__(self) -> None:
+        self.knobs: dict[str, Knob] = {}
+
+    def make(self, values: Mapping[str, Any]) -> Made:
+        raise ArgumentError("this view shows a record, and has no schedule.", "Use tekit.explore(s, args).")
+
+    def code(self, schedule: Schedule) -> str:
+        return ""

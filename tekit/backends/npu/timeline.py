@@ -36,6 +36,7 @@ class Timeline:
     ready: Any  # the cycle from which its result could be read
     stall: Any  # cycles for which it kept its pipeline waiting on a result of that same pipeline
     wait: Any  # cycles for which its pipeline stood idle, waiting on another
+    result: Any  # the first element that it wrote, in the first of its site's `buffers`
 
     @property
     def cycles(self) -> int:
@@ -114,5 +115,5 @@ def simulate(micro_ops: Sequence[MicroOp], addresses: Mapping[Buffer, range], en
             else:
                 done = free[pipeline] * 4 + pipeline
                 read[scope][piece] = [done if done > before else before for before in read[scope][piece]]
-        rows.append((pipeline, start, slots, ready, lost * own, lost * (not own)))
-    return Timeline([site for site, _ in micro_ops], *np.array(rows, np.int64).reshape(-1, 6).T)
+        rows.append((pipeline, start, slots, ready, lost * own, lost * (not own), operands[0][0]))
+    return Timeline([site for site, _ in micro_ops], *np.array(rows, np.int64).reshape(-1, 7).T)

@@ -157,14 +157,16 @@ def _compare(
     have, want, tails = rules.parts_to_compare(plan, intrinsic)
     have, want = [stage_side(value) for value in have], [own_side(value) for value in want]
     counters = {loop.var for loop in blank.claimed}
+    reduced = plan.reduction_guards + [substitute(each, plan.bindings) for each in tails]
     rows, rest = (
         values.all_of(_whole_tile(in_lanes(guard), lanes) for guard in guards if guard.reads or guard.free & counters)
-        for guards in (plan.spatial_guards, plan.reduction_guards + [substitute(each, plan.bindings) for each in tails])
+        for guards in (plan.spatial_guards, reduced)
     )
     shown = ", ".join(f"`{pair.loop}` as `{pair.axis}` ({pair.extent})" for pair in pairs) or "a single element"
     conditions = [Condition("axes", True, shown), *rules.reduction_conditions(plan, intrinsic)]
     match = replace(blank, pairs=pairs, stage_body=tuple(have), intrinsic_body=tuple(want), scalars=sizes)
-    match = replace(match, full=values.all_of([rows, rest]), full_rows=rows)
+    active = values.all_of(in_lanes(guard) for guard in plan.spatial_guards + reduced if not guard.reads)
+    match = replace(match, full=values.all_of([rows, rest]), full_rows=rows, active=active)
     if len(have) != len(want) or not all(condition.passed for condition in conditions[1:2]):
         yield replace(
             match,

@@ -117,6 +117,7 @@ class Match:
     scalars: Mapping[Var, Expr] = field(default_factory=dict)  # values of its scalar parameters, sizes and strides
     full: Expr = TRUE  # which tiles are whole, and so use the intrinsic
     full_rows: Expr = TRUE  # which are whole but for the reduction's tail, and so use its reset
+    active: Expr = TRUE  # which lanes the loops run: in a tail, only some
     remedies: tuple[Remedy, ...] = ()
 
     @property

@@ -26,10 +26,7 @@ _MOST_WIDTHS = 12
 
 
 def match(schedule: Schedule, tensor: Any, axis: IterVar | None = None, intrinsic: TensorIntrin | None = None) -> Match:
-    """How the tensorized loops of a stage compare with its intrinsic: a checklist, a counterexample, and remedies.
-
-    With `axis` and `intrinsic`, it says what tensorizing there would do. The schedule is left as it was.
-    """
+    """The record behind `tekit.match`."""
     stage = tensor if isinstance(tensor, Stage) else schedule[tensor]
     if axis is not None or intrinsic is not None:
         done = _tensorize_step(stage)

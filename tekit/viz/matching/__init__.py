@@ -1,0 +1,1 @@
+"""The matcher: a `Match` record drawn, in the explorer or alone."""

@@ -1,0 +1,127 @@
+"""What the tiles of a match touch, in numbers: lane by lane for one tile, and a verdict for each of many."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tekit.ir import index
+from tekit.ir.evaluate import grid
+from tekit.ir.expr import Expr, Var
+from tekit.lowering.tensorize.record import EXAMPLE_SIZE, Match, OperandMatch, example, example_extent
+
+WHOLE, TAIL, WRONG = range(3)
+_MOST_TILES = 1024
+_MOST_POINTS = 1 << 16
+
+Point = Mapping[Var, Any]
+
+
+def value(expr: Expr, point: Point) -> Any:
+    """`expr` at `point`, with the example's size for each symbolic one."""
+    return example(expr, {var: EXAMPLE_SIZE * (var.role == "size") for var in expr.free} | dict(point))
+
+
+def count(match: Match) -> int:
+    return math.prod(match.tiles.values())
+
+
+def tile_at(match: Match, number: Any) -> dict[Var, Any]:
+    """The outer loops' counters in the tile that runs `number`th, or in each of an array of them."""
+    tile = {}
+    for var, extent in reversed(match.tiles.items()):
+        number, tile[var] = number // extent, number % extent
+    return tile
+
+
+def offsets(match: Match, operand: OperandMatch) -> list[tuple[Expr, Expr]]:
+    """For each access, how far into the buffer the loops go, and the intrinsic."""
+    window = operand.window
+    if f"window of {operand.declared.name}" not in [failure.name for failure in match.failures]:
+        window = window.restrided(match.expected_strides(operand))
+    locate = window.buffer.offset
+    return [(locate(access.stored), locate(window.at(access.declared))) for access in operand.accesses]
+
+
+def _lanes(match: Match, *exprs: Expr) -> dict[Var, int]:
+    return {pair.lane: example_extent(pair.lane) for pair in match.pairs if any(pair.lane in e.free for e in exprs)}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Survey:
+    """WHOLE, TAIL or WRONG for the tiles in `numbers`: all of them, or some that are evenly spread."""
+
+    numbers: list[int]
+    verdicts: Any
+    is_complete: bool
+
+
+def survey(match: Match, numbers: list[int] | None = None) -> Survey:
+    """Judge some tiles; by default, as many as a strip can show."""
+    total = count(match)
+    if numbers is None:
+        numbers = [at * total // min(total, _MOST_TILES) for at in range(min(total, _MOST_TILES))]
+    tile = {var: at.astype("int64") for var, at in tile_at(match, np.array(numbers, object)).items()}
+    wrong, complete = np.zeros(len(numbers), bool), len(numbers) == total
+    for operand in () if match.ok else match.operands:
+        wrong |= value(operand.offset, tile) % max(operand.declared.offset_factor, 1) != 0
+        for loops, intrinsic in offsets(match, operand):
+            gap = index.sub(loops, intrinsic)
+            lanes, every = grid(_lanes(match, gap), _MOST_POINTS // max(len(numbers), 1))
+            gaps = value(gap, tile | {var: at[..., None] for var, at in lanes.items()})  # tiles go along the last side
+            wrong |= np.any(gaps, tuple(range(len(lanes))))
+            complete &= every
+    return Survey(numbers, np.where(value(match.full, tile), wrong * WRONG, TAIL), complete)
+
+
+def first_failing(match: Match, surveyed: Survey) -> int:
+    """The number of the counterexample's tile, or of another that goes wrong, or 0."""
+    if found := match.counterexample:
+        number = 0
+        for var, extent in match.tiles.items():
+            number = number * extent + found.tile[var]
+        return number
+    return surveyed.numbers[int(np.argmax(surveyed.verdicts == WRONG))] if surveyed.numbers else 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Slip:
+    """The first lane of a tile at which the loops and the intrinsic part ways, and the offsets that each takes."""
+
+    lane: dict[Var, int]
+    loops: Expr
+    intrinsic: Expr
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Footprint:
+    """The offsets that one tile touches in one operand, lane by lane. In a tail, the intrinsic touches none."""
+
+    loops: Any
+    intrinsic: Any
+    slip: Slip | None
+    is_complete: bool
+
+
+def footprint(match: Match, operand: OperandMatch, tile: Point) -> Footprint:
+    sides, whole = offsets(match, operand), bool(value(match.full, tile))
+    used = [offset for side in sides for offset in side] + [match.active] * (not whole)
+    lanes, complete = grid(_lanes(match, *used), _MOST_POINTS // len(sides))
+    if not complete and (found := match.counterexample):  # a sample must not miss the lane that matters
+        lanes = dict(zip(lanes, np.ix_(*[np.union1d(at, found.lane[var]) for var, at in lanes.items()]), strict=True))
+    shape = np.broadcast_shapes(*[at.shape for at in lanes.values()])
+    point = {**tile, **lanes}
+    running = np.broadcast_to(value(match.active, point), shape)
+    loops, intrinsic, slip = [], [], None
+    for side in sides:
+        mine, theirs = (np.broadcast_to(value(offset, point), shape) for offset in side)
+        loops.append(mine[running])
+        intrinsic.append(theirs[running & whole])
+        if whole and slip is None and (astray := running & (mine != theirs)).any():
+            where = np.unravel_index(astray.argmax(), shape)
+            slip = Slip({var: int(np.broadcast_to(at, shape)[where]) for var, at in lanes.items()}, *side)
+    return Footprint(np.concatenate(loops), np.concatenate(intrinsic), slip, complete)

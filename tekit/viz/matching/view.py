@@ -1,0 +1,197 @@
+"""The matcher's page: the verdict, both rules, the loops, one tile's operands, the checklist and the remedies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from html import escape
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tekit.dsl.axes import IterVar
+from tekit.dsl.intrinsics import TensorIntrin
+from tekit.dsl.schedule import Schedule
+from tekit.errors import ArgumentError, TensorizeError
+from tekit.ir.expr import Var
+from tekit.lowering.plan import Loop
+from tekit.lowering.tensorize import remedies
+from tekit.lowering.tensorize.record import EXAMPLE_SIZE, Match
+from tekit.viz.explorer import Explorer, live
+from tekit.viz.knobs import slider
+from tekit.viz.markup import Html, chooser, note, styled, with_code
+from tekit.viz.matching import tiles
+from tekit.viz.matching.bodies import bodies_html
+from tekit.viz.matching.grids import operand_html
+from tekit.viz.scene import Scene
+from tekit.viz.views import VIEWS, Options, whole_option
+
+_VERDICTS = {tiles.WHOLE: "fits its windows", tiles.TAIL: "a tail, run as loops", tiles.WRONG: "does not fit"}
+_LEGEND = (
+    '<p class="tk-legend"><span><i class="tk-touched"></i>the loops touch</span> '
+    '<span><i class="tk-window"></i>the intrinsic\'s window</span> '
+    '<span><i class="tk-astray"></i>the loops touch, and that lane of the window is elsewhere</span></p>'
+)
+
+
+@dataclass(frozen=True, eq=False)
+class _Subject:
+    """A match, with what need not be worked out again as the tile slider moves."""
+
+    match: Match
+
+    @cached_property
+    def survey(self) -> tiles.Survey:
+        return tiles.survey(self.match)
+
+
+_subjects: WeakKeyDictionary[Scene, list[_Subject]] = WeakKeyDictionary()
+
+
+def matcher(
+    what: Schedule | Match | TensorizeError,
+    tensor: Any = None,
+    axis: IterVar | None = None,
+    intrinsic: TensorIntrin | None = None,
+) -> Explorer:
+    """Why tensorized loops match their intrinsic or do not, with a slider over the tiles.
+
+    Give a schedule, or the arguments of `tekit.match`, or its record, or a `TensorizeError`.
+    """
+    subjects = [_Subject(match) for match in _records(what, tensor, axis, intrinsic)]
+    tab = next(view for view in VIEWS if view.title == "Matcher")
+    return live(replace(tab, draw=lambda scene, options: _page(subjects, options)))
+
+
+def match_html(what: Schedule | Match | TensorizeError, tile: int | None = None) -> Html:
+    """The matcher as a still picture, of the failing tile or of the one that runs `tile`th."""
+    subjects = [_Subject(match) for match in _records(what, None, None, None)]
+    return _page(subjects, {} if tile is None else {"tile": str(tile)}, still=True)
+
+
+def _records(what: Any, tensor: Any, axis: IterVar | None, intrinsic: TensorIntrin | None) -> list[Match]:
+    more = tensor is not None or axis is not None or intrinsic is not None
+    if isinstance(what, Schedule):
+        if more:
+            return [remedies.match(what, tensor, axis, intrinsic)]
+        if stages := Scene(schedule=what).tensorized:
+            return [remedies.match(what, stage) for stage in stages]
+        raise ArgumentError("this schedule has no tensorized stage.", "Also give a tensor, an axis and an intrinsic.")
+    record = what.match if isinstance(what, TensorizeError) else what
+    if more or not isinstance(record, Match):
+        raise ArgumentError(
+            f"cannot draw a match of {what!r:.60}{' with more arguments' * more}.",
+            "Give a schedule, or alone a record from tekit.match or a TensorizeError.",
+        )
+    return [record]
+
+
+def draw(scene: Scene, options: Options) -> Html:
+    """The explorer's tab."""
+    refused = getattr(scene.error, "match", None)
+    if scene not in _subjects and scene.schedule is not None:
+        _subjects[scene] = [
+            _Subject(
+                refused if refused and refused.claimed[0].stage is stage else remedies.match(scene.schedule, stage)
+            )
+            for stage in scene.tensorized
+        ]
+    return _page(_subjects[scene], options, refused) if _subjects.get(scene) else Html("")
+
+
+def _page(subjects: Sequence[_Subject], options: Options, refused: Match | None = None, still: bool = False) -> Html:
+    named: dict[str, _Subject] = {}
+    for each in subjects:
+        name = each.match.stage
+        while name in named:
+            name += "'"
+        named[name] = each
+    failing = next((name for name, each in named.items() if not each.match.ok), next(iter(named)))
+    chosen = options["stage"] if options.get("stage") in named else failing
+    captions = {name: f"{'✓' if each.match.ok else '✗'} {name}" for name, each in named.items()}
+    match, total = named[chosen].match, tiles.count(named[chosen].match)
+    number, operands = 0, note("The operands are drawn once the axes pair up and the two rules agree.")
+    if match.operands and total:
+        surveyed = named[chosen].survey
+        number = whole_option(options, "tile", tiles.first_failing(match, surveyed), total)
+        operands = _tile_slider(match, surveyed, number, still) + _operands(match, tiles.tile_at(match, number))
+    nest = _nest(match, tiles.tile_at(match, number) if match.operands else {})
+    return styled(
+        # This page says all that the refusal does, so the style sheet hides the explorer's own copy of it.
+        f'<div class="tk-matcher{" tk-explains" * (match is refused)}">'
+        f"{chooser('stage', captions, chosen) * (len(named) > 1)}{_verdict(match)}{bodies_html(match)}"
+        f'<div class="tk-tiles"><section><h6>Loops</h6>{nest}</section><section>{operands}</section></div>'
+        f'<div class="tk-findings">{_checklist(match)}{_remedies(match)}</div></div>',
+        *("parts", "nest", "matcher"),
+    )
+
+
+def _verdict(match: Match) -> str:
+    verb = "matches" if match.ok else "does not match"
+    text = f"<b>{'✓' if match.ok else '✗'} {escape(match.stage)} {verb} {escape(match.intrinsic.name)}</b>"
+    if not match.ok:
+        text += f": {with_code(match.failures[0].detail)}"
+    return f'<div class="tk-verdict" data-ok="{str(match.ok).lower()}" role="status">{text}</div>'
+
+
+def _nest(match: Match, tile: Mapping[Var, int]) -> str:
+    roles = {pair.loop: f"as {pair.axis}" for pair in match.pairs}
+
+    def box(loop: Loop, kind: str, remark: str) -> str:
+        name, extent = escape(loop.axis.name), escape(str(loop.extent))
+        remark = f" <em>{escape(remark)}</em>" * bool(remark)
+        heading = f'<b title="{name}">{name}</b> <span>× {extent}</span>{remark}'
+        return f'<details open class="tk-box-{kind}"><summary>{heading}</summary>'
+
+    outer = [loop for loop in match.outer if loop.var is not None]
+    boxes = [box(loop, "serial", f"= {tile[loop.var]}" if loop.var in tile else "") for loop in outer]
+    boxes.append(f'<div class="tk-claimed"><small>claimed by <b>{escape(match.intrinsic.name)}</b></small>')
+    boxes += [box(loop, "intrinsic", roles.get(loop.axis.name, "")) for loop in match.claimed]
+    return f'<div class="tk-nest">{"".join(boxes)}{"</details>" * len(match.claimed)}</div>{"</details>" * len(outer)}</div>'
+
+
+def _tile_slider(match: Match, surveyed: tiles.Survey, number: int, still: bool) -> str:
+    """The slider, over a strip that has a mark for each tile that is a tail or goes wrong."""
+    total, verdicts = tiles.count(match), surveyed.verdicts
+    caption = f"tile {number:,}: {_VERDICTS[int(tiles.survey(match, [number]).verdicts[0])]}"
+    tally, marks = f"{total:,} in all", []
+    for verdict, kind, words in (tiles.WRONG, "astray", "that do not fit"), (tiles.TAIL, "tail", "in tails"):
+        edges = np.flatnonzero(np.diff(verdicts == verdict, prepend=False, append=False)).reshape(-1, 2)
+        if len(edges):
+            tally += f", {f'{np.sum(verdicts == verdict):,}' if surveyed.is_complete else 'some'} {words}"
+            marks.append(f'<path class="tk-{kind}" d="{"".join([f"M{a} 0H{b}V1H{a}z" for a, b in edges])}"/>')
+    control = slider('data-option="tile" aria-label="tile"', total, number, caption)
+    return (
+        f'<h6>Tiles <span>{tally}</span></h6><div class="tk-tile">{f"<b>{caption}</b>" if still else control}'
+        f'<svg viewBox="0 0 {len(verdicts)} 1" preserveAspectRatio="none" aria-hidden="true">{"".join(marks)}</svg></div>'
+    )
+
+
+def _operands(match: Match, tile: Mapping[Var, int]) -> str:
+    figures = "".join([operand_html(match, operand, tile) for operand in match.operands])
+    sizes = {var.name for operand in match.operands for var in operand.window.buffer.size.free}
+    sizes |= {var.name for loop in match.outer for var in loop.extent.free if var.role == "size"}
+    example = note(f"Drawn with {', '.join([f'{name} = {EXAMPLE_SIZE}' for name in sorted(sizes)])}.") if sizes else ""
+    return f'{_LEGEND}<div class="tk-operands">{figures}</div>{example}'
+
+
+def _checklist(match: Match) -> str:
+    rows = [
+        f'<li data-ok="{str(each.passed).lower()}"><i>{"✓" if each.passed else "✗"}</i>'
+        f"<div><b>{escape(each.name)}</b> {with_code(each.detail)}</div></li>"
+        for each in match.conditions
+    ]
+    return f'<section class="tk-checklist"><h6>Checklist</h6><ul>{"".join(rows)}</ul></section>'
+
+
+def _remedies(match: Match) -> str:
+    if match.ok:
+        return ""
+    title = "Remedies <span>each was tried, and matched</span>" if match.remedies else "What to try"
+    texts = [remedy.text for remedy in match.remedies] or dict.fromkeys(each.hint for each in match.failures)
+    rows = "".join([f"<li><i>→</i><div>{with_code(text)}</div></li>" for text in texts])
+    place = match.location
+    where = note(f"Tensorized at {place.text}") if place and place.text else ""
+    return f'<section class="tk-remedies"><h6>{title}</h6><ul>{rows}</ul>{where}</section>'

@@ -1,0 +1,181 @@
+"""An NPU's timeline: its pipelines over the whole run, and a few micro-ops close up, each with why it waited."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tekit.backends.npu.function import NpuFunction
+from tekit.backends.npu.timeline import PIPELINES, Timeline
+from tekit.backends.oracle import telling_arguments
+from tekit.errors import ArgumentError
+from tekit.ir.stmt import Buffer
+from tekit.viz.explorer import Explorer, live
+from tekit.viz.knobs import slider
+from tekit.viz.markup import Html, chooser, figures, note, styled
+from tekit.viz.scene import Scene
+from tekit.viz.views import Options, View, whole_option
+
+LEFT, WIDTH, BAND, ROW = 200, 560, 20, 14  # pixels: the labels, the time axis, a pipeline, and a micro-op
+CLOSE_UP = 14  # micro-ops
+_ZOOMS = ("1", "8", "64", "512")
+_LEGEND = {
+    "issue": "issuing",
+    "latency": "result on its way",
+    "stall": "stall: needs a result of its own pipeline",
+    "wait": "wait: needs another pipeline",
+}
+
+_timelines: WeakKeyDictionary[Scene, Timeline] = WeakKeyDictionary()
+
+
+def timeline(what: NpuFunction | Timeline) -> Explorer:
+    """When each micro-op of a function built for the NPU runs, with a slider through them and a zoom."""
+    record = _record(what)
+    return live(View("Timeline", lambda scene, options: _page(record, options), refusals=True, saved=True))
+
+
+def timeline_html(what: NpuFunction | Timeline | Mapping[str, NpuFunction | Timeline]) -> Html:
+    """The timeline as a still picture. Several, as in `{"before": f, "after": g}`, are drawn on one scale."""
+    if not isinstance(what, Mapping):
+        return _page(_record(what), {}, still=True)
+    records = {name: _record(each) for name, each in what.items()}
+    end = max([1, *[record.cycles for record in records.values()]])
+    parts = [
+        f"<p><b>{escape(str(name))}</b>: {record.cycles:,} cycles, {record.stalls:,} stalled</p>{_bands(record, 0, end)}"
+        for name, record in records.items()
+    ]
+    return _framed(_legend("issue", "stall", "wait") + "".join(parts))
+
+
+def _record(what: Any) -> Timeline:
+    if not isinstance(what, NpuFunction | Timeline):
+        raise ArgumentError(
+            f"{what!r:.60} has no timeline.", "Give a function built for an npu.Environment, or its f.timeline()."
+        )
+    return what if isinstance(what, Timeline) else what.timeline()
+
+
+def draw(scene: Scene, options: Options) -> Html:
+    """The explorer's tab. Symbolic sizes get examples."""
+    function, arguments = scene.function, []
+    assert isinstance(function, NpuFunction)
+    if any(not isinstance(param, Buffer) or param.size.free for param in function.program.params):
+        arguments = telling_arguments(scene.args)
+    if scene not in _timelines:
+        _timelines[scene] = function.timeline(*arguments)
+    sizes = [f"{var.name} = {size}" for var, size in function.bind(arguments).sizes.items()] if arguments else []
+    return _page(_timelines[scene], options, f"Drawn with {', '.join(sizes)}." * bool(sizes))
+
+
+def _framed(body: str) -> Html:
+    return styled(f'<div class="tk-timeline">{body}</div>', "parts", "timeline")
+
+
+def _legend(*kinds: str) -> str:
+    keys = [f'<span><i class="tk-{kind}"></i>{_LEGEND[kind]}</span>' for kind in kinds]
+    return f'<p class="tk-keys">{" ".join(keys)}</p>'
+
+
+def _page(record: Timeline, options: Options, remark: str = "", still: bool = False) -> Html:
+    count, cycles = len(record.sites), record.cycles
+    if not count:
+        return _framed(note("This function issues no micro-ops."))
+    order = np.argsort(record.start, kind="stable")
+    positions = max(count - CLOSE_UP, 0) + 1
+    # Most of a run is its steady state, so the close-up starts in the middle of the stalls, or of everything.
+    stalled = np.flatnonzero(record.stall[order])
+    typical = int(stalled[len(stalled) // 2]) - 3 if len(stalled) else (count - CLOSE_UP) // 2
+    first = min(whole_option(options, "first", max(typical, 0)), positions - 1)
+    near = order[first : first + CLOSE_UP]
+    begin, end = int(record.start[near[0]]), int(record.ready[near].max())
+    if not first or record.stall[near[0]]:
+        begin -= int(record.stall[near[0]] + record.wait[near[0]])
+    zooms = {zoom: f"{zoom}×" for zoom in _ZOOMS if zoom == "1" or cycles // int(zoom) >= WIDTH // 8}
+    zoom = options["zoom"] if options.get("zoom") in zooms else "1"
+    span = -(-cycles // int(zoom))
+    left = min(max((begin + end - span) // 2, 0), cycles - span)
+    numbers = [(f"{cycles:,}", "cycles"), (f"{record.stalls:,}", "stalled"), (f"{count:,}", "micro-ops")]
+    numbers += [(f"{busy / cycles:.0%}", f"{name} busy") for name, busy in record.busy.items() if busy]
+    caption = f"micro-ops {first:,} to {first + len(near) - 1:,}, in the order that they start"
+    control = slider('data-option="first" aria-label="first micro-op"', positions, first, caption)
+    return _framed(
+        f"{figures(numbers)}{_legend(*_LEGEND)}"
+        f"<header><h6>Pipelines <span>cycles {left:,} to {left + span:,}</span></h6>"
+        f"{chooser('zoom', zooms, zoom) * (len(zooms) > 1 and not still)}</header>"
+        f"{_bands(record, left, left + span, (begin, end) if positions > 1 else None)}"
+        f"<header><h6>Close up <span>{caption}</span></h6>{control * (positions > 1 and not still)}</header>"
+        f"{_close_up(record, near, begin, end)}{note(remark) * bool(remark)}"
+    )
+
+
+def _covered(starts: Any, lengths: Any, edges: Any) -> Any:
+    """What share of each bin between `edges` lies under some spans, which are in order and do not overlap."""
+    corners = np.column_stack([starts, starts + lengths]).ravel()
+    so_far = np.column_stack([np.cumsum(lengths) - lengths, np.cumsum(lengths)]).ravel()
+    return np.diff(np.interp(edges, corners, so_far)) / np.diff(edges)
+
+
+def _bands(record: Timeline, begin: int, end: int, framed: tuple[int, int] | None = None) -> str:
+    """A band for each pipeline. Where a column stands for many cycles, each colour is as tall as its share of them."""
+    bins = min(end - begin, WIDTH // 2)
+    edges, pixels = np.linspace(begin, end, bins + 1), np.linspace(0, WIDTH, bins + 1)
+    parts, bottom = [], 0
+    for number in np.unique(record.pipeline):
+        start, slots, stall, wait = (
+            column[record.pipeline == number] for column in (record.start, record.slots, record.stall, record.wait)
+        )
+        bottom += BAND + 3
+        parts.append(f'<text x="-6" y="{bottom - 6}" text-anchor="end">{PIPELINES[number]}</text>')
+        parts.append(f'<rect class="tk-idle" y="{bottom - BAND}" width="{WIDTH}" height="{BAND}"/>')
+        # Each colour is painted over the one before, so its height counts those that it will show above.
+        for kind, idle in ("wait", stall + wait), ("stall", stall), ("issue", 0):
+            tops = bottom - np.rint(_covered(start - idle, slots + idle, edges) * BAND + 1e-6).astype(int)
+            steps = [f"H{pixels[at]:.4g}V{tops[at]}" for at in np.flatnonzero(np.diff(tops, prepend=bottom))]
+            if kind == "issue" or (wait if kind == "wait" else stall).any():
+                parts.append(f'<path class="tk-{kind}" d="M0 {bottom}{"".join(steps)}H{WIDTH}V{bottom}z"/>')
+    if framed:
+        x, right = np.interp(framed, (begin, end), (0, WIDTH))
+        parts.append(
+            f'<rect class="tk-frame" x="{x:.4g}" y="1" width="{max(right - x, 2):.4g}" height="{bottom + 1}"/>'
+        )
+    return _chart(parts, bottom + 2, begin, end, 56, "how busy each pipeline is")
+
+
+def _close_up(record: Timeline, near: Any, begin: int, end: int) -> str:
+    """A row for each micro-op: what held it back, its issue slots, and the time until its result is ready."""
+    scale, parts = WIDTH / max(end - begin, 1), []
+    for row, at in enumerate(near.tolist()):
+        site, start, slots, ready = record.sites[at], record.start[at], record.slots[at], record.ready[at]
+        stall, wait, top = record.stall[at], record.wait[at], row * ROW
+        result = f"{site.buffers[0].name}[{record.result[at]}]"
+        story = f"{site.name} to {result}, on {PIPELINES[record.pipeline[at]]}: "
+        story += f"{'stalls' if stall else 'waits'} for {stall + wait:,}, " * bool(stall + wait)
+        parts.append(f"<g><title>{escape(story)}starts at {start:,}, ready at {ready:,}</title>")
+        label = result if len(result) <= 23 else f"{result[:7]}…{result[-15:]}"
+        parts.append(f'<text x="{2 - LEFT}" y="{top + 11}"><tspan>{site.name}</tspan> {escape(label)}</text>')
+        spans = {"stall": (start - stall, start), "wait": (start - wait, start), "issue": (start, start + slots)}
+        for kind, (since, until) in (spans | {"latency": (start + slots, ready)}).items():
+            if until > (since := max(since, begin)):
+                x, width = (since - begin) * scale, max((until - since) * scale - 0.5, 1)
+                y, height = (top + 2, ROW - 3) if kind in ("issue", "stall") else (top + 5, ROW - 9)
+                parts.append(f'<rect class="tk-{kind}" x="{x:.4g}" y="{y}" width="{width:.4g}" height="{height}"/>')
+        parts.append("</g>")
+    return _chart(parts, len(near) * ROW + 2, begin, end, LEFT, "when each micro-op waits, issues and is ready")
+
+
+def _chart(parts: list[str], height: int, begin: int, end: int, left: int, about: str) -> str:
+    """`parts` over a time axis with round ticks."""
+    span = max(end - begin, 1)
+    step = next(step for power in range(19) for digit in (1, 2, 5) if span <= 8 * (step := digit * 10**power))
+    ticks = {tick: (tick - begin) * WIDTH / span for tick in range(-(-begin // step) * step, end + 1, step)}
+    rules = "".join([f"M{x:.4g} 0V{height + 3}" for x in ticks.values()])
+    labels = [f'<text x="{x:.4g}" y="{height + 13}" text-anchor="middle">{tick:,}</text>' for tick, x in ticks.items()]
+    return (
+        f'<svg viewBox="{-left} 0 {left + WIDTH + 28} {height + 16}" role="img" aria-label="{about}">'
+        f'<path class="tk-rules" d="{rules}"/>{"".join(parts)}{"".join(labels)}</svg>'
+    )
