@@ -46,8 +46,8 @@ def timeline_html(what: NpuFunction | Timeline | Mapping[str, NpuFunction | Time
     records = {name: _record(each) for name, each in what.items()}
     end = max([1, *[record.cycles for record in records.values()]])
     parts = [
-        f"<p><b>{escape(str(name))}</b>: {record.cycles:,} cycles, {record.stalls:,} stalled</p>{_bands(record, 0, end)}"
-        for name, record in records.items()
+        f"<p><b>{escape(str(name))}</b>: {each.cycles:,} cycles, {each.stalls:,} stalled</p>{_bands(each, 0, end)}"
+        for name, each in records.items()
     ]
     return _framed(_legend("issue", "stall", "wait") + "".join(parts))
 

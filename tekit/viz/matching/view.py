@@ -149,7 +149,8 @@ def _nest(match: Match, tile: Mapping[Var, int]) -> str:
     boxes = [box(loop, "serial", f"= {tile[loop.var]}" if loop.var in tile else "") for loop in outer]
     boxes.append(f'<div class="tk-claimed"><small>claimed by <b>{escape(match.intrinsic.name)}</b></small>')
     boxes += [box(loop, "intrinsic", roles.get(loop.axis.name, "")) for loop in match.claimed]
-    return f'<div class="tk-nest">{"".join(boxes)}{"</details>" * len(match.claimed)}</div>{"</details>" * len(outer)}</div>'
+    boxes += ["</details>" * len(match.claimed), "</div>", "</details>" * len(outer)]
+    return f'<div class="tk-nest">{"".join(boxes)}</div>'
 
 
 def _tile_slider(match: Match, surveyed: tiles.Survey, number: int, still: bool) -> str:
@@ -165,7 +166,8 @@ def _tile_slider(match: Match, surveyed: tiles.Survey, number: int, still: bool)
     control = slider('data-option="tile" aria-label="tile"', total, number, caption)
     return (
         f'<h6>Tiles <span>{tally}</span></h6><div class="tk-tile">{f"<b>{caption}</b>" if still else control}'
-        f'<svg viewBox="0 0 {len(verdicts)} 1" preserveAspectRatio="none" aria-hidden="true">{"".join(marks)}</svg></div>'
+        f'<svg viewBox="0 0 {len(verdicts)} 1" preserveAspectRatio="none" aria-hidden="true">'
+        f"{''.join(marks)}</svg></div>"
     )
 
 
