@@ -25,6 +25,21 @@ def test_vectors_of_any_width_with_a_tail_a_gather_and_a_scatter(width):
     np.testing.assert_array_equal(run(s, [A, C], a), expected)
 
 
+def test_arrays_that_start_anywhere():
+    A = te.placeholder((64,), name="A")
+    B = te.compute(A.shape, lambda i: A[i] * 2, "B")
+    s = te.create_schedule(B.op)
+    thread, lane = s[B].split(B.op.axis[0], 4)
+    bind(s[B], thread_x=thread)
+    s[B].vectorize(lane)
+    f = tekit.build(s, [A, B], "opencl")
+    for start in range(4):
+        a, b = whole_numbers(68), np.zeros(68, "float32")
+        a.flags.writeable = False
+        f(a[start:][:64], b[3 - start :][:64])
+        np.testing.assert_array_equal(b, np.pad(a[start:][:64] * 2, (3 - start, 1 + start)))
+
+
 def test_any_name_will_do():
     names = [
         "kernel",

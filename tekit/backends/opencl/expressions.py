@@ -13,7 +13,7 @@ from tekit.backends import texture
 from tekit.backends.opencl import spelling
 from tekit.backends.opencl.blocks import Block, Blocks
 from tekit.backends.opencl.lanes import lane_stride
-from tekit.backends.opencl.memory import Memory
+from tekit.backends.opencl.memory import QUALIFIERS, Memory
 from tekit.backends.opencl.spelling import COMPARE, LOOSE, OR, PREFIX, PRODUCT, SUM, Code, Prelude, c_type
 from tekit.ir import index
 from tekit.ir.dtypes import BOOL, FLOATS, INDEX, LIMITS
@@ -218,8 +218,11 @@ class Expressions:
         if memory.lanes > 1 and isinstance(within, Const) and within.value + lanes <= memory.lanes:
             slot = self.value(index.floordiv(offset, index.number(memory.lanes)), f"{name}_at").text
             return f"{name}[{slot}]{_swizzle(range(within.value, within.value + lanes), memory.lanes)}"
-        if lanes > 1 or memory.is_half:
+        if memory.is_half or (lanes > 1 and not memory.is_aligned(offset, lanes)):
             return None
+        if lanes > 1:
+            vector = f"{QUALIFIERS[memory.space]}{'const ' * (not memory.is_written)}{memory.element}{lanes}"
+            return f"*({vector} *){self.address(buffer, offset)}"
         return f"{memory.pointer(name)}[{self.value(offset, f'{name}_at').text}]"
 
     def address(self, buffer: Buffer, offset: Expr) -> str:
@@ -234,7 +237,7 @@ class Expressions:
         if buffer.dtype == BOOL:
             return Code(f"{text} != 0", "bool", 1, COMPARE)
         code = Code(text, spelling.C_TYPES[buffer.dtype], lanes)
-        if len(text) <= _LONGEST_LOAD:
+        if len(text) <= _LONGEST_LOAD and not text.startswith("*"):
             return code
         loaded = self.blocks.stack[-1].loaded.setdefault(buffer, {})
         if text not in loaded or offset.reads:

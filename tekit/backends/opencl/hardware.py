@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tekit.backends import nd
+from tekit.backends.opencl.memory import ALIGNMENT
 from tekit.backends.opencl.stacks import on_large_stacks
 from tekit.errors import LimitError, RunError, TargetError
 
@@ -74,6 +75,10 @@ class Device(nd.Device):
     def is_gpu(self) -> bool:
         return _rank(self.info) == 0
 
+    @cached_property
+    def is_cpu(self) -> bool:
+        return bool(self.info.type & ~driver().device_type.DEFAULT == driver().device_type.CPU)
+
     @property
     def max_threads_per_block(self) -> int:
         return int(self.info.max_work_group_size)
@@ -123,6 +128,17 @@ class Device(nd.Device):
     def allocate(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
         return DeviceArray(shape, dtype, self)
 
+    def borrow(self, values: Any, is_written: bool) -> DeviceArray:
+        """A contiguous NumPy array, for the length of a call. A CPU works on it in place, and others on a copy."""
+        if self.is_cpu and 0 < values.nbytes <= self.info.max_mem_alloc_size and values.ctypes.data % ALIGNMENT == 0:
+            flags = driver().mem_flags
+            access = flags.USE_HOST_PTR | (flags.READ_WRITE if is_written else flags.READ_ONLY)
+            memory = driver().Buffer(self.queue.context, access, hostbuf=values)
+            return DeviceArray(values.shape, values.dtype.name, self, memory)
+        copy = self.allocate(values.shape, values.dtype.name)
+        copy.write(values)
+        return copy
+
     def sync(self) -> None:
         with self.in_use() as queue:
             queue.finish()
@@ -136,11 +152,11 @@ class DeviceArray(nd.NDArray):
 
     device: Device
 
-    def __init__(self, shape: tuple[int, ...], dtype: str, device: Device) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: str, device: Device, memory: Any = None) -> None:
         super().__init__(shape, dtype, device)
         # An index that fails its check becomes 0, so even an empty array needs somewhere for that to point.
         size = math.prod([max(extent, 1) for extent in shape]) * np.dtype(dtype).itemsize
-        self.memory = device.buffer(size, f"an array of shape {shape}")
+        self.memory = device.buffer(size, f"an array of shape {shape}") if memory is None else memory
         self.image: Any = None  # its copy as a texture, if it has been used as one
 
     def read(self) -> Any:

@@ -9,7 +9,7 @@ from tekit.backends.opencl import spelling
 from tekit.backends.opencl.blocks import Block
 from tekit.backends.opencl.expressions import Expressions
 from tekit.backends.opencl.lanes import lane_stride
-from tekit.backends.opencl.memory import Memory, is_fixed
+from tekit.backends.opencl.memory import ALIGNMENT, Memory, is_fixed
 from tekit.backends.opencl.names import identifier
 from tekit.backends.opencl.spelling import PREFIX, Code, Prelude, c_type
 from tekit.ir import index, values
@@ -83,7 +83,7 @@ class KernelWriter(Expressions):
         memory = tuple(self.memory.values())
         arrays = [each for each in memory if each.space != "private" and (each.space != "shared" or not is_fixed(each))]
         self.shared += [
-            f"__local {each.declared} {self.arrays[each.buffer]}[{each.capacity()}];"
+            f"__local {each.declared} {self.arrays[each.buffer]}[{each.capacity()}] __attribute__((aligned({ALIGNMENT})));"
             for each in memory
             if each.space == "shared" and is_fixed(each)
         ]

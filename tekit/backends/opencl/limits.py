@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tekit.backends import texture
-from tekit.backends.opencl.hardware import Device, driver
+from tekit.backends.opencl.hardware import Device
 from tekit.backends.opencl.kernels import KernelSource
 from tekit.backends.opencl.memory import Memory, Space
 from tekit.backends.opencl.translation import Module
@@ -133,7 +133,7 @@ def _private_memory_fits(
         raise _overfull(f"{cause}, past tekit's limit of {MAX_PRIVATE_BYTES:,}.", arrays, origins)
     # Half of a CPU driver's stack is left for what its compiler adds by unrolling.
     each += source.kept_bytes
-    if device.info.type == driver().device_type.CPU and each * threads > (limit := device.stack_bytes // 2):
+    if device.is_cpu and each * threads > (limit := device.stack_bytes // 2):
         cause = (
             f"`{name}` needs {each * threads:,} bytes of private memory ({each:,} for each of {threads:,} threads "
             f"per block), but {device.name} has {limit:,} for a block."

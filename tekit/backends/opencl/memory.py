@@ -21,6 +21,7 @@ from tekit.ir.visit import accessed, expressions, walk
 
 Space = Literal["global", "image", "shared", "private"]
 QUALIFIERS = {"global": "__global ", "shared": "__local ", "private": ""}
+ALIGNMENT = 16  # of each global array, and each shared one of fixed size
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,6 +55,12 @@ class Memory:
         """The text of a pointer to single elements."""
         is_disguised = self.space != "global" and self.declared != self.element
         return f"(({QUALIFIERS[self.space]}{self.element} *){name})" if is_disguised else name
+
+    def is_aligned(self, offset: Expr, lanes: int) -> bool:
+        """Whether a vector there surely lies on its own boundary. One access then does what `vload` does in several."""
+        starts_well = self.space == "global" or (self.space == "shared" and is_fixed(self))
+        on_boundary = index.floormod(offset, index.number(lanes)) is index.ZERO
+        return starts_well and on_boundary and lanes * self.element_bytes <= ALIGNMENT
 
     def capacity(self) -> Expr:
         """Elements to declare. An index that failed its check becomes 0, so no side is ever empty."""

@@ -178,11 +178,14 @@ class OpenCLFunction(Function):
 
     def measure(self, call: Arguments, number: int) -> float:
         """The device's own count of the time that the kernels take, without the copies to and from it."""
-        with self.device.in_use():
+        with self.device.in_use() as queue:
             run = self._prepared(call)
-            for _ in range(number):
-                run.follow(self.module.host)
-            run.wait()
+            try:
+                for _ in range(number):
+                    run.follow(self.module.host)
+                run.wait()
+            finally:  # even after an interrupt, no kernel may outlive the arrays that it borrowed
+                queue.finish()
             for buffer in self.signature.written:
                 if run.arrays[buffer] is not call.arrays[buffer]:
                     run.arrays[buffer].read_into(call.arrays[buffer])
@@ -196,10 +199,8 @@ class OpenCLFunction(Function):
         workspace = self._workspace
         run = Run(workspace, dict(workspace.arrays), dict(workspace.images), dict(call.sizes))
         for buffer, given in call.arrays.items():
-            array = given
-            if not isinstance(given, DeviceArray):
-                array = self.device.allocate(given.shape, buffer.dtype)
-                array.write(given)
+            is_written = buffer in self.signature.written
+            array = given if isinstance(given, DeviceArray) else self.device.borrow(given, is_written)
             run.arrays[buffer] = array
             if texture.is_texture(buffer):
                 if is_new := array.image is None:
