@@ -161,6 +161,31 @@ def test_hand_written_loops():
     np.testing.assert_array_equal(result(plain([A], B), np.arange(40)), np.where(right > 15, 2 * right, -right))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_a_choice_with_the_old_value_is_a_blend_and_not_a_masked_store(dtype):
+    def clip(ins, outs):
+        ib = tir.ir_builder.create()
+        a, b = ib.buffer_ptr(ins[0]), ib.buffer_ptr(outs[0])
+        with ib.for_range(0, 21, kind="vectorize") as i:
+            b[i] = te.if_then_else(a[i] > 0, a[i], b[i])
+        return ib.get()
+
+    A, a = te.placeholder((21,), dtype), small_integers((21,), dtype)
+    B = te.extern((21,), [A], clip)
+    np.testing.assert_array_equal(result(plain([A], B), a), np.where(a > 0, a, 77))
+    assert "maskmov" not in assembly(te.create_schedule(B.op), [A, B], AVX2)
+
+
+def test_a_long_unrolled_body():
+    A = te.placeholder((300, 4), name="A")
+    k = te.reduce_axis((0, 300))
+    B = te.compute((4,), lambda j: te.sum(A[k, j], axis=k))
+    s = te.create_schedule(B.op)
+    s[B].reorder(k, B.op.axis[0]), s[B].unroll(k), s[B].vectorize(B.op.axis[0])
+    a = small_integers((300, 4))
+    np.testing.assert_array_equal(result(build(s, [A, B]), a), a.sum(0))
+
+
 def test_prefetch_reaches_the_machine_code():
     A = te.placeholder((64, 64), name="A")
     B = te.compute(A.shape, lambda i, j: A[i, j] + 1, name="B")

@@ -1,19 +1,21 @@
 """Every operator and cast, on every type, as scalars and as vectors, against `ir.evaluate`."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
 
 import tekit
-from tekit.backends.cpu import host
+from tekit.backends.cpu import host, jit
+from tekit.backends.cpu.entry import translate
 from tekit.backends.cpu.runner import CpuFunction
 from tekit.ir import Buffer, For, Program, Store, index, values
 from tekit.ir.dtypes import BITS, FLOATS, INDEX, LIMITS
 from tekit.ir.evaluate import evaluate
 from tekit.ir.expr import loop_variable, variable
 from tekit.ir.operators import DIVISIONS, OPERATORS
-from tests.cpu.helpers import OLDEST
+from tests.cpu.helpers import AVX512, NEON, OLDEST
 
 TYPES = [type for type in BITS if type != INDEX]
 UNARY = {"not", "neg", "bitwise_not", "abs", "popcount", "round", "erf"}
@@ -48,16 +50,20 @@ def corners(type):
     )
 
 
-def run(exprs, inputs, kind, machine):
-    """Each of `exprs` at each position of `inputs`, a mapping from variables to arrays."""
+def program_for(exprs, inputs, kind):
+    """Stores each of `exprs` at each position of `inputs`, a mapping from variables to arrays."""
     count = index.number(len(next(iter(inputs.values()))))
     at = loop_variable("at", count)
     sources = [Buffer(var.name, var.type, (count,)) for var in inputs]
     outputs = [Buffer("out", expr.type, (count,)) for expr in exprs]
     loaded = {var: values.load(source, [at]) for var, source in zip(inputs, sources, strict=True)}
     stores = [Store(out, (at,), tekit.ir.substitute(expr, loaded)) for out, expr in zip(outputs, exprs, strict=True)]
-    program = Program("main", (*sources, *outputs), (For(at, count, kind, tuple(stores)),))
-    found = [np.empty(int(count), out.dtype) for out in outputs]
+    return Program("main", (*sources, *outputs), (For(at, count, kind, tuple(stores)),))
+
+
+def run(exprs, inputs, kind, machine):
+    program = program_for(exprs, inputs, kind)
+    found = [np.empty(int(out.size), out.dtype) for out in program.params[len(inputs) :]]
     CpuFunction(program, tekit.Target(), machine)(*inputs.values(), *found)
     return found
 
@@ -73,16 +79,22 @@ def pairs(type):
     return {variable(name, type): np.resize(np.array(side, type), 1408) for name, side in (("a", a), ("b", b))}
 
 
+def everything(a, b):
+    """Each operator that takes their type, and each cast."""
+    type = a.type
+    rows = [row for row in OPERATORS.values() if applies(row, type)]
+    unary = [row.name in UNARY or getattr(row.numpy, "nin", 2) == 1 for row in rows]
+    exprs = [values.apply(row.name, *(a, b)[: 2 - one]) for row, one in zip(rows, unary, strict=True)]
+    return exprs + [values.cast(a, other) for other in TYPES]
+
+
 @pytest.mark.parametrize("type", TYPES)
 @pytest.mark.parametrize(("kind", "machine"), FORMS, ids=["scalar", "vector", "oldest"])
 def test_operators_and_casts(type, kind, machine, monkeypatch):
     monkeypatch.setattr("tekit.backends.cpu.loops._WORTH_OPTIMIZING", np.inf)
     inputs = pairs(type)
     a, b = inputs
-    rows = [row for row in OPERATORS.values() if applies(row, type)]
-    unary = [row.name in UNARY or getattr(row.numpy, "nin", 2) == 1 for row in rows]
-    exprs = [values.apply(row.name, *(a, b)[: 2 - one]) for row, one in zip(rows, unary, strict=True)]
-    exprs += [values.cast(a, other) for other in TYPES]
+    exprs = everything(a, b)
     if type not in (*FLOATS, "bool"):
         divisors = [values.const(n, type) for n in (8, 7, -3)]
         exprs += [
@@ -132,3 +144,13 @@ def test_every_float16_and_the_numbers_between_without_the_instructions():
     exprs = [values.cast(half, "float32"), values.cast(single, "float16")]
     for expr, found in zip(exprs, run(exprs, inputs, "vectorized", OLDEST), strict=True):
         np.testing.assert_array_equal(found, evaluate(expr, inputs), strict=True)
+
+
+@pytest.mark.parametrize("type", ["int8", "uint64", "float16", "float64"])
+@pytest.mark.parametrize("machine", [AVX512, NEON], ids=["avx512", "neon"])
+def test_other_processors_need_nothing_but_the_c_library(type, machine):
+    inputs = pairs(type)
+    module = translate(program_for(everything(*inputs), inputs, "vectorized"), [], machine)
+    text = jit.listing("asm", *module.texts(), machine)
+    assert re.search(r"%zmm|\.2d", text)
+    assert not re.findall(r"\b__\w+", text)  # a compiler's support routine, which the process may not have

@@ -100,7 +100,7 @@ def _operand(arg: Expr, words: Any) -> Any:
         address, *sides = words.tolist()
         dtype, shape, strides = np.dtype(arg.source.dtype), sides[::2], sides[1::2]
         reach = sum([(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]) + dtype.itemsize
-        memory = np.frombuffer((ctypes.c_byte * (reach if all(shape) else 0)).from_address(address), dtype)
+        memory = np.asarray((ctypes.c_byte * (reach if all(shape) else 0)).from_address(address)).view(dtype)
         return externs.window_of(memory, 0, shape, [stride // dtype.itemsize for stride in strides], arg.access)
     return (
         int(words[0])

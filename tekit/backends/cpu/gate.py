@@ -52,7 +52,8 @@ class Pass(NamedTuple):
 
 def issue(entry: int, frame: bytes, signature: Signature, args: Sequence[Any]) -> tuple[Any, object]:
     """The words of a pass for calls like this one, and the objects that must outlive them."""
-    rules, shapes, alive, word = [], [], [], len(Field)
+    shapes: list[int] = []
+    rules, alive, word = [], [], len(Field)
     for param, value in zip(signature.params, args, strict=False):
         if isinstance(param, Buffer):
             is_written, dtype = param in signature.written, value.dtype

@@ -123,7 +123,7 @@ def adapter(dispatcher: Any, places: Sequence[int], result: Any) -> Any:
             builder.store(context.cast(builder, value, result, word_type(result)), word(0, word_type(result)))
         return builder.zext(status.is_error, context.get_value_type(types.int32))
 
-    invoke = intrinsic(lambda typing, block: (types.int32(block), generate))
+    invoke: Any = intrinsic(lambda typing, block: (types.int32(block), generate))
     return cfunc(types.int32(types.CPointer(types.int64)))(lambda block: invoke(block))
 
 

@@ -43,7 +43,7 @@ divide:
   %more = icmp slt i64 %following, %workers
   br i1 %more, label %divide, label %run
 run:
-  %bites = mul i64 %workers, 16
+  %bites = mul i64 %workers, 32
   %small = udiv i64 %steps, %bites
   %bite = add i64 %small, 1
   %job.0 = insertvalue %job poison, ptr %task, 0

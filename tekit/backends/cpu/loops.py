@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from tekit.backends.cpu.machine import Machine
-from tekit.backends.cpu.steps import in_runs, lanes_for, map_accesses, part_of
+from tekit.backends.cpu.steps import in_runs, lanes_for, map_accesses, part_of, weight
 from tekit.backends.cpu.tiles import fit_tiles
 from tekit.backends.cpu.versions import version
 from tekit.ir import index, values
@@ -22,15 +22,21 @@ from tekit.lowering.unroll import EXPANDED, expand
 
 _MOST_VECTORS_IN_A_ROW = 16  # a longer vectorized loop stays a loop
 _SHORT_LOOP, _SHORT_BODY = 16, 32  # the most steps, and vector stores in all, of a loop that is unrolled unasked
-_WORTH_OPTIMIZING = 512  # scalar stores
+_WORTH_OPTIMIZING = 512  # scalar stores that run
+_MOST_OPTIMIZED = 20_000  # instructions, past which the optimiser's time grows faster than they do
 
 
 def prepare(body: Body, machine: Machine) -> Body:
     """`body` with no unrolled loop left, no vectorized loop wider than a register, and flat offsets for indices."""
-    body = transform(body, lambda stmt: _unroll_if_short(stmt, machine))
+    body = transform(body, lambda stmt: _bare(stmt) or _unroll_if_short(stmt, machine))
     body = transform(fit_tiles(body, machine), lambda stmt: _strip_mine(stmt, machine))
     body = map_accesses(version(body), lambda buffer, indices: (buffer.offset(indices),))
     return transform(expand(body), _trim_lanes)
+
+
+def _bare(stmt: Stmt) -> Stmt | None:
+    """A store without its place in the whole tensor, which only the views need and every pass would rewrite."""
+    return Store(stmt.buffer, stmt.indices, stmt.value, origin=stmt.origin) if isinstance(stmt, Store) else None
 
 
 def is_vector(stmt: Stmt) -> bool:
@@ -97,4 +103,5 @@ def wants_optimizer(body: Body, is_task: bool) -> bool:
                 return False
         return True
 
-    return count(body, 1, False) and stores[False] >= max(_WORTH_OPTIMIZING, stores[True] / 8)
+    is_hot = count(body, 1, False) and stores[False] >= max(_WORTH_OPTIMIZING, stores[True] / 8)
+    return is_hot and weight(body) <= _MOST_OPTIMIZED

@@ -38,5 +38,8 @@ def host() -> Machine:
     """This machine's processor: `.name`, `.vector_bytes`, `.vector_registers` and `.features`."""
     from llvmlite import binding
 
-    features = frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
+    try:
+        features = frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
+    except RuntimeError:  # LLVM cannot tell on some ARM systems, whose baseline has all that tekit uses
+        features = frozenset()
     return Machine(binding.get_process_triple(), binding.get_host_cpu_name(), features)

@@ -44,8 +44,8 @@ def load(code: Builder, address: Address, mask: Value | None = None) -> Value:
     return halves.from_bits(code, raw) if address.dtype == "float16" else raw
 
 
-def store(code: Builder, address: Address, value: Value, mask: Value | None = None) -> None:
-    """Write `value`, but for the lanes that `mask` leaves out."""
+def store(code: Builder, address: Address, value: Value, mask: Value | None = None, is_blend: bool = False) -> None:
+    """Write `value`, but for the lanes that `mask` leaves out. A blend is a choice that differs by lane."""
     kind, lanes = IN_MEMORY[address.dtype], address.lanes
     if address.dtype == BOOL:
         value = code.resize(value, kind, signed=False)
@@ -58,13 +58,23 @@ def store(code: Builder, address: Address, value: Value, mask: Value | None = No
         name = f"llvm.masked.{name}.{suffix_of(kind, lanes)}.{suffix_of('ptr', where.lanes)}"
         code.effect(code.call(name, "void", value, where, _alignment(kind), mask or constant(1, "i1", lanes)))
     elif address.is_dense:
-        text = f"store {value}, {_at(code, address, 0)}, align {BITS[kind] // 8}"
+        text = (
+            f"store {_kept_whole(code, value) if is_blend else value}, {_at(code, address, 0)}, align {BITS[kind] // 8}"
+        )
         code.store(text, value, address.memory, Spot(address.base.name, address.start, lanes))
         return
     else:
         for lane, step in enumerate(address.steps):
             code.effect(f"store {code.lane(value, lane)}, {_at(code, address, step)}")
     code.wrote(address.memory)
+
+
+def _kept_whole(code: Builder, blend: Value) -> Value:
+    """LLVM turns a blend with what is there already into a masked store, which takes AMD's AVX2 some forty steps."""
+    if code.machine.vector_bytes != 32 or BITS[blend.kind] < 32:
+        return blend
+    as_float = code.convert("bitcast", blend, "float" if BITS[blend.kind] == 32 else "double")
+    return code.intrinsic("llvm.arithmetic.fence", as_float)
 
 
 def _alignment(kind: str) -> Value:

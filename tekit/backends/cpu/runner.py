@@ -158,7 +158,7 @@ class CpuFunction(Function):
         return {"llvm": partial(self._listing, "llvm"), "asm": partial(self._listing, "asm"), "python": self._python}
 
     def _listing(self, kind: str) -> str:
-        return jit.listing(kind, *translate(self.program, self.sizes, self.machine).texts(), self.machine)
+        return str(jit.listing(kind, *translate(self.program, self.sizes, self.machine).texts(), self.machine))
 
     def _python(self) -> str:
         from tekit.backends.python_source import njit_source

@@ -15,13 +15,14 @@ from tekit.backends.cpu.ssa import Builder, Value, constant, type_of
 from tekit.errors import Location
 from tekit.ir import index
 from tekit.ir.dtypes import FLOATS, size_of
-from tekit.ir.expr import Call, Checked, Const, Expr, Text, Var, Window
+from tekit.ir.expr import Call, Checked, Const, Expr, Select, Text, Var, Window
 from tekit.ir.stmt import Allocate, Body, Buffer, Evaluate, For, If, Let, Prefetch, Stmt, Store, While
 from tekit.ir.visit import accessed, children, walk
 
 # In bytes, for one buffer and for one function. A worker's whole stack may be as small as 512 KiB.
 _LARGEST_ON_STACK, _STACK = 1 << 14, 1 << 16
 _FREE_TO_CLEAR = 32
+_LONGEST_BLOCK = 256  # statements
 
 
 class Writer(Expressions):
@@ -92,8 +93,10 @@ class Writer(Expressions):
         """A body, at whose end its `Let`s and `Allocate`s are over."""
         hidden = {each: self.names.get(each) for each in [_introduces(stmt) for stmt in body] if each is not None}
         varying, done = self.varying, self.done
-        for stmt in body:
+        for count, stmt in enumerate(body, 1):
             self.statement(stmt)
+            if count % _LONGEST_BLOCK == 0:  # LLVM's time grows as the square of a block's length. This never returns.
+                self.code.return_if(self.code.binary("icmp eq", LAST, -count))
         for each, value in hidden.items():
             if value is None:
                 del self.names[each]
@@ -139,7 +142,10 @@ class Writer(Expressions):
         address = self.address(buffer, indices)
         if address.lanes == 1 and (result.lanes > 1 or self.mask):  # every lane writes to the one element
             address = Address(address.memory, address.dtype, address.base, address.start, (0,) * self.lanes)
-        memory.store(code, address, code.spread(result, address.lanes), self.mask)
+        is_blend = isinstance(value, Select) and self.varies(value.args[0]) and address.memory is buffer
+        memory.store(
+            code, address, code.spread(result, address.lanes), self.mask, is_blend and buffer not in self.on_stack
+        )
 
     def _if(self, stmt: If) -> None:
         code, condition = self.code, stmt.condition

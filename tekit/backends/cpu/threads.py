@@ -52,7 +52,7 @@ def launcher() -> int:
 
     jit.start_threads()
     get_num_threads.cache_clear()
-    return jit.load("launch", files(__package__).joinpath("launcher.ll").read_text(encoding="utf-8"))
+    return int(jit.load("launch", files(__package__).joinpath("launcher.ll").read_text(encoding="utf-8")))
 
 
 def _after_fork() -> None:
