@@ -34,6 +34,8 @@ from tekit.ir.stmt import (
 )
 from tekit.ir.visit import accessed, walk
 
+_ALIGNED = f"__attribute__((aligned({ALIGNMENT})))"
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class KernelSource:
@@ -83,7 +85,7 @@ class KernelWriter(Expressions):
         memory = tuple(self.memory.values())
         arrays = [each for each in memory if each.space != "private" and (each.space != "shared" or not is_fixed(each))]
         self.shared += [
-            f"__local {each.declared} {self.arrays[each.buffer]}[{each.capacity()}] __attribute__((aligned({ALIGNMENT})));"
+            f"__local {each.declared} {self.arrays[each.buffer]}[{each.capacity()}] {_ALIGNED};"
             for each in memory
             if each.space == "shared" and is_fixed(each)
         ]
