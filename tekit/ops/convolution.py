@@ -93,12 +93,18 @@ def _im2col(x: Tensor, filters: Filters, window: Window, dtype: str, workload: t
     depth = rows * columns * channels
     pixel = window.padded_reader(x, images, window.reach)
 
+    def tap(k: Any) -> tuple[Any, Any, Any]:
+        """The channel, row and column that step `k` of the product stands for."""
+        per_tap = te.max(te.const(1), channels)  # with no channels there are no steps
+        return k % per_tap, k // per_tap // columns, k // per_tap % columns
+
     def patch(p: Any, k: Any) -> Any:
-        under = window.under(p // width % height, p % width, k // channels // columns, k // channels % columns)
-        return pixel(p // width // height, k % channels, *under).astype(dtype)
+        channel, row, column = tap(k)
+        under = window.under(p // width % height, p % width, row, column)
+        return pixel(p // width // height, channel, *under).astype(dtype)
 
     def weight(k: Any, o: Any) -> Any:
-        return filters.read(o, k % channels, k // channels // columns, k // channels % columns).astype(dtype)
+        return filters.read(o, *tap(k)).astype(dtype)
 
     patches = te.compute((batch * height * width, depth), patch, "patches")
     weights = te.compute((depth, outputs), weight, "weights")

@@ -66,6 +66,21 @@ def test_dense_and_a_matrix_times_itself():
     np.testing.assert_array_equal(run(ops.matmul(W, W), inputs), w @ w)
 
 
+@pytest.mark.parametrize("rows", [1, 7, 40])
+def test_a_wide_matrix(rows):
+    a, b = values(rng, (rows, 37)), values(rng, (37, 531))
+    inputs = declared(A=a, B=b)
+    np.testing.assert_array_equal(run(ops.relu(ops.matmul(*inputs)), inputs), np.maximum(a @ b, 0))
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "im2col", "winograd"])
+@pytest.mark.parametrize(("batch", "channels", "outputs"), [(0, 2, 9), (1, 0, 9), (1, 2, 0)])
+def test_empty_tensors(algorithm, batch, channels, outputs):
+    inputs = declared(X=np.ones((batch, channels, 4, 5), "float32"), W=np.ones((outputs, channels, 3, 3), "float32"))
+    found = run(ops.conv2d(*inputs, algorithm=algorithm), inputs)
+    np.testing.assert_array_equal(found, np.zeros((batch, outputs, 2, 3), "float32"), strict=True)
+
+
 def test_the_stride_is_inferred_from_shapes():
     x, w = values(rng, (1, 2, 11, 9)), values(rng, (3, 2, 3, 3))
     inputs = declared(X=x, W=w)

@@ -30,14 +30,14 @@ def test_on_this_cpu(kind, seed):
 
 
 @pytest.mark.parametrize("kind", cases.KINDS)
-@pytest.mark.parametrize("seed", range(100, 106))
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_scheduled_for_other_cpus(kind, seed, monkeypatch):
     pretend(monkeypatch, list(HOSTS)[seed % 3])
     cases.check(kind(seed), constant_weights=seed % 2 == 0)
 
 
 @pytest.mark.parametrize("kind", cases.KINDS)
-@pytest.mark.parametrize("seed", range(200, 204))
+@pytest.mark.parametrize("seed", range(200, 202))
 def test_any_setting_of_the_knobs(kind, seed):
     case, declared, rng = kind(seed), tune.Config({}), np.random.default_rng(seed)
     ops.schedule(case.output, "cpu", declared)

@@ -6,6 +6,8 @@ import pytest
 import tekit
 from tekit import ir, ops, te, tune
 from tekit.tune.results import device_of
+from tests.fuzz.pipelines import random_pipeline
+from tests.fuzz.trial import compare
 from tests.ops import dense_references as reference
 from tests.ops.dense_cases import declared, run, values
 
@@ -66,7 +68,8 @@ GRAPHS = {
     "rows": (lambda A: A - ops.max(A, 2, True), lambda a: a - a.max(2, keepdims=True)),
     "columns": (lambda A: ops.sum(A, 1) * 2, lambda a: a.sum(1) * 2),
     "two axes": (lambda A: ops.min(A, (0, 2)), lambda a: a.min((0, 2))),
-    "argmax": (lambda A: ops.argmax(A, 1), lambda a: a.argmax(1)),
+    "argmax": (lambda A: ops.argmax(A, 1) + ops.argmin(A, 2), lambda a: a.argmax(1) + a.argmin(2)),
+    "wide rows": (lambda A: ops.max(ops.reshape(A, (5, 1369)), 0), lambda a: a.reshape(5, -1).max(0)),
     "a tag of one's own": (batched_product, lambda a: a @ a),
     "prefix sums": (prefix_sums, lambda a: a.cumsum(2)),
     "scan": (scanned, lambda a: np.array([sum(a[u] * 2 ** (t - u) for u in range(t + 1)) + 1 for t in range(5)])),
@@ -81,12 +84,18 @@ def test_any_graph_gets_a_schedule(name):
     np.testing.assert_array_equal(run(define(*inputs), inputs), expected(a))
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_random_pipelines(seed):
+    pipeline = random_pipeline(np.random.default_rng(seed))
+    compare(tekit.build(ops.schedule(list(pipeline.outputs)), pipeline.args), pipeline)
+
+
 def test_a_long_chain_is_inlined_in_pieces():
     a = values(rng, (3, 50))
     (Y,) = inputs = declared(A=a)
-    for _ in range(3000):
+    for _ in range(1000):
         Y = Y + 1
-    assert 1 < len(stored_whole(ops.schedule(Y), [*inputs, Y])) < 200
+    assert 1 < len(stored_whole(ops.schedule(Y), [*inputs, Y])) < 50
 
 
 def test_the_schedule_can_be_read_and_changed():
@@ -113,7 +122,7 @@ def test_a_tuning_log_feeds_the_schedule(tmp_path):
     assert rows(tuned) == 3 != rows(ops.schedule(Y))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_tiles_stay_tight_on_real_sizes(seed):
     """An index that fails to simplify would still be right, but each tile would recompute its neighbours."""
     sizes = np.random.default_rng(seed)

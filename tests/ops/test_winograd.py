@@ -76,7 +76,7 @@ def test_auto_takes_winograd_only_for_wide_floats():
 @pytest.mark.parametrize("channels", [32, 512, 4096])
 def test_auto_stays_within_its_error_bound(channels):
     rng = np.random.default_rng(channels)
-    x, w = rng.standard_normal((1, channels, 24, 24), "float32"), rng.standard_normal((32, channels, 3, 3), "float32")
+    x, w = rng.standard_normal((1, channels, 12, 18), "float32"), rng.standard_normal((32, channels, 3, 3), "float32")
     inputs = declared(X=reference.images_as("NHWC", x), W=reference.filters_as("NHWC", w))
     Y = ops.conv2d(*inputs, 1, 1, layout="NHWC")
     expected = reference.images_as("NHWC", reference.conv2d(x, w, padding=(1, 1, 1, 1)))

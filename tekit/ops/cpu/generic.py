@@ -10,6 +10,7 @@ from tekit.ops.scheduling import rule
 from tekit.ops.sizing import ceil_div, even_part, knob, size
 from tekit.te import Schedule, Tensor
 
+# Up to this many rows of a product, the operand that they share is read once, in order, rather than packed.
 FEW_ROWS = 24
 
 
@@ -24,12 +25,14 @@ def any_stage(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     steps = size(axis.dom.extent for axis in reduced)
     threads = machine.threads(size(result.shape) * steps / lanes * machine.STREAMING)
     ends = [end for axis in op.reduce_axis for end in (axis.dom.min, axis.dom.extent)]
-    if op.num_outputs == 1 and not any(end.reads or any(var.role != "size" for var in end.free) for end in ends):
+    if not any(end.reads or any(var.role != "size" for var in end.free) for end in ends):
         across = _in_order(op, spatial[-1]) if spatial else 0
-        if op.reduction.combiner.built_in and steps >= 2 * lanes and _in_order(op, reduced[-1]) > across:
+        # A person's own reducer may break ties by order, so it keeps its order.
+        can_regroup = op.reduction.combiner.built_in or op.tag == "comm_reduce"
+        if can_regroup and steps >= 2 * lanes and _in_order(op, reduced[-1]) > across:
             _reduce_in_lanes(s, cfg, result, last, threads)
             return
-        if across:
+        if across and op.num_outputs == 1:
             _reduce_across(s, cfg, result, last, threads)
             return
     walk_tiles(s[last], {}, threads, *[s[result]] * (last is not result))
@@ -89,7 +92,8 @@ def _reduce_in_lanes(s: Schedule, cfg: Any, result: Tensor, last: Tensor, thread
     axis = stage.fuse(*steps) if len(steps) > 1 and size([steps[-1].dom.extent]) < 4 * lanes else steps[-1]
     partial = []
     for width in dict.fromkeys([vectors * lanes, lanes]):
-        parts = s[s.rfactor(result, stage.split(axis, width)[1], result.ndim)]
+        made = s.rfactor(result, stage.split(axis, width)[1], result.ndim)
+        parts = s[made[0] if isinstance(made, tuple) else made]
         parts.reorder(*parts.op.reduce_axis, *parts.op.axis)
         in_registers(parts, *[parts.op.axis[at] for at in tile], parts.op.axis[-1])
         partial.append(parts)

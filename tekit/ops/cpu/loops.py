@@ -80,14 +80,29 @@ def spread(s: Schedule, tensor: Tensor) -> None:
     long = [at for at, extent in enumerate(tensor.shape) if extent.hi > 1]
     if not long:
         return
-    first = long[-1]
+    first, threads = long[-1], machine.threads(size(tensor.shape) / width * machine.STREAMING)
+    if crossing := sorted(_read_in_order(s, stage.op) - {first}):
+        # A transposition goes by squares, so that each line of the cache is used up while it is there.
+        walk_tiles(stage, dict.fromkeys([crossing[-1], first], machine.line(tensor.dtype)), threads)
+        return
     while first and size(tensor.shape[first:]) % width and _is_one_row(s, stage.op, tensor.ndim - first + 1):
         first -= 1
     steps = {axis: size([axis.dom.extent]) for axis in stage.op.axis[:first]}
     vector, lane = stage.split(fused(stage, stage.op.axis[first:]), width)
     stage.vectorize(lane)
     steps[vector] = ceil_div(size(tensor.shape[first:]), width)
-    share(stage, steps, machine.threads(size(tensor.shape) / width * machine.STREAMING))
+    share(stage, steps, threads)
+
+
+def _read_in_order(s: Schedule, op: Any) -> set[int]:
+    """The dimensions of `op` along which some read, perhaps in an inlined stage, runs through memory in order."""
+    found = set()
+    for read in reads(op):
+        long = [at for at, extent in enumerate(read.source.shape) if extent.hi > 1]
+        for at in _read_in_order(s, read.source.op) if s[read.source].inlined else long[-1:]:
+            moving = [number for number, axis in enumerate(op.axis) if axis.var in read.args[at].free]
+            found.update(moving[-1:] if op.axis[-1].var in read.free else [])
+    return found
 
 
 def _is_one_row(s: Schedule, op: Any, count: int) -> bool:

@@ -1,0 +1,110 @@
+"""Direct and im2col convolution, each scheduled as the matrix product that it is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tekit.ops.cpu import machine
+from tekit.ops.cpu.loops import reduce_tiles, spread
+from tekit.ops.cpu.products import Product
+from tekit.ops.cpu.tiles import Matrix, in_panels, laid_out, pack, unroll_steps
+from tekit.ops.layouts import Layout
+from tekit.ops.scheduling import rule
+from tekit.ops.sizing import even_part, knob, size
+from tekit.te import Schedule, Tensor
+
+
+@rule("cpu", "conv2d")
+def direct(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+    """Vectors run across the output channels, but for two kinds of NCHW convolution that do better along the pixels."""
+    layout, window = result.op.attrs["layout"], result.op.attrs["window"]
+    if layout.name == "NCHW" and size(window.kernel) == size(window.stride) == 1:
+        _pointwise_planes(s, cfg, result, last)
+    elif layout.name == "NCHW" and size([result.shape[1]]) < min(machine.lanes(result.dtype), size(window.output[1:])):
+        _few_planes(s, cfg, result, last)
+    else:
+        _across_channels(s, cfg, result, last)
+
+
+def _across_channels(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+    """Pixels are the rows and output channels the columns. The filters are packed ahead."""
+    layout, window, filters, padded = (result.op.attrs[name] for name in ("layout", "window", "filters", "data"))
+    matrix = _pixels_by_channels(layout)
+    if layout.name != "NHWC":  # only pixels that follow each other in memory make one run of rows
+        matrix = Matrix(sorted(matrix.rows) if layout.name == "HWCN" else matrix.rows[1:], matrix.columns)
+    is_pointwise = size(window.kernel) == size(window.stride) == 1
+    product = Product(s, cfg, result, matrix, 0 if is_pointwise else size([result.shape[matrix.rows[-1]]]))
+
+    sums = s[product.sums]
+    rc, rx, ry = sorted(sums.op.reduce_axis, key=lambda axis: axis.name)
+    if layout.block:
+        block, rc = sums.split(rc, filters.images.block)
+        sums.reorder(block, ry, rx, rc)
+        sums.unroll(sums.split(rc, 8)[1])
+    else:
+        sums.reorder(ry, rx, rc)
+        unroll_steps(sums, cfg, rc)
+    steps, outputs = ("IHWi", "Oo") if layout.block else ("HWI", "O")
+    weights = Matrix(*[[filters.order.index(letter) for letter in part] for part in (steps, outputs)])
+    product.pack_ahead(pack(s, filters.tensor, product.sums, weights, product.width))
+    product.write_out(last, matrix, piece=_adjacent_channels(layout))
+
+    if layout.name in ("NCHW", "HWCN"):  # the padded copy may as well have its channels last
+        n, c, h, w = layout.named(s[padded].op.axis)
+        spread(s, laid_out(s, padded, n, h, w, c))
+    elif window.leaves_the_image:
+        spread(s, padded)
+    else:
+        s[padded].compute_inline()
+
+
+def _pointwise_planes(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+    """With 1 x 1 filters an NCHW image is the right operand as it lies, and nothing has to be transposed."""
+    matrix = Matrix([1], [2, 3])
+    product = Product(s, cfg, result, matrix)
+    unroll_steps(s[product.sums], cfg, s[product.sums].op.reduce_axis[0])
+    panels = in_panels(s, result.op.attrs["data"], Matrix([0, 1], [2, 3]), product.width)
+    panel, _, channel, column = s[panels].op.axis
+    s[panels].reorder(channel, panel)
+    s[panels].vectorize(column)
+    product.write_out(last, matrix, panels)
+
+
+def _few_planes(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+    """Too few output channels to fill a vector, as in filtering a photograph: vectors run along the rows."""
+    lanes, room = machine.lanes(result.dtype), machine.registers() // 2
+    planes = even_part(size([result.shape[1]]), room)
+    tile = {1: planes, 3: lanes * knob(cfg, "vectors", (1, 2, 4, 8), min(room // planes, 4))}
+    steps = size(axis.dom.extent for axis in result.op.reduce_axis)
+    sums = reduce_tiles(s, result, last, tile, machine.threads(size(result.shape) * steps / lanes))
+    unroll_steps(sums, cfg)
+    s[result.op.attrs["data"]].compute_inline()
+
+
+@rule("cpu", "conv2d_im2col")
+def im2col(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+    """The patches are written out whole, and then multiplied like any matrix."""
+    layout, parts = result.op.attrs["layout"], result.op.attrs["parts"]
+    product = Product(s, cfg, parts["product"], Matrix([0], [1]))
+    unroll_steps(s[product.sums], cfg)
+    product.pack_ahead(in_panels(s, parts["weights"], Matrix([0], [1]), product.width))
+    if last is not result:
+        s[result].compute_inline()
+    product.write_out(last, _pixels_by_channels(layout), piece=_adjacent_channels(layout))
+
+    patches = s[parts["patches"]]
+    pixel, k = patches.op.axis
+    _, channel = patches.split(k, size(result.op.attrs["filters"].sizes[1:2]))
+    patches.vectorize(patches.split(channel, machine.lanes(result.dtype))[1])
+    if product.threads > 1:
+        patches.parallel(pixel)
+
+
+def _pixels_by_channels(layout: Layout) -> Matrix:
+    n, c, h, w = layout.named(range(4))
+    return Matrix([n, h, w], [c, 4] if layout.block else [c])
+
+
+def _adjacent_channels(layout: Layout) -> int:
+    """How many of a pixel's channels lie side by side, or 0 for all."""
+    return 0 if layout.name == "NHWC" else layout.block or 1
