@@ -24,7 +24,7 @@ from tekit.viz.markup import Html, escape, figures, note, seconds_text, styled
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options
 
-_ROOM, _WINDOW = 270, 64
+_ROOM, _WINDOW = 290, 36
 _CELL, _LABEL, _MOST_STRIPS = 13, 62, 32  # a strip's cell and its label, in pixels
 
 
@@ -67,14 +67,14 @@ def draw(scene: Scene, options: Options, still: bool = False) -> Html:
     if still and options["access"] and options["access"] not in uses:
         raise ArgumentError(f"there is no access {options['access']!r:.60}.", f"Use {', '.join(map(repr, uses))}.")
     chosen = options.get("access", "")
-    chosen = chosen if chosen in uses else max(uses, key=lambda name: verdicts[name][0])
+    chosen = chosen if chosen in uses else max(uses, key=lambda name: verdicts[name][:2])
     rows = [
         [
             f'<button type="button" data-option="access" value="{escape(name)}" '
             f'aria-pressed="{str(name == chosen).lower()}"{" disabled" * still}>{escape(name)}</button>',
             str(use.line),
             escape(use.buffer.scope),
-            verdicts[name][1],
+            count_text(verdicts[name][1]),
             f'<span class="{"tk-wasteful" if verdicts[name][0] > 1 else ""}">{verdicts[name][2]}</span>',
         ]
         for name, use in uses.items()
@@ -87,7 +87,7 @@ def draw(scene: Scene, options: Options, still: bool = False) -> Html:
 def _uses(accesses: Accesses) -> dict[str, _Use]:
     rows = (accesses.is_global | accesses.is_shared | accesses.is_texture).nonzero()[0]
     uses: dict[str, _Use] = {}
-    for row in rows[firsts(accesses.site[rows])].tolist():
+    for row in sorted(rows[firsts(accesses.site[rows])].tolist(), key=lambda row: accesses.line[row]):
         site = accesses.sites[accesses.site[row]]
         name = (use := _Use(int(accesses.line[row]), site.buffer, site.writes)).title
         if use not in uses.values():
@@ -99,26 +99,29 @@ def _uses(accesses: Accesses) -> dict[str, _Use]:
 
 def _figures(run: Trace) -> str:
     shown = [
-        (seconds_text(run.gpu_time), f"on the model GPU, most for {max(run.gpu_cost, key=run.gpu_cost.__getitem__)}")
+        (
+            seconds_text(run.gpu_time),
+            f"on a model GPU; the largest part is {max(run.gpu_cost, key=run.gpu_cost.__getitem__)}",
+        )
     ]
     shown.append((count_text(run.transactions), "transactions"))
     if run.accesses.is_shared.any():
         shown.append((count_text(run.bank_conflicts), "bank conflicts"))
     if fetches := run.texture_hits + run.texture_misses:
-        shown.append((f"{run.texture_hits / fetches:.0%}", "texture cache hits"))
+        shown.append((f"{run.texture_hits / fetches:.1%}", "texture cache hits"))
     return figures(shown)
 
 
-def _verdict(run: Trace, use: _Use) -> tuple[float, str, str]:
+def _verdict(run: Trace, use: _Use) -> tuple[float, float, str]:
     """How many times dearer than it need be, how many requests, and the cost in words."""
     accesses, rows = run.accesses, use.rows(run.accesses)
     counts, requests = Counts(accesses, rows), float(accesses.weight[rows & accesses.opens_request].sum())
     if use.samples:
         hits = counts.texture_hits / max(counts.texture_hits + counts.texture_misses, 1)
-        return 1.0, count_text(requests), f"{hits:.0%} hits in the texture cache"
+        return 1.0, requests, f"{hits:.1%} hits in the texture cache"
     if use.buffer.scope == "shared":
         ways = counts.conflict_ways
-        return ways, count_text(requests), f"{ways}-way bank conflict" if ways > 1 else "no bank conflict"
+        return ways, requests, f"{ways}-way bank conflict" if ways > 1 else "no bank conflict"
     own = rows.nonzero()[0]
     own = own[firsts(pairs(accesses.request[own], accesses.offset[own]))]
     _, head, elements = np.unique(accesses.request[own], return_index=True, return_counts=True)
@@ -126,9 +129,9 @@ def _verdict(run: Trace, use: _Use) -> tuple[float, str, str]:
     each, least = counts.transactions / requests, float(fewest) / requests
     text = f"{each:.3g} transaction{'s' * (f'{each:.3g}' != '1')} a request"
     return (
-        (each / least, count_text(requests), f"{text}; {least:.3g} could do")
+        (each / least, requests, f"{text}; {least:.3g} could do")
         if each > least * 1.01
-        else (1.0, count_text(requests), f"{text}, coalesced")
+        else (1.0, requests, f"{text}, coalesced")
     )
 
 
@@ -173,7 +176,7 @@ def _detail(scene: Scene, run: Trace, use: _Use, options: Options, still: bool) 
 def _owners(accesses: Accesses, use: _Use, rows: Any, warp: Any, threads: int) -> str:
     """The buffer as it lies in memory, each element in the colour of the block's first thread to touch it."""
     buffer, shape = use.buffer, shape_of(use.buffer, accesses.sizes)
-    places, whole, about = accesses.offset, grids.fold(shape), [shape_text(shape)]
+    places, whole, about = accesses.offset[rows], grids.fold(shape), [shape_text(shape)]
     if texture.is_texture(buffer):
         height, width = (value_of(side, accesses.sizes) for side in texture.sides(buffer))
         cut, places, whole = texture.height_axes(buffer), places // texture.LANES, (height, width)
@@ -184,13 +187,20 @@ def _owners(accesses: Accesses, use: _Use, rows: Any, warp: Any, threads: int) -
         width = min(steps, key=lambda step: max(step, size / step))
         whole = -(-size // width), width
         about.append(f"with rows {width} apart")
-    grid = Grid.window(whole, int(places[warp[0]]), _WINDOW)
-    cells, shares = grid.cells(places[rows]), np.full(grid.size, np.nan)
+    if max(whole) > _WINDOW:  # a block touches little of a large tensor, and that little lies scattered
+        (used_rows, row), (used_columns, column) = (
+            np.unique(at, return_inverse=True) for at in divmod(places, whole[1])
+        )
+        if (len(used_rows), len(used_columns)) != whole:
+            about.append("only the rows and columns that this block touches are drawn")
+        places, whole = row * len(used_columns) + column, (len(used_rows), len(used_columns))
+    requested = places[np.searchsorted(rows, warp)]
+    grid = Grid.window(whole, int(requested[0]), _WINDOW)
+    cells, shares = grid.cells(places), np.full(grid.size, np.nan)
     touched, first = np.unique(cells[cells >= 0], return_index=True)
     shares[touched] = accesses.thread[rows[cells >= 0][first]] / max(threads - 1, 1)
     marks = [
-        f"M{cell % grid.columns} {cell // grid.columns}h1v1h-1z"
-        for cell in set(grid.cells(places[warp]).tolist()) - {-1}
+        f"M{cell % grid.columns} {cell // grid.columns}h1v1h-1z" for cell in set(grid.cells(requested).tolist()) - {-1}
     ]
     overlay = f'<svg viewBox="0 0 {grid.columns} {grid.rows}"><path d="{"".join(sorted(marks))}"/></svg>'
     return grids.picture(grid, shares, _ROOM, buffer.name, about, overlay)
@@ -221,7 +231,7 @@ def _request(accesses: Accesses, use: _Use, warp: Any, threads: int) -> str:
         owners.setdefault((y, x), {})[thread] = None
     about += "; numbers are places in the warp" + f"; the first {_MOST_STRIPS} are drawn" * (len(labels) > _MOST_STRIPS)
     drawing = _strips(labels[:_MOST_STRIPS], width, owners, threads, model.warp)
-    return f'<figure class="tk-tensor"><figcaption><b>{title}</b><span>{about}</span></figcaption>{drawing}</figure>'
+    return f'<figure class="tk-tensor"><figcaption><b>{title}</b></figcaption>{drawing}<p>{about}</p></figure>'
 
 
 def _strips(

@@ -130,15 +130,14 @@ def picture(grid: Grid, shares: Any, room: int, name: str, about: Iterable[str],
     )
     png = io.BytesIO()
     Image.fromarray(pixels.reshape(grid.rows, grid.columns, 4)).save(png, "PNG")
-    side, details = (
-        grid.pixels(room),
-        "".join(f"<span>{escape(each)}</span>" for each in [*about, grid.caption()] if each),
-    )
+    side, (shape, *others) = grid.pixels(room), about
+    details = "; ".join(filter(None, [*others, grid.caption()]))
     return (
-        f'<figure class="tk-tensor"><figcaption><b>{escape(name)}</b>{details}</figcaption>'
+        f'<figure class="tk-tensor"><figcaption><b>{escape(name)}</b><span>{escape(shape)}</span></figcaption>'
         f'<div class="tk-grid{" tk-ruled" * (side >= 5)}" style="--cell:{side}px">'
         f'<img alt="{escape(name)}" width="{grid.columns * side}" height="{grid.rows * side}" '
-        f'src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">{overlay}</div></figure>'
+        f'src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">{overlay}</div>'
+        f"<p>{escape(details)}</p></figure>"
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tekit.backends.sim import Trace
 from tekit.backends.sim.accesses import Accesses
-from tekit.backends.sim.models import changes
+from tekit.backends.sim.models import changes, firsts
 from tekit.backends.sizes import shape_of
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
@@ -24,14 +24,14 @@ from tekit.viz.scene import Scene
 from tekit.viz.views import Options
 
 MAPS = {
-    "play": "Play",
+    "play": "Animation",
     "order": "Order",
     "loads": "Loads",
     "stores": "Stores",
     "recomputed": "Recomputed",
     "misses": "Cache misses",
 }
-_MOST_GRIDS, _WINDOW, _SUMMARY = 12, 48, 112
+_MOST_GRIDS, _WINDOW, _SUMMARY = 12, 36, 80
 _WRITES, _RECOMPUTES, _MISSES, _NEW_BOX, _NEW_STEP = 1, 2, 4, 8, 16  # an access's flags, as memory.js reads them
 _KEY = {
     "writing": "written now",
@@ -63,7 +63,11 @@ def memory_html(schedule: Schedule, args: Iterable[Any], show: str = "order") ->
 def draw(scene: Scene, options: Options, still: bool = False) -> Html:
     run = grids.traced(scene)
     accesses, show = run.accesses, options.get("show", "play")
-    shown = np.bincount(accesses.buffer, minlength=len(accesses.buffers)).nonzero()[0].tolist()
+    begun = np.full(len(accesses.buffers), -1)  # inputs first, then each tensor by when it is first written
+    heads = accesses.writes.nonzero()[0]
+    heads = heads[firsts(accesses.buffer[heads])]
+    begun[accesses.buffer[heads]] = heads
+    shown = sorted(np.bincount(accesses.buffer).nonzero()[0].tolist(), key=lambda number: begun[number])
     if not shown:
         return styled(grids.remarks(run) + note("This program reads and writes nothing."), "parts")
     rows = {
@@ -82,7 +86,7 @@ def draw(scene: Scene, options: Options, still: bool = False) -> Html:
     for number, grid in layout.items():
         cells[rows[number]] = grid.cells(accesses.element[rows[number]])
     maps, key = _maps(accesses, show, layout, {number: own[cells[own] >= 0] for number, own in rows.items()}, cells)
-    room = 340 if len(layout) <= 2 else 230
+    room = 340 if len(layout) <= 2 else 240 if len(layout) <= 3 else 180
     pictures = [
         grids.picture(grid, maps[number], room, accesses.buffers[number].name, _about(accesses, number))
         for number, grid in layout.items()

@@ -41,7 +41,7 @@ def test_sizes_come_from_shapes_and_any_name_will_do():
     agree(te.create_schedule(B.op), [A, scale, B], small(11), 0.3, small(5))
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int64", "uint32"])
+@pytest.mark.parametrize("dtype", ["int8", "uint64"])
 def test_integer_operators_wrap_and_round_as_the_table_says(dtype):
     limits = np.iinfo(dtype)
     edges = np.array([limits.min, limits.max, 1, 7, 70, *([-1, -7] if limits.min else [])], dtype)

@@ -116,6 +116,8 @@ class Accesses:
             store, tensor = site.stmt, site.buffer.tensor
             if not (site.writes and isinstance(store, Store) and tensor and isinstance(tensor.op, ComputeOp)):
                 return False
+            if not store.element and shape_of(tensor, self.sizes) != shape_of(site.buffer, self.sizes):
+                return False  # an intrinsic's store does not say where in the tensor its box lies
             return not any(is_same_element(node, store) for node in self._nodes(store))
 
         return self.by_site(begins, bool) & (self.element >= 0)

@@ -218,29 +218,30 @@ class _Operand:
         memory = self.memory
         offset, *sides = [int(getter(lanes)) for getter in self.getters]
         shape, strides, start = sides[::2], sides[1::2], int(memory.address(lanes, 0))
-        self.span = slice(start + offset, start + memory.size)
-        self.offsets = np.ravel(
-            offset + sum(np.ix_(*[np.arange(n) * step for n, step in zip(shape, strides, strict=True)]))
-        )
-        # An intrinsic may declare more than it touches, so only its start has to be in range.
-        if self.offsets.size and not 0 <= offset <= memory.size:
-            self.expressions.out_of_range(memory.buffer, lanes, 0, [offset])
-        self.offsets = self.offsets[(self.offsets >= 0) & (self.offsets < memory.size) & bool(sides)]
-        view = externs.window_of(memory.data[start : start + memory.size], offset, shape, strides, self.window.access)
-        self.before = memory.data[start + self.offsets] if self.window.access == "rw" else None
-        if "r" in self.sites and self.offsets.size and self.before is None:
+        self.own, self.rest = memory.data[start : start + memory.size], slice(start + offset, start + memory.size)
+        steps = [np.arange(side) * stride for side, stride in zip(shape, strides, strict=True)]
+        offsets = np.ravel(offset + sum(np.ix_(*steps)))
+        if offsets.size and (offsets.min() < 0 or offset > memory.size):
+            self.expressions.out_of_range(memory.buffer, lanes, 0, [int(offsets.min())])
+        # An intrinsic may declare more than it touches. It then works on a longer copy, so that it can harm nothing.
+        beyond = int(offsets.max(initial=-1)) + 1 - memory.size if sides else 0
+        self.given = np.pad(self.own, (0, beyond)) if beyond > 0 else self.own
+        self.offsets = offsets[(offsets < memory.size) & bool(sides)]
+        self.before = self.own[self.offsets] if self.window.access == "rw" else None
+        if self.window.access == "r" and self.offsets.size:
             memory.note_read(self.sites["r"], *_each(lanes, self.offsets), must_be_written=False)
-        return view
+        return externs.window_of(self.given, offset, shape, strides, self.window.access)
 
     def close(self, lanes: Lanes) -> None:
         memory, offsets = self.memory, self.offsets
         if "w" not in self.sites:
             return
-        addresses = memory.address(lanes, offsets)
+        if self.given is not self.own:
+            self.own[:] = self.given[: memory.size]
         if memory.written is not None:
-            memory.written[self.span if self.window.is_pointer else addresses] = True
-        if self.before is not None:  # of a whole buffer, a call may use any part: only its changes can be seen
-            offsets = offsets[differ(self.before, memory.data[addresses])]
+            memory.written[self.rest if self.window.is_pointer else memory.address(lanes, offsets)] = True
+        if self.before is not None:  # a call may use any part of such a window: only its changes can be seen
+            offsets = offsets[differ(self.before, self.own[offsets])]
         if offsets.size:
             memory.note_write(self.sites["w"], *_each(lanes, offsets))
 

@@ -24,8 +24,9 @@ from tekit.backends.sim.sampling import MOST_ACCESSES, MOST_PASSES, Sample, too_
 from tekit.backends.sim.survey import Effects, Survey, folded_term
 from tekit.backends.sizes import shape_of, value_of
 from tekit.errors import DefinitionError, Location
-from tekit.ir.expr import Expr, Op
+from tekit.ir.expr import Call, Expr, Op
 from tekit.ir.operators import OPERATORS
+from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import (
     Allocate,
     Barrier,
@@ -74,7 +75,7 @@ class Machine:
         # What a sample leaves out, it leaves unwritten.
         for stmt in self.samples:
             for buffer in survey.inside[stmt].outputs:
-                self.memory(buffer).checked &= isinstance(stmt, Kernel) and buffer in survey.inside[stmt].shared
+                self.memory(buffer).checked &= buffer in survey.inside[stmt].shared
 
     def memory(self, buffer: Buffer) -> Memory:
         if buffer not in self.memories:
@@ -169,15 +170,15 @@ class Machine:
 
     def place_in_tensor(self, stmt: Store) -> Expr | None:
         """The flat position in the whole tensor of what is stored, if it is recorded and the buffer holds a box."""
-        tensor, memory = stmt.buffer.tensor, self.memory(stmt.buffer)
-        if not self.recorder or tensor is None or stmt.buffer in set(self.program.params):
+        tensor = stmt.buffer.tensor
+        if not self.recorder or tensor is None or not stmt.element or any(at.reads for at in stmt.element):
             return None
         whole = Buffer(tensor.name, tensor.dtype, tuple(tensor.shape))
-        if not stmt.element or any(at.reads for at in stmt.element):
-            memory.is_box |= shape_of(whole, self.survey.sizes) != memory.shape
-            return None
-        place = whole.offset(stmt.element)
-        return None if place is stmt.buffer.offset(stmt.indices) and not memory.is_box else place
+        place, is_whole = (
+            whole.offset(stmt.element),
+            self.memory(stmt.buffer).shape == shape_of(whole, self.survey.sizes),
+        )
+        return None if is_whole and place is stmt.buffer.offset(stmt.indices) else place
 
     def allocate(self, memory: Memory, lanes: Lanes) -> None:
         if self.threads is None or memory.buffer.scope != "shared":
@@ -278,6 +279,7 @@ class Machine:
     def repeat(self, stmt: While) -> Step:
         condition, body = self.value(stmt, stmt.condition), self.body(stmt.body)
         inside = self.survey.inside[stmt]
+        calls = inside.ordered or any(isinstance(node, Call) for node in nodes([stmt.condition]))
         changing = [self.memory(buffer) for buffer in inside.outputs if buffer not in inside.shared]
 
         def run(lanes: Lanes) -> None:
@@ -287,7 +289,7 @@ class Machine:
                     active = going if active is lanes else Lanes(lanes, active.picks[going.picks])
                 trips += 1
                 self.spend(stmt, 1, going.count)
-                watch = trips >= 64 and not trips & trips - 1 and not inside.ordered
+                watch = trips >= 64 and not trips & trips - 1 and not calls
                 before = [memory.data.copy() for memory in changing] if watch else []
                 body(active)
                 if watch and not any(differ(old, new.data).any() for old, new in zip(before, changing, strict=True)):

@@ -18,7 +18,8 @@ from tekit.ir.visit import children, expressions, walk
 
 MOST_ACCESSES = 4_000_000_000
 MOST_PASSES = 20_000_000  # through a loop's body, one after another
-_FEWEST_BLOCKS = 8
+# The fewest blocks of a kernel, and steps of a loop, to keep: the first pair that makes a sample small enough.
+_FEWEST = ((8, 3), (4, 3), (4, 2), (2, 2), (1, 2), (1, 1))
 _POLLED = 4096
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -147,37 +148,40 @@ class Workload:
 
     def trim(self, limit: float) -> None:
         """Leave out blocks and steps, outermost first, until about `limit` accesses remain."""
-        if self._exceeds(limit):
-            self._trim(self.program.body, limit, steering(self.program))
+        if not self._exceeds(limit):
+            return
+        chosen, whole = self.samples, steering(self.program)
+        for fewest in _FEWEST:
+            self.samples = dict(chosen)
+            self._trim(self.program.body, limit, whole, fewest)
+            if self.accesses(self.program.body) <= 1.25 * limit:
+                return
 
-    def _trim(self, body: Body, budget: float, steering: set[Buffer]) -> None:
+    def _trim(self, body: Body, budget: float, whole: set[Buffer], fewest: tuple[int, int]) -> None:
         costs = sorted([(self.accesses([stmt]), number) for number, stmt in enumerate(body)])
         for place, (cost, number) in enumerate(costs):  # the cheap ones leave their share to the others
             stmt, share = body[number], budget / (len(costs) - place)
             if cost > share and children(stmt):
-                each = max(self._threads(stmt) * self.accesses(children(stmt)), 1)
-                if stmt not in self.samples and steering.isdisjoint(self.survey.inside[stmt].outputs):
-                    self._cut(stmt, int(share // each), share / self._threads(stmt))
-                self._trim(children(stmt), share / (self._taken(stmt) * self._threads(stmt) or 1), steering)
+                affordable = int(share // (self._threads(stmt) * self.accesses(children(stmt)) or 1))
+                if stmt not in self.samples and whole.isdisjoint(self.survey.inside[stmt].outputs):
+                    self._cut(stmt, max(affordable, fewest[isinstance(stmt, For)]))
+                self._trim(children(stmt), share / (self._taken(stmt) * self._threads(stmt) or 1), whole, fewest)
             budget -= min(cost, share)
 
-    def _cut(self, stmt: Stmt, affordable: int, budget: float) -> None:
+    def _cut(self, stmt: Stmt, count: int) -> None:
         steps = self.steps(stmt)
+        if count >= steps or (isinstance(stmt, For) and stmt.kind == "vectorized"):
+            return
         if isinstance(stmt, Kernel):
             # Multiples of the golden ratio spread evenly, and fall in step with no pattern in the grid.
-            count = max(affordable, min(int(budget) // 64, _FEWEST_BLOCKS), 1)
-            if count < steps:
-                kept = np.unique((np.arange(count) * _GOLDEN % 1 * steps).astype(np.int64)).tolist()
-                self.samples[stmt] = Sample(kept, np.full(len(kept), steps / len(kept)))
-        elif isinstance(stmt, For) and stmt.kind != "vectorized":
+            kept = np.unique((np.arange(count) * _GOLDEN % 1 * steps).astype(np.int64)).tolist()
+            self.samples[stmt] = Sample(kept, np.full(len(kept), steps / len(kept)))
+        elif count < 3:
+            self.samples[stmt] = Sample([0, 1][:count], np.array([1, steps - 1] if count == 2 else [steps], float))
+        else:
             # The first step finds caches cold and the last may be ragged, so each stands only for itself.
-            count = max(affordable, 3 if budget >= 48 else 1)
-            if count == 1 < steps:
-                self.samples[stmt] = Sample([0], np.array([float(steps)]))
-            elif count < steps:
-                count = max(count, 3)
-                middle = [(steps - 2) / (count - 2)] * (count - 2)
-                self.samples[stmt] = Sample([*range(count - 1), steps - 1], np.array([1, *middle, 1]))
+            middle = [(steps - 2) / (count - 2)] * (count - 2)
+            self.samples[stmt] = Sample([*range(count - 1), steps - 1], np.array([1, *middle, 1]))
 
 
 def steering(program: Program) -> set[Buffer]:
