@@ -77,6 +77,12 @@ class Stage:
         made = [axis for relation in self.relations for axis in relation.results]
         return Array((*self.op.axis, *self.op.reduce_axis, *made))
 
+    @property
+    def claimed_loops(self) -> Array[IterVar]:
+        """The tensorized loop and those inside it, if there is one."""
+        marked = [axis for axis, mark in self.marks.items() if mark.kind == "tensorized"]
+        return Array(self.leaf_iter_vars[self.leaf_iter_vars.index(marked[0]) :] if marked else ())
+
     def follow(self, axis: IterVar, part: int = -1) -> IterVar:
         """The loop that `axis` became: of a split, the inner (-1) or the outer (0) part."""
         for relation in self.relations:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 
 from tekit.dsl.axes import IterVar, Range
 from tekit.dsl.extern import ExternOp
-from tekit.dsl.relations import values_up
+from tekit.dsl.relations import Split, descendants, values_up
 from tekit.dsl.scan import ScanOp, cell
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
@@ -99,7 +99,28 @@ def _box(plan: Plan, readers: Readers, wanted_whole: bool) -> Box:
         return (index.add(site.stage.op.first_row, site.value), *whole[0][1:]), (ONE, *shape[1:])
     if (wanted_whole and plan.is_top) or plan.scope in TEXTURE_SCOPES:
         return whole
-    return needed_box(shape, readers, len(plan.outer), "global" if plan.is_top else plan.scope)
+    base, sizes = needed_box(shape, readers, len(plan.outer), "global" if plan.is_top else plan.scope)
+    return base, sizes if wanted_whole else _in_whole_tiles(plan.stage, base, sizes)
+
+
+def _in_whole_tiles(stage: Stage, base: Sequence[Expr], sizes: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """Grow a tensorized stage's box to whole tiles where the tensor has room, or cropping would undo its padding."""
+    if not (claimed := stage.claimed_loops):
+        return sizes
+    grown = []
+    for axis, start, size, extent in zip(stage.op.axis, base, sizes, stage.op.shape, strict=True):
+        family = descendants(stage.relations, [axis])
+        factors = [
+            split.factor
+            for split in stage.relations
+            if isinstance(split, Split)
+            and split.parent in family
+            and split.inner in claimed
+            and split.factor is not None
+        ]
+        whole = index.mul(index.ceildiv(size, factors[0]), factors[0]) if factors else size
+        grown.append(whole if holds(index.less_equal(index.add(start, whole), extent)) else size)
+    return tuple(grown)
 
 
 def needed_box(shape: Sequence[Expr], readers: Readers, depth: int, scope: str) -> Box:

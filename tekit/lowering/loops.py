@@ -55,9 +55,9 @@ def _make_loops(plan: Plan, roots: Mapping[IterVar, Expr], loops: dict[IterVar, 
     stage = plan.stage
     family = descendants(stage.relations, roots)
     relations = [relation for relation in stage.relations if relation.results[0] in family]
-    fixed = ancestors(relations, [axis for axis, mark in stage.marks.items() if mark.target is not None])
-    if any(mark.kind == "tensorized" for mark in stage.marks.values()):
-        fixed |= ancestors(relations, _claimed(plan))
+    # A thread's or an intrinsic's loops keep the extents asked for, however small the tensor.
+    given = [axis for axis, mark in stage.marks.items() if mark.target is not None]
+    fixed = ancestors(relations, stage.claimed_loops + given)
     extents = extents_down(relations, roots, fixed)
     made = [_loop(plan, leaf, extents[leaf]) for leaf in stage.leaf_iter_vars if leaf in family]
     found = values_up(relations, extents, {loop.axis: loop.value for loop in made})
@@ -68,13 +68,6 @@ def _make_loops(plan: Plan, roots: Mapping[IterVar, Expr], loops: dict[IterVar, 
     plan.ragged += tails
     idle = [index.less(loop.value, extents[loop.axis]) for loop in made if loop.extent is not extents[loop.axis]]
     return [*idle, *tails.values()]
-
-
-def _claimed(plan: Plan) -> set[IterVar]:
-    """The tensorized loop and those inside it: their extents are the intrinsic's, however small the tensor."""
-    leaves, marks = plan.stage.leaf_iter_vars, plan.stage.marks
-    first = next(at for at, leaf in enumerate(leaves) if leaf in marks and marks[leaf].kind == "tensorized")
-    return set(leaves[first:])
 
 
 def _loop(plan: Plan, axis: IterVar, extent: Expr) -> Loop:

@@ -122,3 +122,14 @@ def test_nothing_can_be_attached_inside_an_intrinsic():
     s[s.cache_read(B, "local", [C])].compute_at(s[C], lanes)
     with pytest.raises(tekit.ScheduleError, match=r"(?s)part of an intrinsic.*\(s\[C\], col.outer\)"):
         tekit.lower(s, [A, B, C])
+
+
+def test_padding_an_axis_removes_the_tail_though_the_result_is_cropped():
+    A = te.placeholder((10,))
+    P = te.compute((12,), lambda i: te.if_then_else(i < 10, A[i], 0.0))
+    W = te.compute((12,), lambda i: P[i] * 3.0 + P[i])
+    C = te.compute((10,), lambda i: W[i])
+    s = te.create_schedule(C.op)
+    s[W].tensorize(s[W].split(W.op.axis[0], 4)[1], axpy_intrinsic(4))
+    assert "else:" not in str(tekit.lower(s, [A, C]))
+    assert_array_equal(run(s, [A, C], small(10)), small(10) * 4)
