@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from tekit.course.attempts import Attempt
@@ -18,7 +19,7 @@ _TRACED = (
     "bank_conflicts conflict_ways texture_misses texture_hits"
 )
 _COUNTS: dict[str, Measure] = {
-    **{name.replace("_", " "): lambda attempt, name=name: getattr(attempt.trace, name) for name in _TRACED.split()},  # type: ignore[misc]
+    **{name.replace("_", " "): attrgetter(f"trace.{name}") for name in _TRACED.split()},
     "estimated GPU microseconds": lambda attempt: attempt.trace.gpu_time * 1e6,
     "scratch bytes": lambda attempt: attempt.scratch_bytes,
     "cycles": lambda attempt: attempt.timeline.cycles,

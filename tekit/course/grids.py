@@ -19,12 +19,14 @@ _PAGE = 9.0
 
 def show_order(schedules: Mapping[str, Any]) -> None:
     """Number each element by the step that finishes it, for each `(schedule, args)` by name. Lanes share a step."""
-    _draw({name: _order(*made) for name, made in schedules.items()}, "viridis", lambda grids: _highest(grids.values()))
+    _draw(
+        {name: order_of(*made) for name, made in schedules.items()}, "viridis", lambda grids: _highest(grids.values())
+    )
 
 
 def show_work(schedules: Mapping[str, Any]) -> None:
     """Number each element by how many times it is computed, for each `(schedule, args)` by name."""
-    panels = {name: _work(*made) for name, made in schedules.items()}
+    panels = {name: work_of(*made) for name, made in schedules.items()}
     most = _highest([grid for grids in panels.values() for grid in grids.values()])
     _draw(panels, "YlOrBr", lambda grids: max(most, 4))
 
@@ -35,7 +37,8 @@ def _highest(grids: Any) -> int:
 
 def _written(schedule: Any, args: Any) -> tuple[Any, dict[str, tuple[Any, tuple[int, int]]]]:
     """The accesses, and for each stage in the order of first stores, which accesses write it, and its grid's shape."""
-    accesses, stages = trace(schedule, args).accesses, {}
+    accesses = trace(schedule, args).accesses
+    stages: dict[str, tuple[Any, tuple[int, int]]] = {}
     for number in dict.fromkeys(accesses.buffer[accesses.writes].tolist()):
         buffer = accesses.buffers[number]
         shape = accesses.shape_of(buffer)
@@ -46,7 +49,8 @@ def _written(schedule: Any, args: Any) -> tuple[Any, dict[str, tuple[Any, tuple[
     return accesses, stages
 
 
-def _order(schedule: Any, args: Any) -> dict[str, Any]:
+def order_of(schedule: Any, args: Any) -> dict[str, Any]:
+    """For each stage, the step that finishes each element, from 1; 0 if none does."""
     accesses, stages = _written(schedule, args)
     finished = {name: np.zeros(shape, np.int64) for name, (_, shape) in stages.items()}
     for name, (rows, _) in stages.items():
@@ -55,7 +59,8 @@ def _order(schedule: Any, args: Any) -> dict[str, Any]:
     return {name: np.searchsorted(steps, grid) for name, grid in finished.items()}
 
 
-def _work(schedule: Any, args: Any) -> dict[str, Any]:
+def work_of(schedule: Any, args: Any) -> dict[str, Any]:
+    """For each stage, how many times each element is computed."""
     accesses, stages = _written(schedule, args)
     return {
         name: np.bincount(accesses.element[rows & accesses.computes], minlength=math.prod(shape)).reshape(shape)

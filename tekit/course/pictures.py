@@ -12,11 +12,11 @@ from tekit.errors import ArgumentError
 
 
 def photograph(colour: bool = False) -> Any:
-    """Grace Hopper, who wrote the first compiler: float32 from 0 to 1, 600 x 512 in grey or 600 x 512 x 3 in colour."""
+    """A photograph of Grace Hopper: float32 from 0 to 1, 600 x 512 in grey or 600 x 512 x 3 in colour."""
     from matplotlib import cbook, image
 
-    with cbook.get_sample_data("grace_hopper.jpg") as file:
-        pixels = image.imread(file, format="jpeg").astype(np.float32) / 255
+    path = str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+    pixels = image.imread(path).astype(np.float32) / 255
     return pixels if colour else pixels @ np.array([0.299, 0.587, 0.114], np.float32)
 
 

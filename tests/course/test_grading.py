@@ -1,13 +1,16 @@
 """The calls by which exercises are written."""
 
 import dataclasses
+import re
 
+import nbformat
 import numpy as np
 import pytest
 
 from tekit import TekitError, course, ir, npu, te, tir
 from tekit.backends import opencl
-from tests.course.lessons import fails
+from tekit.course import grids
+from tests.course.lessons import ROOT, fails
 
 
 def doubled(n):
@@ -154,3 +157,54 @@ def test_the_photograph_and_its_display(capsys):
     assert "Image" in capsys.readouterr().out
     with pytest.raises(TekitError, match="`flat` has the shape"):
         course.show_images({"flat": grey[0]})
+
+
+def test_answers_survive_the_slips_around_them(tmp_path):
+    cells = ["def broken(:", "%time 1\nlimit = 1 / 0\ndef answer(s, A, B, C):\n    s[B].compute_inline()\n    s[limit]"]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    (tmp_path / "ada.ipynb").write_text(nbformat.writes(notebook), encoding="utf-8-sig")
+    with pytest.warns(UserWarning, match=r"ada.ipynb, code cell \d, line") as warned:
+        answers = course.answers(tmp_path / "ada.ipynb")
+    assert len(warned) == 3
+    fails(NO_SCRATCH, answers["answer"], "ada.ipynb, code cell 2, line 5:  s[limit]")
+    (tmp_path / "ada.ipynb").write_text("<html>")
+    with pytest.raises(TekitError, match="cannot read the notebook"):
+        course.answers(tmp_path / "ada.ipynb")
+
+
+def test_the_manuals_exercise():
+    text = (ROOT / "docs/teaching.md").read_text(encoding="utf-8")
+    code, shown = re.search(r"```python\n(.*?)```\n\n```text\n(.*?)```", text, re.DOTALL).groups()
+    printed = []
+    exec(code, names := {"print": printed.append})
+    assert f"{printed[0]}\n" == shown
+    names["exercise"].require(lambda s, A, T: s[T].tile(*T.op.axis, 8, 16))
+
+
+def test_the_grids_count_steps_and_recomputation():
+    A = te.placeholder((5,), name="A")
+    P = te.compute((5,), lambda x: A[x] + 1, name="P")
+    C = te.compute((4,), lambda i: P[i] + P[i + 1], name="C")
+    s = te.create_schedule(C.op)
+    outer, inner = s[C].split(C.op.axis[0], 2)
+    s[C].vectorize(inner)
+    s[P].compute_at(s[C], outer)
+    assert grids.work_of(s, [A, C])["P"].tolist() == [[1, 1, 2, 1, 1]]
+    assert grids.order_of(s, [A, C])["C"].tolist() == [[3, 3, 7, 7]]
+
+
+def test_the_photograph_tab_follows_the_definition_but_not_the_schedule():
+    def dimmed(gain=0.5, factor=4):
+        image = te.placeholder((600, 512), name="<b>")
+        result = te.compute((8, 512), lambda y, x: image[y, x] * gain)
+        s = te.create_schedule(result.op)
+        s[result].split(result.op.axis[1], factor)
+        return s, [image, result]
+
+    explorer = course.explore_photograph(dimmed, gain=[0.5, 1.0], factor=(1, 8))
+    first = explorer.html
+    assert first.count("<img") == 2 and "<b>" not in first
+    explorer.set(factor=7)
+    assert explorer.html == first
+    explorer.set(gain=1.0)
+    assert explorer.html != first

@@ -60,7 +60,7 @@ no_waste = course.Exercise(
         course.at_most(
             "recomputed",
             lambda height, width: 0,
-            hint="Pieces overlap only above and below. Split `x`, and use `s[blurred].reorder(x_outer, y, x_inner)`.",
+            hint="Pieces overlap only above and below, so try upright strips: split `x`, and then reorder.",
         ),
         course.must(
             "the pieces run in parallel",

@@ -43,7 +43,7 @@ cheap_division = course.Exercise(
             "divisions by a power of two",
             lambda length: 0,
             _divisions(lambda value: value != 3),
-            hint='Look for an `ir.Op` named "div" whose second operand is an `ir.Const`. 0.5 is a power of two too.',
+            hint='Look for an `ir.Op` named "div" whose second operand is an `ir.Const`, such as 4 or 0.5.',
         ),
         course.must(
             "the division by 3 is left alone",

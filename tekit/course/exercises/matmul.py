@@ -81,7 +81,7 @@ pack = course.Exercise(
         course.at_most(
             "cache misses",
             2500,
-            hint="A panel's rows lie 512 bytes apart, so they evict each other. Copy it once, and run all rows past it.",
+            hint="A panel's rows lie 512 bytes apart, so they evict each other. Copy it once, for all its tiles.",
         ),
     ],
 )

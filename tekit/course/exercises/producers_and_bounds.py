@@ -33,7 +33,7 @@ place_stages = course.Exercise(
         course.at_most(
             "operations",
             42_000,
-            hint="`toned` is costly and each value is read twice, so it should be stored, in pieces that overlap little.",
+            hint="`toned` is costly and each value is read twice, so store it, in pieces that overlap little.",
         ),
         course.at_most(
             "scratch bytes",
