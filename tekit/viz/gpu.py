@@ -109,7 +109,7 @@ def _figures(run: Trace) -> str:
         shown.append((count_text(run.bank_conflicts), "bank conflicts"))
     if fetches := run.texture_hits + run.texture_misses:
         shown.append((f"{run.texture_hits / fetches:.1%}", "texture cache hits"))
-    return figures(shown)
+    return figures([("≈ " * bool(run.sampled) + value, caption) for value, caption in shown])
 
 
 def _verdict(run: Trace, use: _Use) -> tuple[float, float, str]:

@@ -160,7 +160,7 @@ def _film(run: Trace, scene: Scene, layout: dict[int, Grid]) -> dict[str, Any]:
         ],
         "lines": {line: highlight(scene.lines[line - 1].text) for line in set(lines.tolist()) if line},
         "grids": [
-            {"name": buffer.name, "shape": accesses.shape_of(buffer), "width": grid.whole[1]}
+            {"name": buffer.name, "shape": accesses.shape_of(buffer), "whole": grid.whole}
             | {"corner": grid.corner, "step": grid.step, "rows": grid.rows, "columns": grid.columns}
             for buffer, grid in zip(places, layout.values(), strict=True)
         ],

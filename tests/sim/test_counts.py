@@ -17,8 +17,9 @@ def test_a_product_makes_three_loads_and_a_store_for_each_term():
     assert (trace.loads, trace.stores, trace.operations) == (3 * 105, 105 + 15, 2 * 105)
     assert (trace.footprint, trace.recomputed, trace.sampled) == (4 * (21 + 35 + 15), 0, [])
     a = trace.accesses
-    first = [(a.buffers[a.buffer[n]].name, a.element[n], a.writes[n], a.line[n]) for n in (0, 1, 2, 3, 4, 6, 7)]
-    assert first == [("C", 0, 1, 4), ("C", 0, 0, 6), ("A", 0, 0, 6), ("B", 0, 0, 6), ("C", 0, 1, 6), ("A", 1, 0, 6), ("B", 5, 0, 6)]  # fmt: skip
+    assert "".join(a.buffers[number].name for number in a.buffer[:9]) == "CCABCCABC"
+    assert a.element[:9].tolist() == [0, 0, 0, 0, 0, 0, 1, 5, 0]
+    assert a.writes[:9].nonzero()[0].tolist() == [0, 4, 8] and a.line[:3].tolist() == [4, 6, 6]
     assert trace.of(line=4).stores == 15 and "No faults." in repr(trace)
 
 

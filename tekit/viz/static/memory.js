@@ -2,7 +2,7 @@
 
 const [WRITES, RECOMPUTES, MISSES, NEW_BOX, NEW_STEP] = [1, 2, 4, 8, 16];
 const FLAG_BITS = 5;
-const PAST = [null, ["--tk-sky", 0.35], ["--tk-orange", 0.5], ["--tk-purple", 1]]; // untouched, read, written, recomputed
+const PAST = [null, ["--tk-sky", 0.22], ["--tk-orange", 0.38], ["--tk-purple", 1]]; // untouched, read, written, recomputed
 const SECONDS = 30; // the whole film at its first speed
 
 async function unpack({ accesses, sites, grids }) {
@@ -28,10 +28,26 @@ async function unpack({ accesses, sites, grids }) {
   return film;
 }
 
-function cellOf({ width, corner, step, rows, columns }, element) {
+function cellOf({ whole: [, width], corner, step, rows, columns }, element) {
   const row = Math.floor((Math.floor(element / width) - corner[0]) / step[0]);
   const column = Math.floor(((element % width) - corner[1]) / step[1]);
   return row >= 0 && row < rows && column >= 0 && column < columns ? row * columns + column : -1;
+}
+
+// Move each window that has lost sight of the step from `start` to `end`.
+function follow(film, grids, captions, start, end) {
+  grids.forEach((grid, which) => {
+    const mine = film.grid.subarray(start, end).indexOf(which);
+    if (mine < 0 || film.cell.subarray(start, end).some((cell, n) => cell >= 0 && film.grid[start + n] === which)) return;
+    const [element, sides] = [film.element[start + mine], [grid.rows, grid.columns]];
+    const place = [Math.floor(element / grid.whole[1]), element % grid.whole[1]];
+    grid.corner = place.map((at, axis) => Math.max(Math.min(at - (at % sides[axis]), grid.whole[axis] - sides[axis]), 0));
+    film.grid.forEach((each, n) => each === which && (film.cell[n] = cellOf(grid, film.element[n])));
+    captions[which].textContent = captions[which].textContent.replace(/(rows|columns) \d+–\d+/g, (_, name) => {
+      const axis = Number(name === "columns");
+      return `${name} ${grid.corner[axis]}–${grid.corner[axis] + sides[axis] - 1}`;
+    });
+  });
 }
 
 function spell({ name, shape }, element) {
@@ -118,6 +134,7 @@ export async function mount(element, { state, signal }) {
     image.after(canvas);
     return canvas;
   });
+  const captions = root.querySelectorAll(".tk-tensor p");
   const speeds = [2, 10, 50, 250, 1000, 5000, 25000];
   speed.append(...speeds.map((each) => new Option(`${each.toLocaleString("en")} steps/s`, each)));
   speed.value = state.speed ?? speeds.find((each) => each * SECONDS >= last) ?? speeds.at(-1);
@@ -133,11 +150,12 @@ export async function mount(element, { state, signal }) {
     if (step === shown) return;
     scrub.value = shown = step;
     const [start, end] = [film.steps[step], film.steps[step + 1] ?? film.codes.length];
+    follow(film, grids, captions, start, end);
     const { seen, tally } = replay(film, grids, start, end);
     canvases.forEach((canvas, which) => paint(canvas, grids[which], seen[which]));
     code.innerHTML = lines[sites[film.codes[start] >> FLAG_BITS][1]];
     doing.textContent = [...describe("writing", grids, seen), ...describe("reading", grids, seen)].join("; ");
-    const sums = Object.entries(tally).map(([name, count]) => `${count.toLocaleString("en")} ${name}`);
+    const sums = Object.entries(tally).map(([name, count]) => `${name} ${count.toLocaleString("en")}`);
     counts.textContent = `Step ${(step + 1).toLocaleString("en")} of ${(last + 1).toLocaleString("en")}. So far: ${sums.join(", ")}.`;
   }
 
