@@ -11,6 +11,7 @@ from importlib.resources import files
 
 from tekit.errors import ArgumentError
 
+_SPINS = 2000  # some tens of microseconds
 _chosen = 0
 _forked = False
 
@@ -50,7 +51,14 @@ def launcher() -> int:
     """The address of `launch` in launcher.ll."""
     from tekit.backends.cpu import jit
 
+    # GNU OpenMP's threads spin for milliseconds as they wait. When another program holds a core, they spin on
+    # the very core that they are waiting for, and a short call takes fifty times as long. It reads this once.
+    is_ours = not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys()
+    if is_ours:
+        os.environ["GOMP_SPINCOUNT"] = str(_SPINS)
     jit.start_threads()
+    if is_ours:
+        os.environ.pop("GOMP_SPINCOUNT", None)
     get_num_threads.cache_clear()
     return int(jit.load("launch", files(__package__).joinpath("launcher.ll").read_text(encoding="utf-8")))
 
