@@ -6,7 +6,7 @@ A long value gets a name, so the text stays small however much the expression sh
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from tekit.backends import texture
@@ -23,6 +23,8 @@ from tekit.ir.rewrite import Rewriter, nodes, substituter
 from tekit.ir.stmt import Buffer
 
 _LONGEST_TEXT, _LONGEST_LOAD = 100, 44
+_MOST_READ_AHEAD = 24  # texels
+_SAMPLER = "__constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;"
 _RECORD_FAULT = (
     "if (ok) return a; if (atomic_cmpxchg(fault, 0, number) == 0) { fault[1] = (int)a; fault[2] = (int)(a >> 32); } "
     "return 0;"
@@ -267,11 +269,24 @@ class Expressions:
         if known := next((block.lasting[key] for block in stack[home:] if key in block.lasting), None):
             return known
         name = self.arrays[buffer]
-        read = Code(f"read_imagef({name}, {self.coordinates(buffer, row, column)})", "float", texture.LANES)
+        self.prelude.functions.setdefault("nearest", _SAMPLER)
+        read = Code(f"read_imagef({name}, nearest, {self.coordinates(buffer, row, column)})", "float", texture.LANES)
         texel = self.blocks.name(read, f"{name}_texel")
         if not row.reads and not column.reads:
             stack[-1].lasting[key] = texel
         return texel
+
+    def read_ahead(self, results: Iterable[tuple[Expr, Var | None]]) -> None:
+        """Read the first texels that these values surely need, so that the reads can overlap. Each has its lanes."""
+        texels: dict[tuple[Buffer, Expr, Expr], None] = {}
+        for value, lane in results:
+            for load in sorted(self._surely_read(value), key=lambda node: node.order):
+                if isinstance(load, Load) and self.memory[load.source].space == "image":
+                    row, column, _ = texture.position(load.source, load.args)
+                    if not row.reads and not column.reads and lane not in row.free | column.free:
+                        texels[load.source, row, column] = None
+        for texel in list(texels)[:_MOST_READ_AHEAD]:
+            self._texel(*texel)
 
     def _vector(self, expr: Expr) -> Code:
         """An expression that differs by lane. What OpenCL cannot do on vectors is done on each lane, and packed."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import groupby
 
 from tekit.backends import texture
 from tekit.backends.opencl import spelling
@@ -64,20 +65,33 @@ def _shares_globals(body: Body, memory: dict[Buffer, Memory]) -> bool:
     return any(memory[buffer].space == "global" and memory[buffer].is_written for buffer in read | written)
 
 
+def _store_of(stmt: Stmt) -> Store | None:
+    """The store that `stmt` is, on one lane or on several."""
+    store = stmt.body[0] if isinstance(stmt, For) and stmt.kind == "vectorized" else stmt
+    return store if isinstance(store, Store) else None
+
+
 class KernelWriter(Expressions):
     """Writes the statements of a kernel whose loops are expanded and whose lanes are split."""
 
     def __init__(
-        self, kernel: Kernel, memory: dict[Buffer, Memory], prelude: Prelude, faults: list[Fault], may_fault: bool
+        self,
+        kernel: Kernel,
+        name: str,
+        memory: dict[Buffer, Memory],
+        prelude: Prelude,
+        faults: list[Fault],
+        may_fault: bool,
     ) -> None:
         super().__init__(memory, prelude, faults)
-        self.kernel, self.may_fault = kernel, may_fault
+        self.kernel, self.name, self.may_fault = kernel, name, may_fault
         self.capacities: dict[str, Memory] = {}
         self.shared: list[str] = []
+        self.has_images = any(each.space == "image" for each in memory.values())
         self.shares_globals = _shares_globals(kernel.body, memory)
 
-    def source(self, name: str) -> KernelSource:
-        kernel, blocks = self.kernel, self.blocks
+    def source(self) -> KernelSource:
+        kernel, name, blocks = self.kernel, self.name, self.blocks
         for thread in kernel.threads:
             query = f"get_{'group' if thread.is_block else 'local'}_id({'xyz'.index(thread.tag[-1])})"
             blocks.introduce(thread.var, blocks.name(Code(query, c_type(thread.var)), thread.tag))
@@ -116,9 +130,7 @@ class KernelWriter(Expressions):
             extents = [each.extent for each in self.kernel.threads if each.is_block == is_block]
             return " x ".join("n" if extent.free else str(extent) for extent in extents) or "1"
 
-        return (
-            f"{identifier(self.kernel.origin.stage or self.kernel.name)}: blocks {sides(True)}, threads {sides(False)}"
-        )
+        return f"{identifier(self.kernel.name)}: blocks {sides(True)}, threads {sides(False)}"
 
     def parameter(self, memory: Memory) -> str:
         name = self.arrays[memory.buffer]
@@ -131,11 +143,14 @@ class KernelWriter(Expressions):
         return f"__global {'' if memory.is_written else 'const '}{memory.element} *{restrict}{name}"
 
     def body(self, body: Body) -> None:
-        for stmt in body:
-            self.blocks.origin = stmt.origin
-            self.statement(stmt)
-            store = stmt.body[0] if isinstance(stmt, For) and stmt.kind == "vectorized" else stmt
-            self.forget(store.buffer if isinstance(store, Store) else None)
+        for are_stores, group in groupby(body, lambda stmt: _store_of(stmt) is not None):
+            run = [(stmt, _store_of(stmt)) for stmt in group]
+            if are_stores and self.has_images:
+                self.read_ahead([(store.value, getattr(stmt, "var", None)) for stmt, store in run if store])
+            for stmt, store in run:
+                self.blocks.origin = stmt.origin
+                self.statement(stmt)
+                self.forget(store.buffer if store else None)
 
     def forget(self, changed: Buffer | None = None) -> None:
         """Memory may change from here on: one buffer, or any."""
@@ -185,7 +200,7 @@ class KernelWriter(Expressions):
         if is_fixed(memory):
             count = str(index.ceildiv(memory.capacity(), index.number(memory.lanes)))
         else:
-            count = self.blocks.names.fresh(f"{name}_capacity_{identifier(self.kernel.name)}")
+            count = f"{self.name}_{name}_count_t"  # no other name ends like this
             self.capacities[count] = memory
         self.blocks.write(f"{memory.declared} {name}[{count}];")
         self.blocks.stack[-1].names[memory.buffer] = Code(name, memory.element)

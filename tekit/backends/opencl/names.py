@@ -20,7 +20,7 @@ _RESERVED = re.compile(
             "asm|auto|break|case|complex|const|constant|continue|default|defined|do|else|enum|extern|false|for",
             "generic|global|goto|if|imaginary|inline|kernel|linux|local|pipe|private|read_only|read_write|register",
             "restrict|return|signed|sizeof|static|struct|switch|true|typedef|typeof|uniform|union|unix|unsigned",
-            "vec_step|void|volatile|while|write_only|kernel_exec",
+            "vec_step|void|volatile|while|write_only|kernel_exec|nearest",
             "atomic_cmpxchg|barrier|get_group_id|get_local_id|prefetch|read_imagef|write_imagef|v(load|store).*",
             *[row.opencl for row in OPERATORS.values() if row.opencl.isidentifier()],
             rf"(.*_)?{_TYPE}",  # the types, and the functions that are named for one

@@ -49,8 +49,9 @@ def translate(program: Program) -> Module:
     may_fault = any(isinstance(node, Checked) for node in nodes(reading))
     prelude, names, faults, kernels = Prelude(), Names(), list[Fault](), {}
     for kernel, body in bodies.items():
-        writer = KernelWriter(replace(kernel, body=body), plan_memory(body, staged), prelude, faults, may_fault)
-        kernels[kernel] = writer.source(names.fresh(f"{(kernel.origin.stage or kernel.name)[:32]}_kernel"))
+        ready = replace(kernel, name=kernel.origin.stage or kernel.name, body=body)
+        name = names.fresh(f"{ready.name[:32]}_kernel")
+        kernels[kernel] = KernelWriter(ready, name, plan_memory(body, staged), prelude, faults, may_fault).source()
     doubles = any(each.uses_doubles for each in kernels.values())
     parts = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * doubles, "\n".join(prelude.functions.values())]
     text = "\n\n".join(part for part in [*parts, *[each.text for each in kernels.values()]] if part) + "\n"
