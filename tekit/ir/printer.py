@@ -75,6 +75,10 @@ def lines(what: Program | Body) -> list[Line]:
     return printer.lines
 
 
+def _longest_stride_first(term: tuple[Expr, int]) -> tuple[int, int]:
+    return -len(index.factors_of(term[0])), -abs(term[1])
+
+
 class _Printer:
     def __init__(self, decorate: Callable[[Expr, str], str] | None = None) -> None:
         self.decorate = decorate
@@ -263,9 +267,14 @@ class _Printer:
         return f"{left} {row.python} {right}", binding
 
     def sum(self, expr: Sum) -> tuple[str, int]:
+        match expr.args, expr.coefficients:  # `min(n - i, 4)` rather than the canonical `4 - max(i - n + 4, 0)`
+            case (Op("min" | "max" as name, args),), (1 | -1 as sign,):
+                operands = tuple([index.combine([(arg, sign)], expr.constant) for arg in args])
+                return self.operator(name if sign > 0 else {"min": "max", "max": "min"}[name], operands)
+        terms = sorted(zip(expr.args, expr.coefficients, strict=True), key=_longest_stride_first)
         parts = [
             (weight < 0, self.text(atom, _PRODUCT) + (f" * {abs(weight)}" if abs(weight) != 1 else ""), atom)
-            for atom, weight in zip(expr.args, expr.coefficients, strict=True)
+            for atom, weight in terms
         ]
         if expr.constant:
             parts.append((expr.constant < 0, str(abs(expr.constant)), expr))

@@ -64,7 +64,7 @@ def _calls(schedule: Schedule, steps: Sequence[Step], stages: dict[str, int]) ->
 
 
 def _call(key: str, number: str, text: str, location: Location | None, classes: str) -> str:
-    where = f"line {location.line}" if location else ""
+    where = escape(location.place) if location else ""
     reveal = " data-reveal" * (classes == "tk-latest")
     return (
         f'<li data-call="{key}" class="{classes}"{reveal} title="{escape(str(location or text))}">'

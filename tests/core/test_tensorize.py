@@ -48,7 +48,7 @@ def test_a_match_is_a_record_that_changes_nothing():
     assert match.ok and len(s.steps) == 1
     assert [(pair.loop, pair.axis, int(pair.extent)) for pair in match.pairs] == [("col.inner", "i", 4)]
     x = match.operands[0]
-    assert (x.tensor, str(x.offset), str(x.strides)) == (A, "row + col.outer * 12", "(3,)")
+    assert (x.tensor, str(x.offset), str(x.strides)) == (A, "col.outer * 12 + row", "(3,)")
     assert str(x.region) == "(range(col.outer * 4, col.outer * 4 + 4), range(row, row + 1))"
     assert str(match.stage_body[0]) == "A[col.outer * 4 + i, row] * (float32(row) + 2.0) + B[row, col.outer * 4 + i]"
     assert str(match.intrinsic_body[0]) == "x[i] * factor + y[i]"
@@ -133,3 +133,10 @@ def test_padding_an_axis_removes_the_tail_though_the_result_is_cropped():
     s[W].tensorize(s[W].split(W.op.axis[0], 4)[1], axpy_intrinsic(4))
     assert "else:" not in str(tekit.lower(s, [A, C]))
     assert_array_equal(run(s, [A, C], small(10)), small(10) * 4)
+
+
+def test_an_axis_left_unsplit_gets_its_split():
+    s, args, _ = scaled(12, 12)
+    s = s.replay(0)
+    (remedy,) = tekit.match(s, args[2], args[2].op.axis[1], axpy_intrinsic(4)).remedies
+    assert remedy.text.startswith("Split `col` by 4") and tekit.verify(remedy.schedule, args, "sim")

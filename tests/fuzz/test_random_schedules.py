@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tekit
+from tekit.ir.evaluate import evaluate
 from tests.fuzz.tensorized import tensorized
 from tests.fuzz.trial import compare, trial
 
@@ -18,6 +19,10 @@ def test_legal_schedules_are_accepted_and_equal_numpy(kind, target, count):
 @pytest.mark.parametrize(("target", "count"), [("sim", 600), ("cpu", 200)])
 def test_wild_schedules_are_right_or_refused(target, count):
     assert count * 0.2 < sum(trial("wild", seed, [target]) for seed in range(count)) < count * 0.8
+
+
+def at(exprs, point):
+    return [int(evaluate(expr, dict.fromkeys(expr.free, 0) | point)) for expr in exprs]
 
 
 def test_every_match_equals_numpy_and_every_counterexample_and_remedy_is_real():
@@ -35,6 +40,14 @@ def test_every_match_equals_numpy_and_every_counterexample_and_remedy_is_real():
             counterexamples += 1
             shape = [int(extent) for extent in found.operand.tensor.shape]
             assert np.ravel_multi_index(found.element, shape) == found.offset != found.intrinsic_offset
-            loops, intrinsic = match.touched(found.operand, found.tile)
-            assert ((loops == found.offset) & (intrinsic == found.intrinsic_offset)).any()
+            # The loops do touch that element, in a whole tile, and the window's strides do lead elsewhere.
+            point, operand = found.tile | found.lane, found.operand
+            (access, *_) = [each for each in operand.accesses if at(each.element, point) == list(found.element)]
+            reach = np.dot(at(access.declared, point), at(match.expected_strides(operand), point))
+            start = at([operand.offset], point)[0]
+            assert at([match.full], point) == [1]
+            assert found.intrinsic_offset in (
+                start + reach,
+                start + np.dot(at(access.declared, point), at(operand.strides, point)),
+            )
     assert min(matches, counterexamples * 5, remedies * 20) > 100

@@ -15,7 +15,7 @@ from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import Tensor
 from tekit.errors import Location, TensorizeError
-from tekit.ir.evaluate import evaluate, grid, operate
+from tekit.ir.evaluate import evaluate, operate
 from tekit.ir.expr import Expr, Load, Var
 from tekit.ir.index import TRUE
 from tekit.ir.rewrite import substituter
@@ -136,18 +136,6 @@ class Match:
     def tiles(self) -> dict[Var, int]:
         """How many steps each outer loop has."""
         return {loop.var: example_extent(loop.var) for loop in self.outer if loop.var is not None}
-
-    def touched(self, operand: OperandMatch, tile: Mapping[Var, int]) -> tuple[Any, Any]:
-        """Offsets into the operand's buffer, lane by lane: those that a tile's loops touch, and the intrinsic's."""
-        buffer = operand.window.buffer
-        window = operand.window.restrided(self.expected_strides(operand))
-        sides = [(buffer.offset(each.stored), buffer.offset(window.at(each.declared))) for each in operand.accesses]
-        used = frozenset().union(*[offset.free for side in sides for offset in side])
-        lanes, _ = grid({pair.lane: example_extent(pair.lane) for pair in self.pairs if pair.lane in used}, 1 << 16)
-        point = {var: EXAMPLE_SIZE if var.role == "size" else 0 for var in used} | dict(tile) | lanes
-        shape = np.broadcast_shapes(*[values.shape for values in lanes.values()])
-        found = [[np.broadcast_to(example(offset, point), shape).ravel() for offset in side] for side in sides]
-        return np.concatenate([side[0] for side in found]), np.concatenate([side[1] for side in found])
 
     def expected_strides(self, operand: OperandMatch) -> Indices:
         """The strides that the intrinsic's body takes the operand to have."""

@@ -184,17 +184,39 @@ def _other_factors(failed: Match, stage: Stage) -> Iterator[Remedy]:
     for loop in failed.claimed:
         same = next((each for each in spare if each[0] == loop.axis.is_reduction and each[1] is loop.extent), None)
         spare = [each for each in spare if each is not same]
-        wrong += [loop.axis] if same is None and loop.axis in splits and loop.var is not None else []
+        wrong += [loop.axis] if same is None and loop.var is not None else []
     changes: dict[int, Any] = {}
+    unsplit: dict[IterVar, int] = {}
     advice = []
     for axis in wrong:
         if fit := next((each for each in spare if each[0] == axis.is_reduction), None):
             spare = [each for each in spare if each is not fit]
-            step, parameter = splits[axis]
-            changes.setdefault(step.number, {})[parameter] = fit[1].value
+            if axis in splits:
+                step, parameter = splits[axis]
+                changes.setdefault(step.number, {})[parameter] = fit[1].value
+            else:
+                unsplit[axis] = fit[1].value
             advice.append(f"`{axis.name.removesuffix('.inner')}` by {fit[1]}")
-    if changes and (twin := _changed(stage, changes)) and _works(twin):
-        yield Remedy(f"Split {' and '.join(advice)}, which matches.", twin.schedule)
+    step = _tensorize_step(stage)
+    assert step is not None
+    if not advice or (twin := _changed(stage, changes | {step.number: None})) is None:
+        return
+    try:
+        _claim(
+            twin, twin.schedule.twin(stage.claimed_loops), {twin.schedule.twin(axis): n for axis, n in unsplit.items()}
+        )
+        twin.tensorize(twin.leaf_iter_vars[-len(stage.claimed_loops)], failed.intrinsic)
+    except TekitError:
+        return
+    if _works(twin):
+        moved = ", with each outer part reordered ahead of the claimed loops" if unsplit else ""
+        yield Remedy(f"Split {' and '.join(advice)}{moved}, which matches.", twin.schedule)
+
+
+def _claim(stage: Stage, claimed: list[IterVar], factors: dict[IterVar, int]) -> None:
+    parts = {axis: stage.split(axis, factor) for axis, factor in factors.items()}
+    if parts:
+        stage.reorder(*[outer for outer, _ in parts.values()], *[parts.get(axis, [axis])[-1] for axis in claimed])
 
 
 def _other_loops(failed: Match, stage: Stage) -> Iterator[Remedy]:

@@ -99,6 +99,9 @@ def _describe(expr: Expr) -> str:
 def rules_differ(have: Expr, want: Expr) -> Condition:
     kinds = (_describe(have), _describe(want)) if have.type == want.type else (have.dtype, want.dtype)
     detail = f"the stage computes `{have}` where the intrinsic computes `{want}`: {kinds[0]} against {kinds[1]}."
-    return Condition(
-        "rule", False, detail, "Use an intrinsic for this rule, or move the extra work to a stage of its own."
-    )
+    hint = "Use an intrinsic for this rule, or move the extra work to a stage of its own."
+    if have.type != want.type:
+        hint = (
+            f'Make the types agree. A Python number widens a narrow type, where te.const(n, "{want.dtype}") does not.'
+        )
+    return Condition("rule", False, detail, hint)
