@@ -7,8 +7,9 @@ pytestmark = pytest.mark.needs("chromium")
 
 IMPORTS = "import tekit\nfrom tekit import viz\nfrom tests.sim import programs\nfrom tests.viz import examples"
 # How many of a canvas's pixels have the colour of what is being written.
-WRITING = """canvas => new Uint32Array(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.buffer)
-    .filter(pixel => pixel === 0xff005ed5).length"""
+WRITING = """canvas => new Uint32Array(
+    canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.buffer
+).filter(pixel => pixel === 0xff005ed5).length"""
 
 
 def fits(lab):

@@ -39,34 +39,42 @@ class Recorder:
     def __init__(self) -> None:
         self.clock = self.count = 0
         self.halted = False
-        self.singles: list[Any] = []  # flat: a row's columns, then the next row's
-        self.batches: list[tuple[Any, ...]] = []
+        self.batches: list[tuple[Any, ...]] = []  # the lanes, how many rows they made, and each column's values
+        # A lone lane, as in a serial loop, gathers its rows here, flat, until other lanes have a turn.
+        self.lone: Lanes | None = None
+        self.rows: list[Any] = []
+        self.who: tuple[Any, ...] = ()  # the latest lanes' launch, block, thread and weight
         self.launches: list[tuple[Kernel, Grid, float]] = []  # each with its weight
         self.barriers: defaultdict[int, float] = defaultdict(float)  # by launch: how often a block passed one
 
     def add(self, site: Site, lanes: Lanes, offset: Any, element: Any) -> None:
-        row = self.clock, site.number, offset, element, lanes[LAUNCH], lanes[BLOCK], lanes[THREAD], lanes[WEIGHT], lanes
+        if lanes is not self.lone:
+            self._end_lone_rows()
+            self.who = lanes[LAUNCH], lanes[BLOCK], lanes[THREAD], lanes[WEIGHT]
         if lanes.count == 1:
-            self.singles += row
+            self.lone = lanes
+            self.rows += self.clock, site.number, offset, element
         else:
-            self.batches.append(row)
+            self.batches.append((lanes, lanes.count, self.clock, site.number, offset, element, *self.who))
         self.clock += 1
         self.count += lanes.count
         if self.count > MOST_RECORDS:
             raise too_many(f"more than {MOST_RECORDS:,}")
 
+    def _end_lone_rows(self) -> None:
+        if self.lone is not None:
+            table = np.array(self.rows, np.int64).reshape(-1, 4)
+            self.batches.append((self.lone, len(table), *table.T, *self.who))
+            self.lone, self.rows = None, []
+
     def columns(self) -> dict[str, Any]:
         """An array for each column, sorted by time and then by thread."""
-        width = len(_COLUMNS) + 1
-        columns = {name: np.empty(self.count, dtype) for name, dtype in _COLUMNS.items()}
-        start = len(self.singles) // width
-        for number, column in enumerate(columns.values()):
-            column[:start] = self.singles[number::width]
-        columns["time"][:start] += np.array([lanes.delay() for lanes in self.singles[width - 1 :: width]], np.int64)
-        for clock, *row, lanes in self.batches:
-            for column, values in zip(columns.values(), (clock + lanes.delay(), *row), strict=True):
-                column[start : start + lanes.count] = values
-            start += lanes.count
-        self.singles, self.batches = [], []
+        self._end_lone_rows()
+        columns, start = {name: np.empty(self.count, dtype) for name, dtype in _COLUMNS.items()}, 0
+        for lanes, count, clock, *others in self.batches:
+            for column, values in zip(columns.values(), (clock + lanes.delay(), *others), strict=True):
+                column[start : start + count] = values
+            start += count
+        self.batches = []
         order = np.argsort(columns["time"], kind="stable")
         return {name: columns.pop(name)[order] for name in _COLUMNS}
