@@ -30,9 +30,11 @@ def _across_channels(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> Non
     """Pixels are the rows and output channels the columns. The filters are packed ahead."""
     layout, window, filters, padded = (result.op.attrs[name] for name in ("layout", "window", "filters", "data"))
     matrix = _pixels_by_channels(layout)
-    if layout.name != "NHWC":  # only pixels that follow each other in memory make one run of rows
-        matrix = Matrix(sorted(matrix.rows) if layout.name == "HWCN" else matrix.rows[1:], matrix.columns)
     is_pointwise = size(window.kernel) == size(window.stride) == 1
+    is_copied = window.leaves_the_image or layout.name in ("NCHW", "HWCN")
+    # Rows run on into the next image only where it follows in memory, and where each alone would have too few.
+    by_image = layout.name.startswith("NCHW") or (layout.name == "NHWC" and is_copied and size(window.output) >= 100)
+    matrix = Matrix(matrix.rows[1:] if by_image else sorted(matrix.rows), matrix.columns)
     product = Product(s, cfg, result, matrix, 0 if is_pointwise else size([result.shape[matrix.rows[-1]]]))
 
     sums = s[product.sums]
@@ -47,13 +49,14 @@ def _across_channels(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> Non
     steps, outputs = ("IHWi", "Oo") if layout.block else ("HWI", "O")
     weights = Matrix(*[[filters.order.index(letter) for letter in part] for part in (steps, outputs)])
     product.pack_ahead(pack(s, filters.tensor, product.sums, weights, product.width))
-    product.write_out(last, matrix, piece=_adjacent_channels(layout))
 
     if layout.name in ("NCHW", "HWCN"):  # the padded copy may as well have its channels last
         n, c, h, w = layout.named(s[padded].op.axis)
-        spread(s, laid_out(s, padded, n, h, w, c))
-    elif window.leaves_the_image:
-        spread(s, padded)
+        padded = laid_out(s, padded, n, h, w, c)
+    in_jobs = is_copied and (by_image or size([layout.sizes(result)[0]]) == 1)
+    product.write_out(last, matrix, pads=padded if in_jobs else None, piece=_adjacent_channels(layout))
+    if is_copied:
+        spread(s, padded, in_parallel=not in_jobs)
     else:
         s[padded].compute_inline()
 

@@ -74,13 +74,13 @@ def reads(op: Any) -> list[ir.Load]:
     return [node for node in ir.nodes(op.body) if isinstance(node, ir.Load)]
 
 
-def spread(s: Schedule, tensor: Tensor) -> None:
+def spread(s: Schedule, tensor: Tensor, in_parallel: bool = True) -> None:
     """A stage that is no reduction: vectors along its last long dimension, and threads over the first ones."""
     stage, width = s[tensor], machine.lanes(tensor.dtype)
     long = [at for at, extent in enumerate(tensor.shape) if extent.hi > 1]
     if not long:
         return
-    first, threads = long[-1], machine.threads(size(tensor.shape) / width * machine.STREAMING)
+    first, threads = long[-1], machine.threads(size(tensor.shape) / width * machine.STREAMING) if in_parallel else 1
     if crossing := sorted(_read_in_order(s, stage.op) - {first}):
         # A transposition goes by squares, so that each line of the cache is used up while it is there.
         walk_tiles(stage, dict.fromkeys([crossing[-1], first], machine.line(tensor.dtype)), threads)

@@ -21,30 +21,39 @@ class Product:
     """
 
     def __init__(self, s: Schedule, cfg: Any, result: Tensor, matrix: Matrix, run: int = 0) -> None:
-        self.s, self.cfg, self.result = s, cfg, result
+        self.s, self.cfg, self.result, self.run = s, cfg, result, run
         self.rows, self.columns = (size(result.shape[at] for at in part) for part in (matrix.rows, matrix.columns))
         self.depth = size(axis.dom.extent for axis in result.op.reduce_axis)
         self.height, self.width = machine.register_tile(cfg, self.rows, self.columns, result.dtype, self.depth, run)
         self.threads = machine.threads(size(result.shape) * self.depth / machine.lanes(result.dtype))
         self.sums = sum_in_registers(s, result, matrix, self.height, self.width)
 
-    def write_out(self, last: Tensor, matrix: Matrix, packs: Tensor | None = None, piece: int = 0) -> None:
-        """Share the tiles out in jobs, each a band of rows by a block of panels. A job first packs its part of `packs`.
+    def write_out(
+        self, last: Tensor, matrix: Matrix, packs: Tensor | None = None, pads: Tensor | None = None, piece: int = 0
+    ) -> None:
+        """Share the tiles out in jobs, each a band of rows by a block of panels.
 
-        A tile's row lies in memory in contiguous parts of `piece`, if not as one.
+        A job first makes its own part of `packs`, the right operand, or of `pads`, the left: that is faster than
+        fetching it from another core's cache. A tile's row lies in memory in contiguous parts of `piece`, if not as one.
         """
         stage = self.s[last]
         if last is not self.result:
             self.s[self.result].compute_inline()
-        strips, panels = self._job(packs is not None)
+        panels, ways = self._columns(packs is not None)
+        # A band is long enough to repay what its job must first pack, pad or fetch.
+        strips, is_blocked = ceil_div(self.rows, self.height), panels * self.width < self.columns
+        longest = strips if packs else max(64, 16 * self.run // self.height) if pads or is_blocked else 1
+        matrices = size(last.shape) // (self.rows * self.columns)
+        bands = ceil_div(self.threads, ways * math.gcd(matrices, self.threads))
+
         down, across, row, column = matrix.tile(stage, self.height, self.width)
         others = stage.leaf_iter_vars[:-4]
-        band, block, _, panel = stage.tile(down, across, strips, panels)
-        job = stage.fuse(*others, band, block)
+        band, block, _, panel = stage.tile(down, across, even_part(strips, longest, bands), panels)
+        job = stage.fuse(*others, band, stage.split(block, nparts=ways)[0] if pads else block)
         if self.threads > 1:
             stage.parallel(job)
-        if packs is not None:
-            self.s[packs].compute_at(stage, job)
+        if first := packs or pads:
+            self.s[first].compute_at(stage, job)
         self.s[self.sums].compute_at(stage, panel)
         if piece == 1:
             stage.reorder(column, row)
@@ -52,24 +61,24 @@ class Product:
         else:
             in_registers(stage, row, *stage.split(column, math.gcd(piece, self.width)) if piece else [column])
 
-    def _job(self, packs: bool) -> tuple[int, int]:
-        """How many strips of rows and panels of columns make a job, whose panels should stay in the cache."""
-        strips, panels = ceil_div(self.rows, self.height), ceil_div(self.columns, self.width)
+    def _columns(self, packs: bool) -> tuple[int, int]:
+        """How many panels make a block, which should stay in the cache, and how many threads share the blocks out."""
+        panels = ceil_div(self.columns, self.width)
         cached = machine.CACHE // (self.depth * machine.bytes_of(self.result.dtype))  # rows or columns
         most = cached // self.width
         if panels <= 1.5 * most and not packs:
             most = panels  # a second pass over the rows would cost more
         # Threads take rows of their own if there are many, and else columns, so that less is fetched or packed twice.
-        is_tall = self.rows >= max(self.columns / 2, 64 * self.threads) and (panels <= most or not packs)
+        rows = size(self.result.shape) // self.columns
+        is_tall = rows >= max(self.columns / 2, 32 * self.threads) and (panels <= most or not packs)
         divides = panels >= 4 * self.threads or panels % self.threads == 0
         by_columns = knob(self.cfg, "by_columns", (False, True), divides and not is_tall)
         if by_columns and self.rows <= cached:
             most = min(most, 2)  # the rows stay in the cache, so short jobs cost nothing, and they even out the load
-        choices = [count for count in (1, 2, 4, 8, 16, 32) if count <= panels]
-        block = knob(self.cfg, "panels", choices, even_part(panels, most, self.threads if by_columns else 1))
-        # A band is long enough to repay packing the block, or fetching it.
-        longest = strips if packs else 64 if block < panels else 1
-        return even_part(strips, longest, 1 if by_columns else self.threads), block
+        ways = self.threads if by_columns else 1
+        block = even_part(panels, most, ways)
+        block = next((count for count in range(block, block // 2, -1) if panels % (count * ways) == 0), block)
+        return knob(self.cfg, "panels", [count for count in (1, 2, 4, 8, 16, 32) if count <= panels], block), ways
 
     def pack_ahead(self, panels: Tensor) -> None:
         """Pack weights in a stage of their own, which `build(constants=)` can then run just once."""
