@@ -21,6 +21,18 @@ class Split:
     nparts: Expr | None
 
     @property
+    def count(self) -> Expr:
+        """The factor or nparts."""
+        count = self.nparts if self.factor is None else self.factor
+        assert count is not None
+        return count
+
+    @property
+    def given(self) -> IterVar:
+        """The part whose extent is `count`."""
+        return self.outer if self.factor is None else self.inner
+
+    @property
     def sources(self) -> tuple[IterVar, ...]:
         return (self.parent,)
 
@@ -72,11 +84,8 @@ def extents_down(
             sizes = [index.maximum(extents[source], index.ZERO) for source in relation.sources]
             extents[relation.fused] = index.product(sizes)
             continue
-        whole, (given, derived) = extents[relation.parent], relation.results
-        count = relation.nparts
-        if count is None:
-            assert relation.factor is not None
-            count, given, derived = relation.factor, derived, given
+        whole, count, given = extents[relation.parent], relation.count, relation.given
+        derived = relation.inner if given is relation.outer else relation.outer
         if type(whole) is Const and type(count) is Const and given not in fixed:
             count = index.number(max(min(whole.value, count.value), 1))
         extents[given], extents[derived] = count, index.ceildiv(whole, count)

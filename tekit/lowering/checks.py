@@ -61,10 +61,9 @@ def listed_arguments(schedule: Any, given: Any) -> list[Any]:
 def counts_are_positive(stage: Stage) -> Iterator[Requirement]:
     """A split by a symbolic count does all of its loop's work only if that is at least 1."""
     for split in stage.relations:
-        count = (split.nparts if split.factor is None else split.factor) if isinstance(split, Split) else index.ONE
-        if count is not None and count.lo < 1:
-            cause = f"`{split.sources[0].name}` of `{stage.name}` is split by `{count}`, which must be at least 1."
-            fault = Fault(cause, "", stage.axis_steps[split.results[0]][-1].location)
+        if isinstance(split, Split) and (count := split.count).lo < 1:
+            cause = f"`{split.parent.name}` of `{stage.name}` is split by `{count}`, which must be at least 1."
+            fault = Fault(cause, "", stage.axis_steps[split.inner][-1].location)
             yield Requirement(index.less(index.ZERO, count), fault)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 
 from tekit.dsl.axes import IterVar
+from tekit.dsl.relations import Split
 from tekit.dsl.scan import ScanOp
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Mark, Stage
@@ -89,6 +90,10 @@ def bound_loop(plan: Plan, axis: IterVar, extent: Expr, mark: Mark) -> Loop:
         origin = origin_of(stage, stage.axis_steps[axis])
         plan.threads[tag] = Thread(tag, loop_variable(tag, count), count, origin)
     thread = plan.threads[tag]
+    # A count that the schedule did not ask for comes from the box, which a small tensor clips. Spare threads idle.
+    asked = mark.target.dom or any(isinstance(each, Split) and each.given is axis for each in stage.relations)
+    if not asked and holds(index.less_equal(count, thread.extent)):
+        count = thread.extent
     if thread.extent is not count:
         raise ScheduleError(
             f"{refusal}: `{thread.origin.stage}`, in the same kernel, gives {tag} the extent {thread.extent}, "

@@ -212,3 +212,14 @@ def test_a_symbolic_factor_must_be_positive():
     assert_array_equal(run(s, [A, factor, C], small(3, 7), 3), small(3, 7) * 2 + 2)
     with pytest.raises(tekit.ArgumentError, match="`col` of `C` is split by `factor`"):
         run(s, [A, factor, C], small(3, 7), 0)
+
+
+@pytest.mark.parametrize("size", [1, 5, 11])
+def test_a_cooperative_fetch_works_on_a_tensor_smaller_than_its_tile(size):
+    A, P, C, s = two_stages(size, size)
+    tags = "blockIdx.y", "blockIdx.x", "threadIdx.y", "threadIdx.x"
+    loops = s[C].tile(*C.op.axis, 8, 8)
+    s[P].compute_at(s[C], loops[1])
+    for stage, axis, tag in zip([C] * 4 + [P] * 2, loops + P.op.axis, tags + tags[2:], strict=True):
+        s[stage].bind(axis, te.thread_axis(tag))
+    assert_array_equal(run(s, [A, C], small(size, size)), small(size, size) * 2 + 2)
