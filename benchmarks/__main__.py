@@ -21,6 +21,8 @@ def main() -> None:
     # Libraries read these as they load. A forced core type holds OpenBLAS to older, slower kernels.
     for name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OMP_WAIT_POLICY":
         os.environ.pop(name, None)
+    # PyTorch can share its OpenMP library with tekit, and must keep that library's own long wait for work.
+    os.environ["GOMP_SPINCOUNT"] = "300000"
     for library in "OMP", "OPENBLAS", "MKL", "NUMBA", "HL", "TVM":
         os.environ[f"{library}_NUM_THREADS"] = str(options.threads)
 

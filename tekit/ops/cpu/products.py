@@ -34,7 +34,7 @@ class Product:
         """Share the tiles out in jobs, each a band of rows by a block of panels.
 
         A job first makes its own part of `packs`, the right operand, or of `pads`, the left: that is faster than
-        fetching it from another core's cache. A tile's row lies in memory in contiguous parts of `piece`, if not as one.
+        fetching it from another core's cache. A tile's row lies in memory in runs of `piece`, if not as one.
         """
         stage = self.s[last]
         if last is not self.result:
