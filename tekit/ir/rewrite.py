@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
+from operator import is_
+from typing import Any
 
 from tekit.ir import index, values
 from tekit.ir.expr import Cast, Checked, Const, Expr, Load, Op, Select, Sum, Var, intern
@@ -20,7 +22,7 @@ def nodes(roots: Iterable[Expr]) -> list[Expr]:
         node = stack.pop()
         if node not in seen:
             seen[node] = None
-            stack.extend(node.args[::-1])
+            stack += node.args[::-1]
     return list(seen)
 
 
@@ -38,10 +40,7 @@ def loads(roots: Iterable[Expr]) -> list[Load]:
 
 def rebuild(node: Expr, args: list[Expr]) -> Expr:
     """`node` with other operands of the same types."""
-    for new, old in zip(args, node.args, strict=True):
-        if new is not old:
-            break
-    else:
+    if all(map(is_, args, node.args)):
         return node
     match node:
         case Sum():
@@ -63,10 +62,12 @@ def rebuild(node: Expr, args: list[Expr]) -> Expr:
 def substituter(
     replacements: Mapping[Var, Expr] | Mapping[Expr, Expr],
     on_load: Callable[[Load, list[Expr]], Expr] | None = None,
+    shared: dict[Any, Expr] | None = None,
 ) -> Rewriter:
     """A function that replaces variables, and loads too if `on_load(load, new_indices)` is given.
 
-    It remembers its results, so keep one for many expressions.
+    It remembers its results, so keep one for many expressions. Those that are given one `shared` dictionary
+    also reuse each other's loads, where they agree on the variables in them.
     """
     done: dict[Expr, Expr] = dict(replacements.items())
     replaced = frozenset(done)
@@ -81,6 +82,10 @@ def substituter(
             result = visit(node.args[1 if test.value else 2])  # a constant table costs one branch
         elif on_load and type(node) is Load:
             result = on_load(node, [visit(arg) for arg in node.args])
+        elif shared is not None and type(node) is Load:
+            key = (node, *map(done.get, node.free))
+            if (result := shared.get(key)) is None:
+                result = shared[key] = rebuild(node, [visit(arg) for arg in node.args])
         else:
             result = rebuild(node, [visit(arg) for arg in node.args])
         done[node] = result

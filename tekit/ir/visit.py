@@ -33,9 +33,9 @@ StatementRule = Callable[[Stmt], Stmt | Iterable[Stmt] | None]
 
 def children(stmt: Stmt) -> Body:
     """The statements directly inside `stmt`."""
-    if isinstance(stmt, If):
+    if type(stmt) is If:
         return stmt.body + stmt.otherwise
-    return stmt.body if isinstance(stmt, NESTING) else ()
+    return getattr(stmt, "body", ())
 
 
 def walk(body: Program | Iterable[Stmt]) -> Iterator[Stmt]:
@@ -44,7 +44,8 @@ def walk(body: Program | Iterable[Stmt]) -> Iterator[Stmt]:
     while stack:
         stmt = stack.pop()
         yield stmt
-        stack.extend(children(stmt)[::-1])
+        if type(stmt) is not Store:
+            stack += children(stmt)[::-1]
 
 
 def expressions(stmt: Stmt) -> tuple[Expr, ...]:
@@ -87,9 +88,11 @@ def guarded(condition: Expr, body: Body, origin: Origin, otherwise: Body = ()) -
 
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
     """`stmt` with `change` applied to each body directly inside it."""
-    if not isinstance(stmt, NESTING):
+    if type(stmt) is Store or not isinstance(stmt, NESTING):
         return stmt
     body = change(stmt.body)
+    if type(stmt) is For and body != stmt.body:  # by far the commonest, and `replace` is slow
+        return For(stmt.var, stmt.extent, stmt.kind, body, origin=stmt.origin)
     if isinstance(stmt, If) and stmt.otherwise:
         otherwise = change(stmt.otherwise)
         same = body == stmt.body and otherwise == stmt.otherwise
@@ -116,11 +119,12 @@ def transform(body: Program | Body, rule: StatementRule) -> Program | Body:
 def with_expressions(stmt: Stmt, change: Rewriter) -> Stmt:
     """`stmt` with `change` applied to its own expressions, not to those of the statements inside it."""
     match stmt:
-        case Store(buffer, indices, value, element):
-            place = tuple([change(at) for at in element])
-            return Store(buffer, tuple([change(at) for at in indices]), change(value), place, origin=stmt.origin)
-        case For(var, extent, kind, body):
-            return For(var, change(extent), kind, body, origin=stmt.origin)
+        case Store():
+            indices, place = tuple([change(at) for at in stmt.indices]), tuple([change(at) for at in stmt.element])
+            return Store(stmt.buffer, indices, change(stmt.value), place, origin=stmt.origin)
+        case For():
+            extent = change(stmt.extent)
+            return stmt if extent is stmt.extent else For(stmt.var, extent, stmt.kind, stmt.body, origin=stmt.origin)
         case If() | While():
             return replace(stmt, condition=change(stmt.condition))
         case Let() | Evaluate():

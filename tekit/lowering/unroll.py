@@ -13,7 +13,7 @@ from tekit.errors import LimitError
 from tekit.ir import index
 from tekit.ir.expr import Const, Expr, Var
 from tekit.ir.rewrite import substituter
-from tekit.ir.stmt import Body, For, If, Pragma, Program, Stmt
+from tekit.ir.stmt import Body, For, If, Pragma, Program, Stmt, Store
 from tekit.ir.visit import NESTING, children, map_bodies, transform, walk, with_expressions
 
 UNROLL_PRAGMAS = ("auto_unroll_max_step", "unroll_explicit")
@@ -89,14 +89,18 @@ def unrolled_size_is_bounded(body: Body) -> int:
 def expand(body: Body, kinds: Collection[str] = EXPANDED) -> Body:
     """Write out each loop of these kinds. Conditions and tables on its counter fold away."""
 
+    loads: dict[object, Expr] = {}
+
     def copy(body: Body, counters: dict[Var, Expr]) -> Body:
-        fold = substituter(counters)
+        fold = substituter(counters, shared=loads)
         result: list[Stmt] = []
         for original in body:
             match stmt := with_expressions(original, fold) if counters else original:
                 case For(var, Const(count), kind, inner) if kind in kinds:
                     for step in range(count):
                         result += copy(inner, counters | {var: index.number(step)})
+                case Store():
+                    result.append(stmt)
                 case If(Const(taken), then, otherwise):
                     result += copy(then if taken else otherwise, counters)
                 case _:
