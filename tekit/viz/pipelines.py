@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tekit.backends.npu.function import NpuFunction
 from tekit.backends.npu.timeline import PIPELINES, Timeline
@@ -87,10 +88,7 @@ def _page(record: Timeline, options: Options, remark: str = "", still: bool = Fa
         return _framed(note("This function issues no micro-ops."))
     order = np.argsort(record.start, kind="stable")
     positions = max(count - CLOSE_UP, 0) + 1
-    # Most of a run is its steady state, so the close-up starts in the middle of the stalls, or of everything.
-    stalled = np.flatnonzero(record.stall[order])
-    typical = int(stalled[len(stalled) // 2]) - 3 if len(stalled) else (count - CLOSE_UP) // 2
-    first = min(whole_option(options, "first", max(typical, 0)), positions - 1)
+    first = min(whole_option(options, "first", _typical(record, order) if positions > 1 else 0), positions - 1)
     near = order[first : first + CLOSE_UP]
     begin, end = int(record.start[near[0]]), int(record.ready[near].max())
     if not first or record.stall[near[0]]:
@@ -103,14 +101,22 @@ def _page(record: Timeline, options: Options, remark: str = "", still: bool = Fa
     numbers += [(f"{busy / cycles:.0%}", f"{name} busy") for name, busy in record.busy.items() if busy]
     caption = f"micro-ops {first:,} to {first + len(near) - 1:,}, in the order that they start"
     control = slider('data-option="first" aria-label="first micro-op"', positions, first, caption)
+    bands = _bands(record, left, left + span, (begin, end) if positions > 1 else None, 56 if positions > 1 else LEFT)
     return _framed(
         f"{figures(numbers)}{_legend(*_LEGEND)}"
         f"<header><h6>Pipelines <span>cycles {left:,} to {left + span:,}</span></h6>"
         f"{chooser('zoom', zooms, zoom) * (len(zooms) > 1 and not still)}</header>"
-        f"{_bands(record, left, left + span, (begin, end) if positions > 1 else None)}"
-        f"<header><h6>Close up <span>{caption}</span></h6>{control * (positions > 1 and not still)}</header>"
+        f"{bands}<header><h6>Close up <span>{caption}</span></h6>{control * (positions > 1 and not still)}</header>"
         f"{_close_up(record, near, begin, end)}{note(remark) * bool(remark)}"
     )
+
+
+def _typical(record: Timeline, order: Any) -> int:
+    """Where a close-up shows the steady state: among the stalls if there are any, and of middling length."""
+    lengths = sliding_window_view(record.ready[order], CLOSE_UP).max(axis=1) - record.start[order][: 1 - CLOSE_UP]
+    stalled = np.flatnonzero(record.stall[order][1 : len(lengths) + 1])
+    places = stalled if len(stalled) else np.arange(len(lengths))
+    return int(places[np.argsort(lengths[places], kind="stable")[len(places) // 2]])
 
 
 def _covered(starts: Any, lengths: Any, edges: Any) -> Any:
@@ -120,7 +126,7 @@ def _covered(starts: Any, lengths: Any, edges: Any) -> Any:
     return np.diff(np.interp(edges, corners, so_far)) / np.diff(edges)
 
 
-def _bands(record: Timeline, begin: int, end: int, framed: tuple[int, int] | None = None) -> str:
+def _bands(record: Timeline, begin: int, end: int, framed: tuple[int, int] | None = None, left: int = 56) -> str:
     """A band for each pipeline. Where a column stands for many cycles, each colour is as tall as its share of them."""
     bins = min(end - begin, WIDTH // 2)
     edges, pixels = np.linspace(begin, end, bins + 1), np.linspace(0, WIDTH, bins + 1)
@@ -143,7 +149,7 @@ def _bands(record: Timeline, begin: int, end: int, framed: tuple[int, int] | Non
         parts.append(
             f'<rect class="tk-frame" x="{x:.4g}" y="1" width="{max(right - x, 2):.4g}" height="{bottom + 1}"/>'
         )
-    return _chart(parts, bottom + 2, begin, end, 56, "how busy each pipeline is")
+    return _chart(parts, bottom + 2, begin, end, left, "how busy each pipeline is")
 
 
 def _close_up(record: Timeline, near: Any, begin: int, end: int) -> str:

@@ -27,7 +27,7 @@ def striped_conv2d(stripe=16):
     """Stripes of fused rows of 36, for 16 filters at a time."""
     image, weights = te.placeholder((1, 128, 38, 38), name="image"), te.placeholder((64, 128, 3, 3), name="weights")
     conv = convolve(image, weights, (1, 64, 36, 36), "conv")
-    x, w = te.placeholder((1, 128, 3, 38), name="x"), te.placeholder((16, 128, 3, 3), name="w")
+    x, w = te.placeholder((1, 128, 3, 38), name="x"), te.placeholder((16, 128, 3, 3), name="y")
     s = te.create_schedule(conv.op)
     _, f, row, column = conv.op.axis
     stripes, lanes = s[conv].split(s[conv].fuse(row, column), stripe)

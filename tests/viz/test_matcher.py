@@ -18,8 +18,8 @@ def text(picture):
     return html.unescape(re.sub(r"<style>.*?</style>|<[^>]*>", "", picture))
 
 
-def lit(picture, kind="differs"):
-    return [html.unescape(each) for each in re.findall(f'<span class="tk-{kind}">([^<]*)</span>', picture)]
+def lit(picture):
+    return [html.unescape(each) for each in re.findall('<span class="tk-differs">([^<]*)</span>', picture)]
 
 
 def squares(picture, kind):
@@ -33,7 +33,7 @@ def test_a_refusal_brings_the_matcher_forward_on_the_failing_tile():
     shown = text(explorer.html)
     assert "conv does not match stripe_unit" in shown
     assert "tile 2: does not fit" in shown
-    assert "324 in all, 108 that do not fit" in shown  # 27 of 81 stripes, for each of 4 groups of filters
+    assert "324 in all, 108 not fitting" in shown  # 27 of 81 stripes, for each of 4 groups of filters
     assert "loops' offset323334353839" in shown
     assert "window's offset323334353637" in shown
     assert all(remedy.text in shown for remedy in explorer.error.match.remedies)
@@ -64,7 +64,7 @@ def test_a_tail_touches_what_is_left_and_has_no_window():
     whole, tail = viz.match_html(s, 1), viz.match_html(s, 2)
     assert squares(whole, "touched") == squares(whole, "window") == [8, 8, 8]
     assert (squares(tail, "touched"), squares(tail, "window")) == ([5, 5, 5], [0, 0, 0])
-    assert "9 in all, 3 in tails" in text(tail)
+    assert "9 in all, 3 run as loops" in text(tail)
     assert "tile 2: a tail" in text(tail)
 
 
@@ -73,7 +73,15 @@ def test_the_first_difference_is_lit_and_later_ones_are_not_called_the_same():
     unit = opaque(te.compute((8,), lambda lane: (x[lane] * 2.0 - y[lane]) - te.exp(x[lane]), "z"))
     picture = viz.match_html(by_rows(lambda a, b: (a * 3.0 - b) - te.log(a), unit=unit)[0])
     assert lit(picture) == ["3.0", "2.0"]
-    assert [part[:3] for part in lit(picture, "uncompared")] == ["log", "exp"]
+    assert re.findall(r"tk-uncompared.>(\w+)", picture) == ["log", "exp"]
+
+
+def test_of_two_operators_only_they_are_lit():
+    picture = viz.match_html(by_rows(lambda a, b: a - b)[0])
+    assert re.findall(r'differs"><span class="tk-same">[^<]*</span>([^<]*)<span class="tk-same">', picture) == [
+        " - ",
+        " + ",
+    ]
 
 
 def test_of_a_long_rule_the_difference_stays_in_sight():
@@ -132,7 +140,7 @@ FAILURES = {
 @pytest.mark.parametrize("name", FAILURES)
 def test_each_kind_of_failure_is_on_the_checklist_with_something_to_try(name):
     explorer = tekit.explore(*FAILURES[name]())
-    assert f"✗{name} " in text(explorer.html)
+    assert f"✗{name}:" in text(explorer.html)
     assert re.search("→.", text(explorer.html))
 
 
@@ -165,10 +173,14 @@ def test_large_operands_make_small_pictures(make):
         assert all(squares(picture, "touched")[at] + squares(picture, "astray")[at] for at in range(3))
 
 
+def test_an_empty_tensor_has_no_tiles():
+    assert "No tile runs." in text(viz.match_html(by_rows(shape=(0, 8))[0]))
+
+
 def test_symbolic_sizes_are_drawn_with_an_example():
     shown = text(viz.match_html(by_rows(shape=(te.var("m"), te.var("n")))[0]))
     assert "Drawn with m = 37, n = 37." in shown
-    assert "185 in all, 37 in tails" in shown
+    assert "185 in all, 37 run as loops" in shown
 
 
 def test_a_gather_and_a_scalar_are_drawn():

@@ -40,6 +40,7 @@ def test_the_bands_have_the_areas_of_the_counts(shape):
 def test_the_close_up_starts_among_the_stalls_and_says_why():
     picture = viz.timeline_html(built())
     assert len(re.findall(r"VGTMV to \S+, on vector: stalls for 3,", picture)) > 8
+    assert "DMA to" not in viz.timeline_html(built((16, 16, 64), tiled=True))
     assert "stalls for" not in viz.timeline_html(built(inside=True))
 
 

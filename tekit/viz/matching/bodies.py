@@ -8,7 +8,7 @@ from html import escape
 
 from tekit.dsl.tensor import ComputeOp
 from tekit.ir import printer
-from tekit.ir.expr import Expr, Load
+from tekit.ir.expr import Expr, Load, Op
 from tekit.ir.rewrite import nodes
 from tekit.lowering.tensorize.bodies import Comparison, Pairing
 from tekit.lowering.tensorize.record import Match
@@ -48,10 +48,12 @@ def _marks(match: Match) -> tuple[dict[Expr, str], dict[Expr, str]]:
             {read: _DIFFERS for read in want if read.source in theirs},
         )
     ours, others = map(_beside, _rules(match), match.difference)
+    if all(isinstance(part, Op) for part in match.difference):  # light the operators, rather than all under them
+        ours, others = ours + list(match.difference[0].args), others + list(match.difference[1].args)
     comparison = Comparison(set(match.intrinsic.scalar_params), {pair.lane for pair in match.pairs})
     twins = {part for a in ours for b in others if next(comparison.one(b, a, Pairing()), None) for part in (a, b)}
     left, right = (
-        {part: _UNCOMPARED for part in parts if part not in twins} | {difference: _DIFFERS}
+        {part: _SAME if part in twins else _UNCOMPARED for part in parts} | {difference: _DIFFERS}
         for parts, difference in zip((ours, others), match.difference, strict=True)
     )
     return left, right

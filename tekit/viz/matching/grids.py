@@ -58,13 +58,20 @@ class Sheet:
         for step in self.steps[: -self.folded]:
             at, rest = divmod(rest, step)
             indices.append(str(at))
-        return ",".join([*indices, *":" * self.folded])
+        return ",".join([*indices, *":" * self.folded]) if indices else ""
+
+
+def _distinct(values: Any) -> Any:
+    """As `np.unique`, which takes several times as long on many repeats."""
+    ordered = np.sort(values, axis=None)
+    return ordered[np.diff(ordered, prepend=ordered[0] - 1) > 0]
 
 
 def _places(used: Any, extent: int, focus: Sequence[int], most: int, margin: int) -> dict[int, int]:
     """The rows or columns to draw, each with its pixel: the used ones nearest to `focus`, and their neighbours."""
-    around = np.arange(extent) if extent <= most else np.add.outer(np.unique(used), np.arange(-margin, margin + 1))
-    candidates = np.union1d(used, around[(around >= 0) & (around < extent)])
+    used = _distinct(used)
+    around = np.arange(extent) if extent <= most else np.add.outer(used, np.arange(-margin, margin + 1))
+    candidates = _distinct(np.append(used, around[(around >= 0) & (around < extent)]))
     distance = np.abs(np.subtract.outer(np.arange(len(candidates)), np.searchsorted(candidates, focus))).min(axis=1)
     shown = np.sort(candidates[np.argsort(distance, kind="stable")[:most]])
     pixels = np.arange(len(shown)) * CELL + np.cumsum(np.diff(shown, prepend=shown[0]) > 1) * GAP
@@ -87,7 +94,7 @@ def _picture(sheet: Sheet, touched: Footprint, marked: Sequence[int]) -> tuple[s
 
     real = shown[(shown >= 0) & (shown < sheet.height * sheet.pitch) & (shown % sheet.pitch < sheet.width)]
     astray = touched.loops[touched.loops != touched.intrinsic] if touched.slip else []
-    parts = [squares("cell", real), squares("touched", np.setdiff1d(touched.loops, astray))]
+    parts = [squares("cell", real), squares("touched", shown[np.isin(shown, touched.loops) & ~np.isin(shown, astray)])]
     parts += [squares("astray", astray), squares("window", touched.intrinsic)]
     if marked:
         (x, y), (u, v) = (cells[offset] for offset in marked)
@@ -100,8 +107,10 @@ def _picture(sheet: Sheet, touched: Footprint, marked: Sequence[int]) -> tuple[s
         if x >= free and (column % 4 == 0 or column - 1 not in columns):
             parts.append(f'<text x="{x + 2}" y="-3">{column}</text>')
             free = x + LETTER * len(str(column)) + GAP
+    if max(columns) < sheet.width - 1:
+        parts.append(f'<text x="{max(columns.values()) + CELL + 1}" y="7">…</text>')
     left = LETTER * max(map(len, labels.values())) + 6
-    width, height = left + max(max(columns.values()) + CELL, free) + 1, max(rows.values()) + CELL + 14
+    width, height = left + max(max(columns.values()) + CELL + GAP, free) + 1, max(rows.values()) + CELL + 14
     frame = f'width="{width}" viewBox="{-left} -13 {width} {height}" role="img" aria-label="elements of one tile"'
     return f"<svg {frame}>{''.join(parts)}</svg>", bool(np.isin(everything, shown).all())
 

@@ -112,18 +112,22 @@ def _page(subjects: Sequence[_Subject], options: Options, refused: Match | None 
     chosen = options["stage"] if options.get("stage") in named else failing
     captions = {name: f"{'✓' if each.match.ok else '✗'} {name}" for name, each in named.items()}
     match, total = named[chosen].match, tiles.count(named[chosen].match)
-    number, operands = 0, note("The operands are drawn once the axes pair up and the two rules agree.")
+    tile: dict[Var, int] = {}
+    operands = note(
+        "The operands are drawn once the axes pair up and the two rules agree." if total else "No tile runs."
+    )
     if match.operands and total:
         surveyed = named[chosen].survey
         number = whole_option(options, "tile", tiles.first_failing(match, surveyed), total)
-        operands = _tile_slider(match, surveyed, number, still) + _operands(match, tiles.tile_at(match, number))
-    nest = _nest(match, tiles.tile_at(match, number) if match.operands else {})
+        tile = tiles.tile_at(match, number)
+        operands = _tile_slider(match, surveyed, number, still) + _operands(match, tile)
     return styled(
         # This page says all that the refusal does, so the style sheet hides the explorer's own copy of it.
         f'<div class="tk-matcher{" tk-explains" * (match is refused)}">'
         f"{chooser('stage', captions, chosen) * (len(named) > 1)}{_verdict(match)}{bodies_html(match)}"
-        f'<div class="tk-tiles"><section><h6>Loops</h6>{nest}</section><section>{operands}</section></div>'
-        f'<div class="tk-findings">{_checklist(match)}{_remedies(match)}</div></div>',
+        f'<div class="tk-tiles"><section><h6>Loops</h6>{_nest(match, tile)}{_remedies(match)}</section>'
+        f"<section>{operands}{_checklist(match) * (not match.operands)}</section></div>"
+        f"{_checklist(match) * bool(match.operands)}</div>",
         *("parts", "nest", "matcher"),
     )
 
@@ -146,7 +150,7 @@ def _nest(match: Match, tile: Mapping[Var, int]) -> str:
         return f'<details open class="tk-box-{kind}"><summary>{heading}</summary>'
 
     outer = [loop for loop in match.outer if loop.var is not None]
-    boxes = [box(loop, "serial", f"= {tile[loop.var]}" if loop.var in tile else "") for loop in outer]
+    boxes = [box(loop, "serial", f"= {tile[loop.var]}" if loop.var is not None and tile else "") for loop in outer]
     boxes.append(f'<div class="tk-claimed"><small>claimed by <b>{escape(match.intrinsic.name)}</b></small>')
     boxes += [box(loop, "intrinsic", roles.get(loop.axis.name, "")) for loop in match.claimed]
     boxes += ["</details>" * len(match.claimed), "</div>", "</details>" * len(outer)]
@@ -158,7 +162,7 @@ def _tile_slider(match: Match, surveyed: tiles.Survey, number: int, still: bool)
     total, verdicts = tiles.count(match), surveyed.verdicts
     caption = f"tile {number:,}: {_VERDICTS[int(tiles.survey(match, [number]).verdicts[0])]}"
     tally, marks = f"{total:,} in all", []
-    for verdict, kind, words in (tiles.WRONG, "astray", "that do not fit"), (tiles.TAIL, "tail", "in tails"):
+    for verdict, kind, words in (tiles.WRONG, "astray", "not fitting"), (tiles.TAIL, "tail", "run as loops"):
         edges = np.flatnonzero(np.diff(verdicts == verdict, prepend=False, append=False)).reshape(-1, 2)
         if len(edges):
             tally += f", {f'{np.sum(verdicts == verdict):,}' if surveyed.is_complete else 'some'} {words}"
@@ -182,7 +186,7 @@ def _operands(match: Match, tile: Mapping[Var, int]) -> str:
 def _checklist(match: Match) -> str:
     rows = [
         f'<li data-ok="{str(each.passed).lower()}"><i>{"✓" if each.passed else "✗"}</i>'
-        f"<div><b>{escape(each.name)}</b> {with_code(each.detail)}</div></li>"
+        f"<div><b>{escape(each.name)}:</b> {with_code(each.detail)}</div></li>"
         for each in match.conditions
     ]
     return f'<section class="tk-checklist"><h6>Checklist</h6><ul>{"".join(rows)}</ul></section>'
@@ -191,9 +195,9 @@ def _checklist(match: Match) -> str:
 def _remedies(match: Match) -> str:
     if match.ok:
         return ""
-    title = "Remedies <span>each was tried, and matched</span>" if match.remedies else "What to try"
+    title = "Remedies <span>tried, and they match</span>" if match.remedies else "What to try"
     texts = [remedy.text for remedy in match.remedies] or dict.fromkeys(each.hint for each in match.failures)
     rows = "".join([f"<li><i>→</i><div>{with_code(text)}</div></li>" for text in texts])
     place = match.location
-    where = note(f"Tensorized at {place.text}") if place and place.text else ""
+    where = note(f"Tensorized on line {place.line}: {place.text}") if place and place.text else ""
     return f'<section class="tk-remedies"><h6>{title}</h6><ul>{rows}</ul>{where}</section>'
