@@ -1,0 +1,50 @@
+"""Lesson 11: pooling on an NPU with small scratchpads."""
+
+from typing import Any
+
+from tekit import course, npu, te
+
+env = npu.Environment(scratchpads=dict.fromkeys(npu.Environment().scratchpads, 4096))
+
+
+def _pooled(shape: tuple[int, int, int], cell: int, reducer: Any, name: str) -> list[te.Tensor]:
+    image = te.placeholder(shape, env.dtype_w, "image")
+    y, x = te.reduce_axis((0, cell), "y"), te.reduce_axis((0, cell), "x")
+    smaller = (shape[0] // cell, shape[1] // cell, shape[2])
+    return [image, te.compute(smaller, lambda i, j, c: reducer(image[i * cell + y, j * cell + x, c], [y, x]), name)]
+
+
+def max_pool(height: int, width: int) -> list[te.Tensor]:
+    return _pooled((height, width, 16), 2, te.max, "pooled")
+
+
+def mean_pool(height: int, width: int) -> list[te.Tensor]:
+    image, sums = _pooled((height, width, 64), 4, te.sum, "sums")
+    area = te.const(16, env.dtype_w)
+    return [image, sums, te.compute(sums.shape, lambda i, j, c: te.truncdiv(sums[i, j, c], area), "mean")]
+
+
+no_stalls = course.Exercise(
+    "No stalls",
+    max_pool,
+    shapes=[(8, 12), (6, 10)],
+    hidden=[(2, 22)],
+    target=env,
+    goals=[course.at_most("stalls", 0, hint="Different cells are independent. Move a loop over cells inside `x`.")],
+)
+
+mean_that_fits = course.Exercise(
+    "A mean that fits",
+    mean_pool,
+    shapes=[(16, 32), (8, 20)],
+    hidden=[(4, 44)],
+    target=env,
+    hint="One cell of 64 channels takes 2 KiB. Compute the stages at the loop over the result's columns.",
+    goals=[
+        course.at_most(
+            "cycles",
+            6500,
+            hint="Open the timeline. Does the vector unit stall? Does DMA wait for it? There is room for two cells.",
+        )
+    ],
+)
