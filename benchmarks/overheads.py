@@ -1,4 +1,4 @@
-"""What does not depend on the work's size: a call, the import, and how lowering grows with a chain of stages."""
+"""What does not depend on the work's size: a call, the import, and the cost of one more stage or access."""
 
 from __future__ import annotations
 
@@ -48,9 +48,16 @@ def chain() -> Race:
     return Race(timed("tekit", lambda: lower_chain(1000)), [short], turns=2)
 
 
+def trace() -> Race:
+    A, B, k = te.placeholder((64, 64)), te.placeholder((64, 64)), te.reduce_axis((0, 64))
+    C = te.compute(A.shape, lambda i, j: te.sum(A[i, k] * B[k, j], axis=k))
+    return Race(timed("tekit", lambda: tekit.trace(te.create_schedule(C.op), [A, B, C]).cache_misses), [], turns=1)
+
+
 CALLS = {"fixed sizes": lambda: tiny_call(8), "symbolic sizes": lambda: tiny_call(te.var("n"))}
 TABLES = [
     Table("a call on tiny arrays", CALLS, each_goal=0.1),
     Table("start-up", {"import tekit and a first lower": start_up}, each_goal=0.5),
     Table("growth of lowering", {"a chain of 1,000 stages": chain}),
+    Table("the tracer", {"a million accesses of a matmul, with cache misses": trace}),
 ]
