@@ -16,7 +16,7 @@ from tekit.viz.views import Options, View, register_view
 
 DROPPED, WAITING, KEPT = 0, 1, 2
 _STYLES: dict[int, dict[str, Any]] = {
-    DROPPED: {"edgecolor": "#ff7a29", "linewidth": 0.8, "linestyle": ":"},
+    DROPPED: {"edgecolor": "#ff7a29", "linewidth": 1.2, "linestyle": "--"},
     WAITING: {"edgecolor": "white", "linewidth": 0.9},
     KEPT: {"edgecolor": "#f0e442", "linewidth": 2.5},
 }
@@ -41,7 +41,7 @@ def guesses(count: int = 24) -> tuple[Any, Any]:
 def show_boxes(panels: Mapping[str, Any]) -> None:
     """The photograph once for each name, with `boxes` or `(boxes, states)` on it. Corners run from 0 to 1.
 
-    A state is 0 for dropped (dotted orange), 1 for waiting (white) or 2 for kept (thick yellow).
+    A state is 0 for dropped (dashed orange), 1 for waiting (white) or 2 for kept (thick yellow).
     """
     show_figure(_figure(panels, min(3.6, 10.5 / max(len(panels), 1))), photographic=True)
 

@@ -66,11 +66,11 @@ def test_a_second_kernel_alone_leaves_the_race():
 
 
 def test_the_picture_follows_the_threshold():
-    def template(percent=50):
-        attempt = exercises.fewer_tests.attempt(serial(drops=lambda overlap: overlap >= percent / 100), 24)
+    def template(threshold=0.5):
+        attempt = exercises.fewer_tests.attempt(serial(drops=lambda overlap: overlap >= threshold), 24)
         return attempt.schedule, attempt.args
 
-    explorer = explore_boxes(template, guesses(24)[0], percent=(5, 100))
+    explorer = explore_boxes(template, guesses(24)[0], threshold=(0.05, 1, 0.05))
     assert "4 kept, 0 waiting, 20 dropped" in explorer.html
-    explorer.set(percent=100)
+    explorer.set(threshold=1)
     assert "24 kept, 0 waiting, 0 dropped" in explorer.html
