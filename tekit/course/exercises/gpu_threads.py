@@ -1,0 +1,85 @@
+"""Lesson 8: coalesce a kernel, fetch tiles together, and sum across threads."""
+
+import math
+
+from tekit import course, te
+
+
+def balanced(rows: int, columns: int, colours: int) -> list[te.Tensor]:
+    X, gain = te.placeholder((rows, columns, colours), name="X"), te.placeholder((colours,), name="gain")
+    return [X, gain, te.compute(X.shape, lambda y, x, c: X[y, x, c] * gain[c], name="Y")]
+
+
+def layer(rows: int, columns: int, depth: int) -> list[te.Tensor]:
+    A, B = te.placeholder((rows, depth), name="A"), te.placeholder((columns, depth), name="B")
+    k = te.reduce_axis((0, depth), "k")
+    return [A, B, te.compute((rows, columns), lambda i, j: te.sum(A[i, k] * B[j, k], axis=k), name="C")]
+
+
+def summed(rows: int, columns: int) -> list[te.Tensor]:
+    A, k = te.placeholder((rows, columns), name="A"), te.reduce_axis((0, columns), "k")
+    return [A, te.compute((rows,), lambda i: te.sum(A[i, k], axis=k), name="S")]
+
+
+def _fills_blocks(attempt: course.Attempt) -> bool:
+    accesses = attempt.trace.accesses
+    sizes = [math.prod(grid.threads.values()) for _, grid, _ in accesses.launches]
+    return bool((accesses.launch >= 0).all()) and all(32 <= size <= 256 for size in sizes)
+
+
+# Work outside a kernel, or in a block that no device could launch, would make the other counts meaningless.
+IN_BLOCKS = course.must(
+    "all the work is in blocks of 32 to 256 threads",
+    _fills_blocks,
+    hint="Split a loop by a number in that range, and bind the parts to blockIdx.x and threadIdx.x.",
+)
+
+white_balance = course.Exercise(
+    "White balance, coalesced",
+    balanced,
+    shapes=[(32, 40, 3), (7, 37, 3)],
+    hidden=[(5, 43, 4)],
+    target="sim",
+    goals=[
+        IN_BLOCKS,
+        course.at_most(
+            "transactions",
+            400,
+            hint="Neighbouring pixels are 3 floats apart. Fuse all three axes, and split that loop into whole warps.",
+        ),
+    ],
+)
+
+dense = course.Exercise(
+    "A dense layer through shared memory",
+    layer,
+    shapes=[(16, 64, 64), (11, 37, 41)],
+    hidden=[(3, 33, 70)],
+    target="sim",
+    goals=[
+        IN_BLOCKS,
+        course.at_most(
+            "transactions",
+            400,
+            hint='For each operand, compute s.cache_read(operand, "shared", [sums]) at `k_outer`. Bind its columns '
+            "to threadIdx.x, and its rows, split by 8, to threadIdx.y.",
+        ),
+        course.at_most("bank conflicts", 0, hint="A warp reads a column of B's tile. Pad its rows with storage_align."),
+    ],
+)
+
+row_sums = course.Exercise(
+    "Row sums, a block for each row",
+    summed,
+    shapes=[(32, 256), (7, 101)],
+    hidden=[(3, 67)],
+    target="sim",
+    goals=[
+        IN_BLOCKS,
+        course.at_most(
+            "transactions",
+            300,
+            hint="Bind `i` to blocks. Split `k` by 32, and bind the part whose steps are neighbours in memory.",
+        ),
+    ],
+)
