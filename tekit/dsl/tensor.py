@@ -112,7 +112,7 @@ class Operation:
         self.name = str(name)
         self.tag = tag
         self.attrs = dict(attrs or {})
-        self.location = caller()
+        self.location = caller(library=False)
         self.outputs = tuple(
             Tensor(self, number, self.name if len(results) == 1 else f"{self.name}.v{number}", shape, dtype)
             for number, (shape, dtype) in enumerate(results)

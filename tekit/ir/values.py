@@ -6,6 +6,7 @@ floats round and integers wrap; only constants fold.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache, reduce
 from typing import Any
@@ -160,7 +161,8 @@ def _is_neutral(name: str, constant: Const) -> bool:
     if name in ("mul", "div", "floordiv", "truncdiv"):
         return bool(constant.value == 1)
     # Adding 0.0 is not nothing: it turns -0.0 into 0.0.
-    return name in ("add", "sub") and constant.value == 0 and constant.type in INTEGERS
+    adds_nothing = constant.type in INTEGERS or (name == "sub" and math.copysign(1, constant.value) > 0)
+    return name in ("add", "sub") and constant.value == 0 and adds_nothing
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:

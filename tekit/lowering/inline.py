@@ -12,7 +12,7 @@ from tekit.ir import values
 from tekit.ir.expr import Expr, Load, make_room
 from tekit.ir.rewrite import substituter
 
-MAX_INLINED_READS = 20_000
+MAX_INLINED_READS = 5_000
 
 
 def inlined_body(stage: Stage) -> tuple[Expr, ...]:

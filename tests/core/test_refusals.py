@@ -228,7 +228,7 @@ def test_inlining_that_explodes_is_refused():
         last = te.compute((int(last.shape[0]) // 2,), lambda i, before=last: before[2 * i] + before[2 * i + 1])
     s = te.create_schedule(last.op)
     te.schedule.AutoInlineInjective(s)
-    assert refused(lambda: tekit.lower(s, [source, last]), "20,000") == "te.schedule.AutoInlineInjective(s)"
+    assert refused(lambda: tekit.lower(s, [source, last]), "5,000") == "te.schedule.AutoInlineInjective(s)"
 
 
 def test_a_refused_call_changes_nothing():

@@ -70,7 +70,9 @@ def declare(env: Environment, name: str, mode: str, **options: Any) -> te.Tensor
     return _elementwise(env, name, *modes[mode], **options)
 
 
-def _in_scratchpads(name: str, result: Any, body: Callable[..., Any], free: Any = (), scalars: Any = None) -> Any:
+def _in_scratchpads(
+    name: str, result: Any, body: Callable[..., Any], free: Any = (), scalars: Any = None
+) -> te.TensorIntrin:
     """Rows may be any distance apart, and the elements of one are adjacent, except in the `free` tensors."""
     binds = {}
     for tensor in (*result.op.input_tensors, result):

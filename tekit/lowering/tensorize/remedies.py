@@ -197,9 +197,8 @@ def _other_factors(failed: Match, stage: Stage) -> Iterator[Remedy]:
             else:
                 unsplit[axis] = fit[1].value
             advice.append(f"`{axis.name.removesuffix('.inner')}` by {fit[1]}")
-    step = _tensorize_step(stage)
-    assert step is not None
-    if not advice or (twin := _changed(stage, changes | {step.number: None})) is None:
+    done = _tensorize_step(stage)
+    if not done or not advice or (twin := _changed(stage, changes | {done.number: None})) is None:
         return
     try:
         _claim(
