@@ -188,3 +188,34 @@ def test_threads_can_share_functions_and_their_temporaries():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(1, 120)))
+
+
+def test_a_loop_with_a_barrier_whose_tail_tests_its_counter():
+    """The shape of loop on which PoCL 3 can abort, unless each step ends with a barrier."""
+
+    def write(ib, a, out):
+        me = threads(ib, 3)
+        tile = ib.allocate("float32", (15,), "tile", "shared")
+        with ib.for_range(0, 2) as step:
+            ib.barrier()
+            with ib.for_range(0, 5) as at, ib.if_scope(step * 15 + at * 3 + me < 19):
+                tile[at * 3 + me] = a[step * 15 + at * 3 + me] + 1
+            ib.barrier()
+            with ib.for_range(0, 5, kind="unroll") as at, ib.if_scope(step * 15 + me * 5 + at < 19):
+                out[step * 15 + me * 5 + at] = tile[me * 5 + at]
+
+    a = whole_numbers(19)
+    np.testing.assert_array_equal(run(*by_hand([te.placeholder((19,))], (19,), "float32", write), a), a + 1)
+
+
+def test_threads_reduce_together_inside_a_loop_of_symbolic_length():
+    A = te.placeholder((te.var("m"), te.var("n")), name="A")
+    k = te.reduce_axis((0, A.shape[1]), "k")
+    B = te.compute((A.shape[0],), lambda i: te.sum(A[i, k], k), "B")
+    s = te.create_schedule(B.op)
+    bind(s[B], thread_x=s[B].split(k, 6)[1])
+    f = tekit.build(s, [A, B], "opencl")
+    for shape in (3, 20), (5, 4), (0, 7):
+        a, b = whole_numbers(*shape), np.full(shape[0], 77, "float32")
+        f(a, b)
+        np.testing.assert_array_equal(b, a.sum(1))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -231,12 +233,27 @@ def use(which: int | str | Device) -> Device:
     return chosen
 
 
+def _compiler_survives(device: Device, text: str, options: tuple[str, ...]) -> None:
+    """Try the source in another process first."""
+    command = [sys.executable, "-P", str(Path(__file__).with_name("rehearsal.py")), device.info.name, "-w", *options]
+    with tempfile.TemporaryDirectory() as folder:  # PoCL leaves a file behind when it aborts
+        if subprocess.run(command, input=text, text=True, capture_output=True, cwd=folder).returncode < 0:
+            raise TargetError(
+                f"the compiler of {device.name} aborts on these kernels.",
+                'Move the barriers out of conditions and of loops of varying length, or try another device or "sim".',
+            )
+
+
 @lru_cache(maxsize=64)
-def compiled(device: Device, text: str, options: tuple[str, ...]) -> dict[str, Any]:
-    """Each kernel of a source, by name. The same source is compiled once."""
+def compiled(device: Device, text: str, options: tuple[str, ...], is_risky: bool) -> dict[str, Any]:
+    """Each kernel of a source by name, compiled once. It `is_risky` if a barrier is conditional."""
     cl = driver()
     if device.info.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options += ("-cl-fp32-correctly-rounded-divide-sqrt",)
+    if is_risky and device.info.platform.name == "Portable Computing Language":
+        # Once its first optimizer has reshaped the branches around such a barrier, PoCL can compute wrong values.
+        options += ("-cl-opt-disable",)
+        _compiler_survives(device, text, options)
     with device.in_use() as queue:
         try:
             program = cl.Program(queue.context, text).build(["-w", *options])
