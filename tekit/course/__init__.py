@@ -16,5 +16,6 @@ from tekit.course.grids import show_order, show_work
 from tekit.course.marking import answers
 from tekit.course.pictures import photograph, show_figure, show_images
 from tekit.course.studio import explore_photograph
+from tekit.course.tables import show_tables
 from tekit.course.timing import seconds
 from tekit.course.verdicts import Verdict

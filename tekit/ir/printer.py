@@ -158,7 +158,7 @@ class _Printer:
             case Kernel(name, threads, body):
                 outside = self.depth
                 self.emit(f"with kernel({name!r}):", stmt)
-                for thread in threads:
+                for thread in sorted(threads, key=lambda each: (each.is_block, each.tag), reverse=True):  # x is fastest
                     self.depth += 1
                     count = f"{'blocks' if thread.is_block else 'threads'}({self.text(thread.extent)})"
                     self.emit(f"for {self.introduce(thread.var, thread.tag)} in {count}:", thread)

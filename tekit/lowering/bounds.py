@@ -160,7 +160,8 @@ def _in_loops(reader: Plan, relaxed: set[Var]) -> Rewriter:
     if not exact:
         return substituter(reader.bindings)
     relaxed.update(exact.values())
-    found = values_up(stage.relations, reader.extents, {loop.axis: loop.value for loop in reader.loops} | exact)
+    known = {axis: ZERO if var.extent is ONE else var for axis, var in exact.items()}
+    found = values_up(stage.relations, reader.extents, {loop.axis: loop.value for loop in reader.loops} | known)
     reduce = reader.reduction
     starts = reader.base + (() if reduce is None else reduce.starts)
     bindings: dict[Var, Expr] = {}

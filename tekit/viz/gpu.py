@@ -180,7 +180,7 @@ def _owners(accesses: Accesses, use: _Use, rows: Any, warp: Any, threads: int) -
     if texture.is_texture(buffer):
         height, width = (value_of(side, accesses.sizes) for side in texture.sides(buffer))
         cut, places, whole = texture.height_axes(buffer), places // texture.LANES, (height, width)
-        down, across = (" · ".join(map(str, part)) or "1" for part in (shape[:cut], shape[cut:-1]))
+        down, across = (" × ".join(map(str, part)) or "1" for part in (shape[:cut], shape[cut:-1]))
         about.append(f"folds into an image {down} high and {across} wide; a cell is a texel of 4")
     elif buffer.strides:  # the gaps that `storage_align` leaves are part of the picture
         size, steps = value_of(buffer.size, accesses.sizes), [value_of(each, accesses.sizes) for each in buffer.strides]

@@ -16,6 +16,17 @@ def test_legal_schedules_are_accepted_and_equal_numpy(kind, target, count):
     assert sum(trial(kind, seed, [target]) for seed in range(count)) == count
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(11298, id="masked lanes that share an element"),
+        pytest.param(14200, id="a ragged split of a one-element box, under symbolic rows"),
+    ],
+)
+def test_rare_schedules(seed):
+    assert trial("cpu", seed, ["cpu"]) == 1
+
+
 @pytest.mark.parametrize(("target", "count"), [("sim", 600), ("cpu", 200)])
 def test_wild_schedules_are_right_or_refused(target, count):
     assert count * 0.2 < sum(trial("wild", seed, [target]) for seed in range(count)) < count * 0.8
