@@ -1,6 +1,8 @@
 """Vectors, tiles and edges give the right values, and the machine code has the promised form."""
 
+import itertools
 import re
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -245,3 +247,38 @@ def test_the_host_describes_itself():
         (64, 32),
         (16, 32),
     ]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int16", "uint8"])
+@pytest.mark.parametrize("width", [131, 132])
+def test_arithmetic_on_every_other_element(dtype, width):
+    A, B = te.placeholder((3, width), dtype, "A"), te.placeholder((3, 65), dtype, "B")
+    C = te.compute(B.shape, lambda y, x: te.max(A[y, 2 * x] * B[y, 0] + A[y, 2 * x + 1], A[y, 2 * x + 2]) + B[y, x])
+    s = te.create_schedule(C.op)
+    s[C].vectorize(C.op.axis[1])
+    a, b = small_integers((3, width), dtype), small_integers((3, 65), dtype)
+    expected = np.maximum(a[:, :130:2] * b[:, :1] + a[:, 1:130:2], a[:, 2:131:2]) + b
+    np.testing.assert_array_equal(result(build(s, [A, B, C]), a, b), expected)
+
+
+def test_sums_of_pairs_take_two_loads_and_put_their_lanes_in_order_once():
+    A = te.placeholder((4096,), name="A")
+    B = te.compute((2048,), lambda i: A[2 * i] * A[2 * i + 1] + A[2 * i])
+    s = te.create_schedule(B.op)
+    s[B].vectorize(B.op.axis[0])
+    loop = innermost_loops(assembly(s, [A, B], AVX2))[0]
+    assert loop.count("vperm") == 1 and loop.count("(%") == 3
+
+
+@pytest.mark.parametrize("names", ["max max max max", "min min min", "max min min max", "min max max max min"])
+def test_a_nan_anywhere_in_a_chain_of_extremes_comes_out(names):
+    steps = list(enumerate(names.split(), 1))
+    a = np.array(list(itertools.product([-np.inf, 1, 2, np.nan], repeat=len(steps) + 1)), "float32").T.copy()
+    A = te.placeholder(a.shape, name="A")
+    B = te.compute(
+        a.shape[1:], lambda i: reduce(lambda x, step: getattr(te, step[1])(x, A[step[0], i]), steps, A[0, i])
+    )
+    s = te.create_schedule(B.op)
+    s[B].vectorize(B.op.axis[0])
+    expected = reduce(lambda x, step: getattr(np, f"{step[1]}imum")(x, a[step[0]]), steps, a[0])
+    np.testing.assert_array_equal(result(build(s, [A, B]), a), expected)

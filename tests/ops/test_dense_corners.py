@@ -42,6 +42,26 @@ def test_a_maximum_keeps_nan_and_minus_infinity():
     np.testing.assert_array_equal(found.ravel(), [1, np.nan, np.nan, -np.inf, -np.inf])
 
 
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(("width", "stride"), [(40, 2), (41, 2), (19, 1)])
+def test_overlapping_maxima_keep_each_nan_to_its_windows(layout, width, stride):
+    x = values(rng, (1, 9, 11, width))
+    x[rng.random(x.shape) < 0.03] = np.nan
+    inputs = declared(X=reference.images_as(layout, x))
+    found = run(ops.pool2d(*inputs, "max", 3, stride, 1, layout=layout), inputs)
+    expected = reference.pool2d(x, "max", (3, 3), (stride, stride), (1, 1, 1, 1))
+    np.testing.assert_array_equal(found, reference.images_as(layout, expected))
+
+
+@pytest.mark.parametrize(("channels", "multiplier"), [(1024, 1), (512, 2)])
+def test_depthwise_pixels_that_lie_a_page_apart(channels, multiplier):
+    x, w = values(rng, (1, channels, 7, 5)), values(rng, (channels, multiplier, 3, 3))
+    inputs = declared(X=reference.images_as("NHWC", x), W=reference.depthwise_filters_as("NHWC", w))
+    found = run(ops.depthwise_conv2d(*inputs, 1, 1, layout="NHWC"), inputs)
+    expected = reference.depthwise_conv2d(x, w, padding=(1, 1, 1, 1))
+    np.testing.assert_allclose(found, reference.images_as("NHWC", expected), atol=1e-4)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
 def test_integer_averages_do_not_wrap_and_round_toward_zero(dtype):
     low = np.iinfo(dtype).min

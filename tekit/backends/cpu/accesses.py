@@ -26,6 +26,13 @@ class Cell(NamedTuple):
         first, last = self.base.lo + self.start + min(self.steps), self.base.hi + self.start + max(self.steps)
         return bool(first >= 0 and last < self.buffer.size.lo)
 
+    @property
+    def is_in_pairs(self) -> bool:
+        """Whether `base` and the buffer's size are even, so that an even element and the next are both in it or out."""
+        size = self.buffer.size
+        numbers = size.lo, *index.terms_of(self.base)[0].values()
+        return size.lo == size.hi and all(number % 2 == 0 for number in numbers)
+
 
 def _pattern(offset: Expr, lane: Var | None, lanes: int) -> tuple[Expr, int, tuple[int, ...]]:
     """A cell's base, start and steps."""

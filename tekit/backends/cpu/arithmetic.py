@@ -64,12 +64,19 @@ def _extreme(code: Builder, node: Op, a: Value, b: Value) -> Value:
     numbers = [isinstance(arg, Const) and not math.isnan(arg.value) for arg in node.args]
     if numbers[0]:
         a, b = b, a
+    # One comparison finds a NaN in either of two values, so in a chain every other link takes over the last one's.
+    name, untested, earlier = code.extremes.get(a, ("", a, b))
+    takes_over = name == node.name and not any(numbers)
+    a, earlier = (untested, earlier) if takes_over else (a, b)
     result = code.select(code.binary("fcmp olt" if node.name == "min" else "fcmp ogt", b, a), b, a)
     if any(numbers):
         return result
-    lost, whole = code.binary("fcmp uno", b, b), f"i{BITS[a.kind]}"
+    lost, whole = code.binary("fcmp uno", earlier, b), f"i{BITS[a.kind]}"
     ones = code.resize(lost, whole)  # a float with every bit set is a NaN, and `or` is quicker than a blend
-    return code.convert("bitcast", code.binary("or", code.convert("bitcast", result, whole), ones), a.kind)
+    tested = code.convert("bitcast", code.binary("or", code.convert("bitcast", result, whole), ones), a.kind)
+    if not takes_over:
+        code.extremes[tested] = node.name, result, b
+    return tested
 
 
 def _on_integers(code: Builder, node: Op, operands: Sequence[Value]) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 
-from tekit.backends.cpu import arithmetic, memory
+from tekit.backends.cpu import arithmetic, memory, orders
 from tekit.backends.cpu.accesses import Cell, Facts
 from tekit.backends.cpu.arithmetic import IN_MEMORY, IN_REGISTER, fits_32_bits
 from tekit.backends.cpu.memory import Address
@@ -91,7 +91,8 @@ class Expressions:
                 kind = IN_REGISTER[args[0].type]
                 if args[0].type == INDEX and lanes > 1 and not node.name.startswith(("shift", "popcount")):
                     kind = "i32" if all(fits_32_bits(each) for each in (node, *args)) else kind
-                result = arithmetic.operate(code, node, [self.shaped(arg, kind, lanes) for arg in args])
+                operands = [self.shaped(arg, kind, lanes) for arg in args]
+                result = orders.lanewise(code, partial(arithmetic.operate, code, node), operands)
                 return code.resize(result, self.kind_of(node)) if node.type == INDEX else result
             case Const(number):
                 return constant(number, IN_REGISTER[node.type])
@@ -214,7 +215,8 @@ class Expressions:
         # LLVM would spend a third of its time weighing ways to step each of a tile's addresses. Shown only the
         # first, it steps that pointer and adds constants for the others, which is best anyway.
         is_first = self._first_starts.setdefault(base.name, start) == start
-        return Address(buffer, buffer.dtype, base, start, steps, hides_base=not (is_first or self.is_plain))
+        hides_base, is_in_pairs = not (is_first or self.is_plain), steps[1:2] == (2,) and cell.is_in_pairs
+        return Address(buffer, buffer.dtype, base, start, steps, False, hides_base, is_in_pairs)
 
     def _advance(self, pointer: Value, kind: str, offset: Expr) -> Value:
         """Outer loops' terms first, so that only the innermost loop's is added on each step."""

@@ -75,7 +75,7 @@ class Module:
         prologue, code = "\n".join(frame.prologue), frame.code
         body = "\n".join([*code.scopes[0].lines, "ret void", "}"])
         stack = "\n".join(code.stack + [f"%words = alloca [{code.closure_words} x i64]"] * bool(code.closure_words))
-        shape = re.sub(r"\w+\.(?=\d)", "", f"{is_plain} {stack} {prologue} {body}")
+        shape = re.sub(r"[%\n]\w+\.", "%", f"{is_plain} {stack} {prologue} {body}")
         if shape in self._names:
             return self._names[shape]
         name = self._names[shape] = (

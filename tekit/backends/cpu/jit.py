@@ -31,7 +31,10 @@ class _Library(codegen.JITCodeLibrary):
 
 @cache
 def _generator() -> Any:
-    return codegen.JITCPUCodegen("tekit")
+    generator = codegen.JITCPUCodegen("tekit")
+    # Its object cache calls back into Python in the middle of a compile, where an interrupt would be swallowed.
+    llvm.ffi.lib.LLVMPY_SetObjectCache(generator._engine._ee, None)
+    return generator
 
 
 @cache

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from tekit.backends.cpu import halves
+from tekit.backends.cpu import halves, orders
 from tekit.backends.cpu.arithmetic import IN_MEMORY
 from tekit.backends.cpu.ssa import BITS, Builder, Spot, Value, constant, suffix_of, type_of
 from tekit.ir.dtypes import BOOL
@@ -26,6 +26,7 @@ class Address:
     steps: tuple[int, ...] | None
     is_own: bool = False  # every lane is in range, and no other thread is near: a mask can be a blend
     hides_base: bool = False  # from LLVM's analysis of loops
+    is_in_pairs: bool = False  # as for a cell
 
     @property
     def lanes(self) -> int:
@@ -102,6 +103,15 @@ def _run(code: Builder, address: Address, step: int, lanes: int) -> Value:
     return code.read(text, kind, lanes, address.memory, spot, where)
 
 
+def _every_other(code: Builder, address: Address) -> Value:
+    """Two runs. If they may hold whole pairs, the even elements and the odd ones come from the same two."""
+    lanes = address.lanes
+    low = -(address.start % 2) if address.is_in_pairs else 0
+    high = low + lanes if address.is_in_pairs else lanes - 1
+    picks = [step - low if step < lanes else step - high + lanes for step in range(0, 2 * lanes, 2)]
+    return orders.pick(code, _run(code, address, low, lanes), _run(code, address, high, lanes), picks)
+
+
 def _load(code: Builder, address: Address, mask: Value | None) -> Value:
     kind, lanes, steps = IN_MEMORY[address.dtype], address.lanes, address.steps
     if mask or steps is None:
@@ -112,6 +122,8 @@ def _load(code: Builder, address: Address, mask: Value | None) -> Value:
         return code.read(text, kind, lanes, address.memory, None, where, mask)
     if address.is_dense:
         return _run(code, address, 0, lanes)
+    if lanes > 2 and steps == tuple(range(0, 2 * lanes, 2)):
+        return _every_other(code, address)
     first, span = min(steps), max(steps) - min(steps) + 1
     width = min(lanes, span)
     if width == 1 or span > width * (lanes // 2):

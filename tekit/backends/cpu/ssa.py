@@ -109,6 +109,10 @@ class Builder:
         self.scopes = [Scope("start")]
         self.stack: list[str] = []
         self.closure_words = 0
+        self.swapped: dict[Value, Value] = {}  # the same lanes in another order: see orders.py
+        self.extremes: dict[
+            Value, tuple[str, Value, Value]
+        ] = {}  # "min" or "max", it before a test for NaN, and of what
         self._known: dict[Hashable, Value] = {}
         self._versions: dict[Hashable, int] = {}
         self._serial = itertools.count(1)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tekit.ops.cpu import machine
 from tekit.ops.cpu.generic import any_stage
 from tekit.ops.cpu.loops import Tile, in_registers, reduce_tiles, share
+from tekit.ops.cpu.tiles import Matrix, pack
 from tekit.ops.scheduling import rule
 from tekit.ops.sizing import ceil_div, even_part, knob, size
 from tekit.te import Schedule, Stage, Tensor
@@ -25,20 +27,40 @@ def sliding(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     taps, lanes = size(window.kernel), machine.lanes(result.dtype)
     threads = machine.threads(size(result.shape) * (taps + 2 * machine.STREAMING) / lanes)
     overlap = taps / size(window.stride) if layout.name != "NCHW" else 0
-    # Pixels that lie 4 KiB apart all fall in one set of the cache, and large windows spill from the registers.
-    is_crowded = overlap > 9 or (overlap > 4 and size(padded.shape[-1:]) * machine.bytes_of(padded.dtype) % 4096 == 0)
+    # Large windows spill from the registers.
+    is_crowded = overlap > 9 or (overlap > 4 and _in_one_set(padded))
     staged = layout.name == "NHWC" and knob(cfg, "staged", (False, True), is_crowded)
     tile = _patch(cfg, result, overlap, staged)
+    steps = size(tile.values()) // lanes
     if staged:
         sums = _from_a_copy(s, result, last, tile, threads)
     else:
         s[padded].compute_inline()
+        is_maximum = result.op.reduction.combiner.name == "max"
+        if is_maximum and size(window.kernel[:1]) > size(window.stride[:1]) and steps * taps <= _MOST_UNROLLED:
+            _row_by_row(s, result, last, tile, threads)
+            return
         sums = reduce_tiles(s, result, last, tile, threads)
-    steps = size(tile.values()) // lanes
     for axis in reversed(sums.op.reduce_axis):
         steps *= size([axis.dom.extent])
         if steps <= _MOST_UNROLLED:
             sums.unroll(axis)
+
+
+def _in_one_set(images: Tensor) -> bool:
+    """Whether NHWC pixels lie a multiple of 4 KiB apart, so that they compete for one set of the cache."""
+    return size(images.shape[-1:]) * machine.bytes_of(images.dtype) % 4096 == 0
+
+
+def _row_by_row(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads: int) -> None:
+    """Reduce each row of a window first. Written out, a row that two windows share is the same code, and runs once."""
+    rows = s[s.rfactor(result, result.op.reduce_axis[0], 0)]
+    sums = reduce_tiles(s, result, last, tile, threads)
+    sums.unroll(sums.op.reduce_axis[0])
+    rows.compute_at(sums, sums.op.axis[min(tile)])
+    *others, lane = rows.op.axis
+    rows.reorder(*others, *rows.op.reduce_axis, lane)
+    in_registers(rows, *others, *rows.op.reduce_axis, lane)
 
 
 def _patch(cfg: Any, result: Tensor, overlap: float, staged: bool) -> Tile:
@@ -47,7 +69,8 @@ def _patch(cfg: Any, result: Tensor, overlap: float, staged: bool) -> Tile:
     lane, lanes, room = result.ndim - 1, machine.lanes(result.dtype), machine.registers() // 2
     pixel = size(result.shape[-1:])
     if w == lane:
-        rows, columns, vectors = room // 2, 0, 1
+        # The processor foresees only a few streams of reads, so a patch starts no more rows of the input than this.
+        rows, columns, vectors = room // 2 // size(result.op.attrs["window"].stride[:1]), 0, 1
     elif staged:
         rows, columns, vectors = 1, room, 1
     elif overlap > 4:
@@ -65,9 +88,13 @@ def _from_a_copy(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads:
     padded, window = result.op.attrs["data"], result.op.attrs["window"]
     sums, stage = s[s.cache_write(result, "local") if last is result else result], s[last]
     batch, height, _, channels = (size([extent]) for extent in result.shape)
-    width = max(2 * machine.line(result.dtype), tile[3])
-    row_bytes = size([padded.shape[2], window.stride[0], width, machine.bytes_of(padded.dtype)])
-    rows = even_part(height, machine.CACHE // 2 // row_bytes)
+    # As many channels as let the rows under a window stay in the nearest cache.
+    line, channel_bytes = machine.line(result.dtype), size([padded.shape[2], machine.bytes_of(padded.dtype)])
+    fitting = machine.NEAREST_CACHE // size([window.kernel[0], channel_bytes, line])
+    width = max(line * max(lines for lines in (1, 2, 4, 8) if lines <= max(min(fitting, channels // line), 1)), tile[3])
+    # Threads take bands of their own. Sharing out the channels would have them write to the same lines of the cache.
+    most = machine.CACHE // 2 // size([window.stride[0], channel_bytes, width])
+    rows = even_part(height, most, threads // math.gcd(batch, threads) if height >= 3 * threads else 1)
     n, h, w, c = stage.op.axis
     band, block, h, c = stage.tile(h, c, rows, width)
     outer, inner = zip(*[stage.split(axis, tile[at]) for at, axis in enumerate((h, w, c), 1)], strict=True)
@@ -78,5 +105,8 @@ def _from_a_copy(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads:
     in_registers(sums, *sums.op.axis[1:])
     s[padded].compute_at(stage, block)
     s[padded].vectorize(s[padded].split(padded.op.axis[3], width)[1])
+    weights = result.op.attrs.get("weights")
+    if weights is not None and size(weights.shape[3:]) == 1 and _in_one_set(result):
+        pack(s, weights, sums.op.output(0), Matrix([0, 1, 3], [2]), tile[3])
     share(stage, {n: batch, band: ceil_div(height, rows), block: ceil_div(channels, width)}, threads)
     return sums
