@@ -282,3 +282,21 @@ def test_a_nan_anywhere_in_a_chain_of_extremes_comes_out(names):
     s[B].vectorize(B.op.axis[0])
     expected = reduce(lambda x, step: getattr(np, f"{step[1]}imum")(x, a[step[0]]), steps, a[0])
     np.testing.assert_array_equal(result(build(s, [A, B]), a), expected)
+
+
+@pytest.mark.parametrize("working", [0, 2, 3])
+def test_an_idle_lane_does_not_undo_the_store_of_one_that_shares_its_element(working):
+    def every_fourth(ins, outs):
+        ib = tir.ir_builder.create()
+        source, out = ib.buffer_ptr(ins[0]), ib.buffer_ptr(outs[0])
+        with ib.for_range(0, 2, kind="parallel") as row:
+            kept = ib.allocate("float32", (2,), scope="local")
+            with ib.for_range(0, 8, kind="vectorize") as i, ib.if_scope(i % 4 == working):
+                kept[i // 4] = source[row * 8 + i]
+            out[row * 2], out[row * 2 + 1] = kept[0], kept[1]
+        return ib.get()
+
+    A = te.placeholder((16,), name="A")
+    a = np.arange(1, 17, dtype="float32")
+    B = te.extern((4,), [A], every_fourth, dtype="float32", name="B")
+    np.testing.assert_array_equal(result(plain([A], B), a), a[working::4])

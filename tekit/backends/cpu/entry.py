@@ -46,6 +46,7 @@ class _Entry(Writer):
     def __init__(self, module: Module, words: Sequence[Buffer | Var]) -> None:
         super().__init__(module, None)
         self.words = {thing: len(Field) + number for number, thing in enumerate(words)}
+        self.only_calls = True
         self.stack_left = -1  # only the arena lets one temporary take the place of another
 
     def outside(self, thing: Var | Buffer | Field) -> Value:
@@ -64,6 +65,7 @@ class _Entry(Writer):
         """Write a top statement, as `prepare` has left it."""
         is_launch = len(body) == 1 and isinstance(body[0], For) and body[0].kind == "parallel"
         if is_launch or not any(isinstance(stmt, For | While | Allocate) for stmt in walk(body)):
+            self.only_calls &= is_launch
             self.write(body)
         else:
             self.outline(
@@ -90,5 +92,5 @@ def translate(program: Program, sizes: Sequence[Var], machine: Machine) -> Modul
                 entry.nest(prepare((stmt,), machine))
                 live = [buffer for buffer in live if last_use.get(buffer, 0) > at]
                 module.plan.keep_only(live)
-    module.define(entry.frame, ENTRY, is_plain=False)
+    module.define(entry.frame, ENTRY, is_plain=False, only_calls=entry.only_calls)
     return module

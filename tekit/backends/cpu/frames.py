@@ -70,7 +70,7 @@ class Module:
         finished = text(self.finished + self._imports, "generic")
         return finished, text(self.plain, machine.name) if self.plain else ""
 
-    def define(self, frame: Frame, name: str, is_plain: bool) -> str:
+    def define(self, frame: Frame, name: str, is_plain: bool, only_calls: bool = False) -> str:
         """Add a function, unless one that differs only in its names is there. Returns the name to call."""
         prologue, code = "\n".join(frame.prologue), frame.code
         body = "\n".join([*code.scopes[0].lines, "ret void", "}"])
@@ -81,7 +81,8 @@ class Module:
         name = self._names[shape] = (
             name if name == ENTRY else f"{code.name(name)[1:].partition('.')[0]}.{len(self._names)}"
         )
-        head = f"define void @{name}{SIGNATURE} #0 {{\nstart:"
+        quickly = " noinline optnone" * only_calls  # LLVM's quickest way to machine code, which is good enough for that
+        head = f"define void @{name}{SIGNATURE} #0{quickly} {{\nstart:"
         if not is_plain:
             self.finished.append("\n".join([head, stack, prologue, body]))
             return name

@@ -52,7 +52,8 @@ def store(code: Builder, address: Address, value: Value, mask: Value | None = No
         value = code.resize(value, kind, signed=False)
     elif address.dtype == "float16":
         value = halves.to_bits(code, value)
-    if mask and address.is_own:
+    # Of two lanes that share an element, an idle one would put the old value back over the other's.
+    if mask and address.is_own and len(set(address.steps or ())) == lanes:
         value, mask = code.select(mask, value, _load(code, address, None)), None
     if mask or address.steps is None:
         name, where = ("store", _at(code, address, 0)) if address.is_dense else ("scatter", _pointers(code, address))

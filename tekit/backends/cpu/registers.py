@@ -12,15 +12,16 @@ from collections.abc import Callable, Collection
 from tekit.backends.cpu.accesses import Cell, Facts
 from tekit.ir.expr import Expr, Load, Var, Window
 from tekit.ir.rewrite import nodes
-from tekit.ir.stmt import Allocate, Body, Buffer, For, If, Let, Prefetch, Store, While
+from tekit.ir.stmt import Allocate, Body, Buffer, For, If, Let, Prefetch, Stmt, Store, While
 from tekit.ir.visit import children, expressions, walk
 
 _MOST_CELLS = 64
+_BINDING = For, Let
 
 
 def introduced(body: Body) -> set[Var]:
     """The counters and `Let`s inside `body`."""
-    return {stmt.var for stmt in walk(body) if isinstance(stmt, For | Let)}
+    return {stmt.var for stmt in walk(body) if isinstance(stmt, _BINDING)}
 
 
 def accumulators(loop: For, facts: Facts, is_private: Callable[[Buffer], bool]) -> list[Cell]:
@@ -28,7 +29,7 @@ def accumulators(loop: For, facts: Facts, is_private: Callable[[Buffer], bool]) 
     moving = introduced((loop,))
     found: dict[Buffer, dict[Cell, bool]] = {}  # whether each cell is surely written
     spoiled: set[Buffer] = set()
-    reads: list[tuple[tuple[Expr, ...], For | None]] = []
+    readers: list[tuple[Stmt, For | None]] = []
 
     def note(buffer: Buffer, indices: tuple[Expr, ...], vector: For | None, surely: bool) -> None:
         if buffer not in spoiled:
@@ -40,23 +41,22 @@ def accumulators(loop: For, facts: Facts, is_private: Callable[[Buffer], bool]) 
 
     def visit(body: Body, vector: For | None, surely: bool) -> None:
         for stmt in body:
-            if not isinstance(stmt, Prefetch):
-                reads.append((expressions(stmt), vector))
-            match stmt:
-                case Store(buffer, indices):
-                    note(buffer, indices, vector, surely)
-                case Allocate(buffer):
-                    spoiled.add(buffer)
-                case For(_, extent, kind, inner):
-                    visit(inner, stmt if kind == "vectorized" else vector, surely and extent.lo > 0)
-                case _:
-                    visit(children(stmt), vector, surely and not isinstance(stmt, If | While))
+            if type(stmt) is Store:
+                note(stmt.buffer, stmt.indices, vector, surely)
+            elif type(stmt) is For:
+                visit(stmt.body, stmt if stmt.kind == "vectorized" else vector, surely and stmt.extent.lo > 0)
+            elif type(stmt) is Allocate:
+                spoiled.add(stmt.buffer)
+            else:
+                visit(children(stmt), vector, surely and not isinstance(stmt, If | While))
+            if type(stmt) is not Prefetch:
+                readers.append((stmt, vector))
 
     visit(loop.body, None, True)
     if spoiled >= found.keys():
         return []
-    for exprs, vector in reads:
-        for node in nodes([expr for expr in exprs if expr.reads]):
+    for stmt, vector in readers:
+        for node in nodes([expr for expr in expressions(stmt) if expr.reads]):
             if type(node) is Window:
                 spoiled.add(node.source)
             elif type(node) is Load and node.source in found:
