@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from numba.np.ufunc import parallel
 
 from tekit.backends.cpu.machine import Machine, host
+from tekit.backends.interrupts import uninterrupted
 
 _serial = itertools.count()
 
@@ -67,6 +68,7 @@ def _optimized(finished: str, plain: str, machine: Machine) -> Any:
     return module
 
 
+@uninterrupted()
 @global_compiler_lock
 def load(entry: str, finished: str, plain: str = "", machine: Machine | None = None) -> int:
     """Compile LLVM text into this process for good, and return the address of the function `entry`."""
@@ -85,6 +87,7 @@ def load(entry: str, finished: str, plain: str = "", machine: Machine | None = N
     return address
 
 
+@uninterrupted()
 @global_compiler_lock
 def listing(kind: str, finished: str, plain: str, machine: Machine) -> str:
     """The "llvm" or the "asm" that `load` compiles."""

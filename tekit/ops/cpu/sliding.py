@@ -69,8 +69,12 @@ def _patch(cfg: Any, result: Tensor, overlap: float, staged: bool) -> Tile:
     lane, lanes, room = result.ndim - 1, machine.lanes(result.dtype), machine.registers() // 2
     pixel = size(result.shape[-1:])
     if w == lane:
-        # The processor foresees only a few streams of reads, so a patch starts no more rows of the input than this.
-        rows, columns, vectors = room // 2 // size(result.op.attrs["window"].stride[:1]), 0, 1
+        # Each row of the input is one more stream for the processor to foresee, so only shared ones are worth it.
+        window = result.op.attrs["window"]
+        height, stride = size(window.kernel[:1]), size(window.stride[:1])
+        rows, columns = room // 2 // stride if height > stride else 1, 0
+        # Of two vectors, each meets an edge. As one tile, their tests fold to constants.
+        vectors = 2 if lanes < size(result.shape[-1:]) <= 2 * lanes else 1
     elif staged:
         rows, columns, vectors = 1, room, 1
     elif overlap > 4:
