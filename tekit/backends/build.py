@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from tekit.backends import nd
 from tekit.backends.arguments import Signature, is_input
@@ -39,9 +39,11 @@ def build(
     `constants={W: array}` fixes a placeholder: calls leave it out, and stages that read only constants run once, here.
     A program from `tekit.lower` may stand in for the schedule and its arguments.
     """
-    if isinstance(schedule, Program) and target is None and (isinstance(args, str | Target) or _is_back_end(args)):
+    if isinstance(schedule, Program) and target is None and (isinstance(args, str | Target) or is_back_end(args)):
         args, target = None, args
-    target = target if _is_back_end(target) else Target.of(target)
+    target = target if is_back_end(target) else Target.of(target)
+    if not isinstance(constants, Mapping | None) or any(isinstance(key, str) for key in constants or ()):
+        raise ArgumentError("`constants` gives an array for each placeholder itself.", "Write constants={W: array}.")
     program = _lowered(schedule, args, name, constants or {}, passes)
     checks.pragmas_are_handled(program)
     written = accessed(program.body)[1]
@@ -53,17 +55,15 @@ def build(
     return _with_constants(program, target, constants) if constants else _compile(program, target)
 
 
-def _is_back_end(target: Any) -> bool:
-    return hasattr(target, "compile_program")
+def is_back_end(target: Any) -> bool:
+    """Whether `target` compiles programs itself, as an `npu.Environment` does."""
+    return hasattr(target, "compile_program") and not isinstance(target, type)
 
 
 def _compile(program: Program, target: Any) -> Function:
-    function: Function
-    if _is_back_end(target):
-        function = target.compile_program(program)
-    else:
-        function = importlib.import_module(f"tekit.backends.{target.name}").compile_program(program, target)
-    return function
+    if is_back_end(target):
+        return cast(Function, target.compile_program(program))
+    return cast(Function, importlib.import_module(f"tekit.backends.{target.name}").compile_program(program, target))
 
 
 def _lowered(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tekit.errors import ArgumentError, DefinitionError, Location, RunError
+from tekit.errors import ArgumentError, DefinitionError, Location, RunError, TargetError
 from tekit.ir.expr import Call
 from tekit.ir.operators import convert_array
 
@@ -43,6 +43,12 @@ def registered() -> dict[str, Callable[..., Any]]:
 
 def lookup(name: str, location: Location | None = None) -> Callable[..., Any]:
     """The function registered as `name`. Back ends ask when they build."""
+    if name not in _registered and name.startswith("npu."):
+        raise TargetError(
+            f"{name!r} is an instruction of the NPU, and runs nowhere else.",
+            "Build for an npu.Environment, whose functions have a timeline() in place of a trace.",
+            location,
+        )
     if name not in _registered:
         raise DefinitionError(
             f"the program calls {name!r}, and no function has that name.",

@@ -13,6 +13,7 @@ from pygments import token
 from pygments.lexer import RegexLexer
 from pygments.lexers import get_lexer_by_name
 
+from tekit.errors import ArgumentError
 from tekit.ir import printer
 from tekit.ir.printer import Line
 from tekit.ir.stmt import For, Program
@@ -118,9 +119,18 @@ def listing(rows: Sequence[str], total: int = 0, attributes: str = "") -> str:
     return f'<pre class="tk-code"{attributes}>{"".join(rows)}{rest}</pre>'
 
 
+def lowered(program: object) -> Program:
+    """`program`, if it is one. A schedule is the usual slip."""
+    if not isinstance(program, Program):
+        raise ArgumentError(
+            f"this draws a lowered program, not a {type(program).__name__}.", "Give it tekit.lower(s, [A, B, C])."
+        )
+    return program
+
+
 def ir_html(program: Program, previous: Program | None = None) -> Html:
     """A lowered program, highlighted. The lines that differ from those of `previous` are lit."""
-    lines = printer.lines(program)
+    lines = printer.lines(lowered(program))
     shown = lines[:MAX_LINES]
     if previous is None:  # saved in notebooks, so kept short
         return styled(listing([f"{'    ' * line.depth}{highlight(line.text)}\n" for line in shown], len(lines)), "code")

@@ -17,13 +17,14 @@ from typing import Any
 import anywidget
 import traitlets
 
+from tekit.backends.build import is_back_end
 from tekit.backends.function import Function
 from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError, TekitError
 from tekit.ir.stmt import Program
 from tekit.lowering.passes import Pass
-from tekit.viz import cells
+from tekit.viz import cells, fitting
 from tekit.viz.code import ir_html, source_html
 from tekit.viz.knobs import caption_of
 from tekit.viz.markup import asset, error_html, note
@@ -38,23 +39,34 @@ _drawing = ThreadPoolExecutor(1, "tekit-views")
 _running = ThreadPoolExecutor(1, "tekit-runs")
 
 
-def explore(template: Any, /, *args: Any, target: Any = "cpu", passes: Sequence[Pass] = (), **ranges: Any) -> Explorer:
+def explore(
+    template: Any,
+    /,
+    *args: Any,
+    target: Any = "cpu",
+    passes: Sequence[Pass] = (),
+    constants: Mapping[Any, Any] | None = None,
+    **ranges: Any,
+) -> Explorer:
     """Sliders for a schedule, with views that follow them: its IR and loops, its memory, its code and its speed.
 
         tekit.explore(s, [A, B, C])                    # controls for each call that the schedule made
         tekit.explore(matmul, 512)                     # a template's knobs, from tune.get_config()
         tekit.explore(blur, tile=(1, 64), fuse=True)   # keywords with ranges, as for ipywidgets' interact
 
-    A function returns `(schedule, args)`. `target` and `passes` are as for `tekit.build`.
+    A function returns `(schedule, args)`. `target`, `passes` and `constants` are as for `tekit.build`; a
+    function makes its own tensors, so give its constants by name.
     """
     target = _as_target(target)
     frame = sys._getframe(1)
     namespace = frame.f_globals | frame.f_locals
     if callable(template):
         subject = Called(template, args, ranges, target, namespace, is_template=hasattr(template, "task_name"))
-        session = Session(subject, target, passes)
+        session = Session(subject, target, passes, constants)
         if subject.ranges and len(subject.knobs) > len(subject.ranges):  # only running it shows that it has knobs
-            session = Session(Called(template, args, ranges, target, namespace, is_template=True), target, passes)
+            session = Session(
+                Called(template, args, ranges, target, namespace, is_template=True), target, passes, constants
+            )
         scene = session.scene
         if session.subject.knobs:
             return Explorer(session, VIEWS)
@@ -62,14 +74,20 @@ def explore(template: Any, /, *args: Any, target: Any = "cpu", passes: Sequence[
             assert scene.error is not None
             raise scene.error
         schedule, arguments = scene.schedule, list(scene.args)
+    elif ranges.keys() == {"args"} and not args:
+        schedule, arguments = as_made((template, ranges["args"]), "explore was given")
     elif ranges:
         raise ArgumentError(
             f"a plain schedule takes no ranges, and was given `{next(iter(ranges))}`.",
             "Its controls come from its own calls. For ranges, explore a function that makes the schedule.",
         )
+    elif len(args) > 1:
+        raise ArgumentError(
+            "a plain schedule takes just the list of its arguments.", "Name the rest, as in target='sim'."
+        )
     else:
         schedule, arguments = as_made((template, *args) if args else template, "explore was given")
-    return Explorer(Session(Plain(schedule, arguments, namespace), target, passes), VIEWS)
+    return Explorer(Session(Plain(schedule, arguments, namespace), target, passes, constants), VIEWS)
 
 
 def alone(view: View | str, schedule: Schedule, args: Iterable[Any], target: Any = "cpu") -> Explorer:
@@ -87,7 +105,7 @@ def live(view: View) -> Explorer:
 
 
 def _as_target(target: Any) -> Any:
-    return target if hasattr(target, "compile_program") else Target.of(target)
+    return target if is_back_end(target) else Target.of(target)
 
 
 def _view_called(title: str, views: Sequence[View]) -> View:
@@ -123,6 +141,7 @@ class Explorer(anywidget.AnyWidget):
         self._progress = ""  # of a run
         self._copied = ""
         self._ticket: str | None = None
+        self._fitting = fitting.Watch(self._refresh)
         self._refresh()
         self.on_msg(Explorer._answer)
         cells.close_with_cell(self)
@@ -155,8 +174,8 @@ class Explorer(anywidget.AnyWidget):
 
     @property
     def error(self) -> Exception | None:
-        """Why the current setting is refused, or None."""
-        return self._session.scene.error
+        """Why the current setting is refused, or does not fit its device; else None."""
+        return self._session.scene.error or self._session.scene.misfit
 
     @property
     def ir(self) -> str:
@@ -213,6 +232,7 @@ class Explorer(anywidget.AnyWidget):
         if self.comm is not None:
             self.layout.close()
         super().close()
+        self._fitting.cancel()
         self._view = self._knobs = self._script = ""
         self._drawn = ()
 
@@ -323,7 +343,8 @@ class Explorer(anywidget.AnyWidget):
 
     def _publish(self, html: str) -> None:
         error = self._session.scene.error
-        notice = error_html(error) if error else ""
+        refusal = error or self._fitting.misfit(self._session.scene)
+        notice = error_html(refusal) if refusal else ""
         if self._copied:
             notice += note("This setting as code, also sent to the clipboard:") + source_html(self._copied)
         with self.hold_sync():
@@ -348,7 +369,7 @@ class Explorer(anywidget.AnyWidget):
         work = self._progress or "Drawing" * (self._job is not None)
         run = self._history.of(self._session.scene)
         status = f"{work}…" if work else run.summary if run else ""
-        refused = " disabled" * (self.error is not None)
+        refused = " disabled" * (self._session.scene.error is not None)
         return (
             f'<div role="tablist">{"".join(tabs)}</div>'
             f'<span role="status" class="{"tk-working" * bool(work)}">{escape(status)}</span>'

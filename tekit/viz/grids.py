@@ -13,7 +13,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from PIL import Image
 
+from tekit.api import lower
+from tekit.backends.npu import Environment
 from tekit.backends.sim import Trace, trace
+from tekit.ir.stmt import Program
 from tekit.viz.markup import error_html, escape, note
 from tekit.viz.scene import Scene
 
@@ -26,14 +29,22 @@ _traces: WeakKeyDictionary[Scene, dict[int | None, Trace]] = WeakKeyDictionary()
 
 def traced(scene: Scene, block: int | None = None) -> Trace:
     """The scene's trace, or that of one block. Only the latest scene's are kept, as they are large."""
-    assert scene.program is not None
     kept = _traces.get(scene, {})
     if block not in kept:
         kept = {key: each for key, each in kept.items() if key is None}
-        kept[block] = trace(scene.program, blocks=None if block is None else [block], limit=ACCESSES)
+        kept[block] = trace(_runnable(scene), blocks=None if block is None else [block], limit=ACCESSES)
         _traces.clear()
         _traces[scene] = kept
     return kept[block]
+
+
+def _runnable(scene: Scene) -> Program:
+    """The scene's program. The simulator has no NPU instructions, so it runs the loops that they stand for."""
+    assert scene.program is not None and scene.schedule is not None
+    if not isinstance(scene.target, Environment):
+        return scene.program
+    left_out = {step.number: None for step in scene.schedule.steps if step.primitive == "tensorize"}
+    return lower(scene.schedule.replay(None, left_out), scene.args, passes=scene.passes)
 
 
 def remarks(run: Trace) -> str:

@@ -14,7 +14,6 @@ from tekit import te
 from tekit.backends import cpu, nd, sim
 from tekit.backends.build import build
 from tekit.backends.function import Function
-from tekit.backends.oracle import telling_arguments
 from tekit.backends.sizes import value_of
 from tekit.backends.target import Target
 from tekit.backends.verify import Report, verify
@@ -60,10 +59,10 @@ def measure(scene: Scene, progress: Callable[[str], None] = lambda text: None) -
     function = scene.function
     progress("Checking against the definition")
     if any(step.primitive == "tensorize" for step in scene.schedule.steps):  # then its intrinsics are tried alone too
-        report = verify(scene.schedule, scene.args, scene.target, passes=scene.passes)
+        report = verify(scene.schedule, scene.args, scene.target, passes=scene.passes, constants=scene.constants)
     else:
-        report = verify(function)
-    arguments = telling_arguments(scene.args, dict(report.sizes))
+        report = verify(function, constants=scene.constants)
+    arguments = scene.arguments(dict(report.sizes))
     call = function.bind([nd.array(each, function.device) if np.ndim(each) else each for each in arguments])
     whole = [param for param in function.program.params if isinstance(param, Buffer)]
     whole += [stmt.buffer for stmt in function.program.body if isinstance(stmt, Allocate)] * 2

@@ -16,6 +16,7 @@ from tekit.backends.sim.models import changes, firsts
 from tekit.backends.sizes import shape_of
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
+from tekit.ir import printer
 from tekit.viz import grids
 from tekit.viz.code import highlight
 from tekit.viz.grids import Grid, count_text, shape_text
@@ -96,7 +97,7 @@ def draw(scene: Scene, options: Options, still: bool = False) -> Html:
     stage = f'<div class="tk-tensors">{"".join(pictures)}</div><div class="tk-key tk-still">{key}</div>'
     if show == "play":
         swatches = "".join(f'<span><i class="tk-{name}"></i>{text}</span>' for name, text in _KEY.items())
-        film = escape(json.dumps(_film(run, scene, layout)))
+        film = escape(json.dumps(_film(run, layout)))
         stage = f'<div data-film="{film}">{_CONTROLS}{stage}<div class="tk-key tk-moving">{swatches}</div></div>'
     more = note(f"The first {_MOST_GRIDS} of {len(shown)} tensors are drawn.") if len(shown) > _MOST_GRIDS else ""
     return styled("".join([*parts, stage, more, _tally(run, shown)]), "parts", "code", "traces")
@@ -135,7 +136,7 @@ def _maps(
     return maps, key + (grids.scale("1", f"{most:,}") if most else "none")
 
 
-def _film(run: Trace, scene: Scene, layout: dict[int, Grid]) -> dict[str, Any]:
+def _film(run: Trace, layout: dict[int, Grid]) -> dict[str, Any]:
     """What memory.js plays. A step is one run of a statement, by all the threads or lanes that run it together."""
     accesses = run.accesses
     starts = changes(accesses.order) & (np.roll(accesses.writes, 1) | changes(accesses.line))
@@ -153,12 +154,13 @@ def _film(run: Trace, scene: Scene, layout: dict[int, Grid]) -> dict[str, Any]:
     places = {accesses.buffers[number]: place for place, number in enumerate(layout)}
     lines = np.zeros(len(accesses.sites), np.int64)
     lines[accesses.site] = accesses.line
+    listing = printer.lines(run.program)
     return {
         "accesses": base64.b64encode(zlib.compress(columns.tobytes())).decode(),
         "sites": [
             [places.get(site.buffer, -1), line] for site, line in zip(accesses.sites, lines.tolist(), strict=True)
         ],
-        "lines": {line: highlight(scene.lines[line - 1].text) for line in set(lines.tolist()) if line},
+        "lines": {line: highlight(listing[line - 1].text) for line in set(lines.tolist()) if line},
         "grids": [
             {"name": buffer.name, "shape": accesses.shape_of(buffer), "whole": grid.whole}
             | {"corner": grid.corner, "step": grid.step, "rows": grid.rows, "columns": grid.columns}

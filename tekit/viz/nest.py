@@ -24,7 +24,7 @@ from tekit.ir.stmt import (
     Thread,
     While,
 )
-from tekit.viz.code import MAX_LINES
+from tekit.viz.code import MAX_LINES, lowered
 from tekit.viz.markup import Html, bytes_text, styled
 
 _CAPTIONS = {"serial": "", "vectorized": "vector"}
@@ -32,7 +32,7 @@ _CAPTIONS = {"serial": "", "vectorized": "vector"}
 
 def nest_html(program: Program) -> Html:
     """A program's loops as nested boxes, which fold on a click, with each buffer's scope and size."""
-    return styled(boxes(program, printer.lines(program)), "nest")
+    return styled(boxes(program, printer.lines(lowered(program))), "nest")
 
 
 def boxes(program: Program, lines: Sequence[Line], attributes: Callable[[int], str] = lambda at: "") -> str:

@@ -8,7 +8,7 @@ from html import escape
 from tekit.errors import ArgumentError
 from tekit.ir.stmt import Program
 from tekit.lowering.unroll import expand
-from tekit.viz.code import diff_html, ir_html
+from tekit.viz.code import diff_html, ir_html, lowered
 from tekit.viz.markup import Html, chooser, note, styled
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options
@@ -23,7 +23,7 @@ _PURPOSES = {
 
 def passes_html(program: Program) -> Html:
     """Every pass that made `program`, your own too, each as a diff that folds."""
-    if not program.passes:
+    if not lowered(program).passes:
         raise ArgumentError("this program has no record of its passes.", "Give passes_html what tekit.lower returns.")
     folds = [
         f"<details open><summary>{number + 1}. {escape(title)}</summary>{_one_pass(program, number)}</details>"

@@ -12,7 +12,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tekit.backends.npu.function import NpuFunction
 from tekit.backends.npu.timeline import PIPELINES, Timeline
-from tekit.backends.oracle import telling_arguments
 from tekit.errors import ArgumentError
 from tekit.ir.stmt import Buffer
 from tekit.viz.explorer import Explorer, live
@@ -66,7 +65,7 @@ def draw(scene: Scene, options: Options) -> Html:
     function, arguments = scene.function, []
     assert isinstance(function, NpuFunction)
     if any(not isinstance(param, Buffer) or param.size.free for param in function.program.params):
-        arguments = telling_arguments(scene.args)
+        arguments = scene.arguments()
     if scene not in _timelines:
         _timelines[scene] = function.timeline(*arguments)
     sizes = [f"{var.name} = {size}" for var, size in function.bind(arguments).sizes.items()] if arguments else []

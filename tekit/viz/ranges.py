@@ -67,6 +67,8 @@ def _knob(name: str, value: Any, default: Any) -> Choice | None:
             captions, options = [caption for caption, _ in value], [option for _, option in value]
         case range() | list():
             options = value
+        case np.ndarray(ndim=1) if value.dtype.kind in "iu":
+            options = value.tolist()
         case Mapping():
             captions, options = [*map(str, value)], [*value.values()]
         case ipywidgets.ValueWidget() if isinstance(value, ipywidgets.DOMWidget):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,9 +10,12 @@ from typing import Any
 from tekit.api import lower
 from tekit.backends.build import build
 from tekit.backends.function import Function
+from tekit.backends.oracle.trial import make_trial
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
 from tekit.dsl.steps import Step
+from tekit.dsl.tensor import Tensor
+from tekit.errors import LimitError, TekitError
 from tekit.ir import printer
 from tekit.ir.printer import Line
 from tekit.ir.stmt import Kernel, Program
@@ -33,6 +36,7 @@ class Scene:
     values: dict[str, Any] = field(default_factory=dict)  # of the knobs
     passes: Sequence[Pass] = ()  # the person's own
     flop: float = 0.0  # if the template states its arithmetic
+    constants: Mapping[Tensor, Any] = field(default_factory=dict)  # as `build` takes them
 
     @staticmethod
     def of(schedule: Schedule, args: Iterable[Any], target: Any = "cpu") -> Scene:
@@ -70,6 +74,26 @@ class Scene:
             raise self.error
         # Not a cached_property: before Python 3.12 that has one lock for all instances, and builds run in threads.
         if "built" not in self.__dict__:
-            self.__dict__["built"] = build(self.program, target=self.target)
+            self.__dict__["built"] = build(self.program, target=self.target, constants=self.constants)
         built: Function = self.__dict__["built"]
         return built
+
+    def arguments(self, sizes: Mapping[Any, Any] | None = None) -> list[Any]:
+        """Valid arguments to call `function` with."""
+        trial = make_trial(self.args, self.constants, sizes)
+        return trial.arguments([each for each in self.args if each not in self.constants])
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether the target is a device that a program can be too large for."""
+        return str(self.target) not in ("cpu", "sim")
+
+    @cached_property
+    def misfit(self) -> LimitError | None:
+        """The device's limit that the program is past, if any. Finding out takes a build, but not the driver's."""
+        try:
+            if self.program and self.has_limits:
+                build(self.program, target=self.target)
+        except TekitError as error:  # the IR is worth seeing with no device, or before it is all tensorized
+            return error if isinstance(error, LimitError) else None
+        return None

@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tekit.api import lower
+from tekit.backends.oracle.sizes import by_key
 from tekit.dsl.schedule import Schedule
+from tekit.dsl.tensor import PlaceholderOp, Tensor
 from tekit.errors import ArgumentError
 from tekit.lowering.passes import Pass
 from tekit.viz.knobs import Choice, Knob, Order, slider
@@ -18,8 +20,8 @@ from tekit.viz.subjects import Made, Subject
 class Session:
     """`scene` is the current setting's; `good` is the latest that was not refused."""
 
-    def __init__(self, subject: Subject, target: Any, passes: Sequence[Pass] = ()) -> None:
-        self.subject, self.target, self.passes = subject, target, tuple(passes)
+    def __init__(self, subject: Subject, target: Any, passes: Sequence[Pass] = (), constants: Any = None) -> None:
+        self.subject, self.target, self.passes, self.constants = subject, target, tuple(passes), constants
         self.count: int | None = None  # of the steps to take; None is all
         self.good: Scene | None = None
         self.scene = Scene(target)
@@ -38,6 +40,7 @@ class Session:
             if self.count is not None and self.count < len(schedule.steps):
                 schedule = schedule.replay(self.count)
             found["schedule"] = schedule
+            found["constants"] = by_key(self.constants, [each for each in args if _is_input(each)], "constants=")
             found["program"] = lower(schedule, args, passes=self.passes)
         except Exception as error:
             found["error"] = error
@@ -94,6 +97,10 @@ class Session:
         control = slider("data-replay", len(steps) + 1, taken, f"{taken} of {len(steps)}: {latest}")
         hint = "Replay the schedule one call at a time"
         return f'<label class="tk-slider tk-replay" title="{hint}"><span>calls</span>{control}</label>'
+
+
+def _is_input(arg: Any) -> bool:
+    return isinstance(arg, Tensor) and isinstance(arg.op, PlaceholderOp)
 
 
 class Nothing:
