@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tekit.errors import LimitError
 from tekit.ir.expr import Expr
+from tekit.ir.stmt import Origin
+
+MOST_LANES = 1 << 23
 
 # Beside its variables, each lane knows these. Outside a kernel the first three are -1.
 LAUNCH, BLOCK, THREAD = "launch", "block", "thread"
@@ -79,6 +83,13 @@ class Lanes(dict[Any, Any]):
             inherited = 0 if self.parent is None else self.inherit(self.parent.delay())
             self.shift = inherited + self.rank * self.spacing if self.spacing else inherited
         return self.shift
+
+
+def check_width(count: int, what: str, origin: Origin) -> None:
+    """Refuse more lanes at once than memory should be asked to hold. Idle ones take room too."""
+    if count > MOST_LANES:
+        cause = f"`{origin.stage}` runs {count:,} {what} at once, past the simulator's limit of {MOST_LANES:,}."
+        raise LimitError(cause, "Split by a smaller factor.", origin.location)
 
 
 def anywhere(truth: Any) -> bool:

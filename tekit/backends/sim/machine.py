@@ -16,7 +16,7 @@ from tekit.backends import externs
 from tekit.backends.arguments import is_input
 from tekit.backends.sim.expressions import Expressions, Getter, number
 from tekit.backends.sim.faults import Findings, Grid, Halt
-from tekit.backends.sim.lanes import BLOCK, LAUNCH, SLOT, THREAD, WEIGHT, Lanes, at_lane
+from tekit.backends.sim.lanes import BLOCK, LAUNCH, SLOT, THREAD, WEIGHT, Lanes, at_lane, check_width
 from tekit.backends.sim.memory import Memory, Site, differ
 from tekit.backends.sim.races import Contest
 from tekit.backends.sim.records import Recorder
@@ -215,6 +215,10 @@ class Machine:
             steps, weights = sample or (range(most), None)
             # To keep a reduction's order, each loop inside it must be left room to run all its steps at once.
             at_once = 1 if not together else most if is_vector or lanes.folding else self.room(lanes, inside, folds)
+            if is_vector and self.recorder:
+                check_width(lanes.count * at_once, "vector lanes", stmt.origin)
+            elif is_vector:  # only a record could tell that a wide vector ran in parts
+                at_once = min(at_once, max(16 * LANES // lanes.count, 1))
             self.spend(stmt, -(-len(steps) // at_once), lanes.count * len(steps))
             if contest:
                 contest.open(lanes, most)
@@ -309,6 +313,9 @@ class Machine:
         body, inside, survey = self.body(stmt.body), self.survey.inside[stmt], self.survey
         grid = Grid({each.tag: max(value_of(each.extent, survey.sizes), 0) for each in stmt.threads})
         blocks, threads = math.prod(grid.blocks.values()), math.prod(grid.threads.values())
+        for each in stmt.threads:
+            if not each.is_block:
+                check_width(threads, "threads per block", each.origin)
         steps, weights = self.samples.get(stmt) or (range(blocks), None)
         needed = threads * inside.bytes + sum(map(survey.bytes_of, inside.shared))
         at_once = max(min(LANES // max(threads, 1), PRIVATE_BYTES // max(needed, 1)), 1)
