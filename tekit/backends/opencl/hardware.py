@@ -42,6 +42,8 @@ def driver() -> Any:
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         os.environ.setdefault("POCL_CACHE_DIR", tempfile.mkdtemp(prefix="tekit-pocl-"))
         os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+    # PoCL has a special method for blocks of one or two threads, which can hang on barriers in nested loops.
+    os.environ.setdefault("POCL_FULL_REPLICATION_THRESHOLD", "0")
     try:
         import pyopencl
     except ImportError as error:
