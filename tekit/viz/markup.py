@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import sysconfig
 import traceback
 from collections.abc import Iterable, Mapping
 from html import escape
@@ -11,6 +12,8 @@ from importlib import resources
 from typing import Any
 
 from tekit.errors import Location, TekitError
+
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 class Html(str):
@@ -69,9 +72,11 @@ def error_html(error: BaseException) -> str:
     else:
         frames = traceback.extract_tb(error.__traceback__)
         cause, remedy = str(error), ""
-        location = Location(frames[-1].filename, frames[-1].lineno or 0) if frames else None
+        own = [each for each in frames if not each.filename.startswith(_LIBRARIES)]
+        location = Location(own[-1].filename, own[-1].lineno or 0) if own else None
     parts = [f"<div><b>{escape(type(error).__name__)}:</b> {with_code(cause)}</div>"]
-    if location and location.text:
+    # What a slider or a background view sets off has no line of the person's behind it.
+    if location and location.text and not location.file.startswith(_LIBRARIES):
         parts.append(f'<div class="tk-where">{escape(location.place)}: <code>{escape(location.text)}</code></div>')
     if remedy:
         parts.append(f"<div>{with_code(remedy)}</div>")

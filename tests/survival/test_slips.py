@@ -60,3 +60,12 @@ def test_build_says_how_to_give_constants(constants):
 def test_a_view_of_a_program_says_to_lower_a_schedule(view):
     with pytest.raises(tekit.ArgumentError, match=r"tekit\.lower"):
         getattr(tekit.viz, view)(scaled(2)[0])
+
+
+def test_a_view_drawn_in_the_background_blames_no_line_of_a_library():
+    A = te.placeholder((3,), "float16", "A")
+    B = te.compute((3,), lambda i: -A[i], name="B")
+    explorer = tekit.explore(te.create_schedule(B.op), [A, B])
+    explorer.show("Code", kind="python")
+    assert "numba has no float16" in explorer.html
+    assert "thread.py" not in explorer.html
