@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from tekit.dsl.axes import IterVar, Range, defining, several, to_shape
@@ -53,9 +53,10 @@ def compute(
     extents = to_shape(shape, name)
     names, passed = _axis_names(fcompute, len(extents), name, varargs_names)
     axis = [IterVar(Range(index.ZERO, extent), label) for extent, label in zip(extents, names, strict=True)]
-    token = defining.set(True)
+    context = copy_context()  # unlike set and reset, this leaves nothing behind if an interrupt comes between them
+    context.run(defining.set, True)
     try:
-        result = fcompute(*[each.var for each in axis[:passed]], *[index.ZERO] * (passed - len(axis)))
+        result = context.run(fcompute, *[each.var for each in axis[:passed]], *[index.ZERO] * (passed - len(axis)))
     except (TypeError, IndexError) as error:
         if not _PYTHON_NEEDS_A_NUMBER.search(str(error)):
             raise
@@ -63,8 +64,6 @@ def compute(
             f"the function of `{name}` gives a symbol to Python or NumPy, which need a number ({error}).",
             "Read tables from a te.placeholder or ops.const_matrix, loop with te.reduce_axis, and use te's functions.",
         ) from error
-    finally:
-        defining.reset(token)
     body = [promote.to_data(value) for value in several(result)]
     _check_body(name, axis, body)
     return ComputeOp(name, tag or _tag.get(), attrs, axis, body).results()

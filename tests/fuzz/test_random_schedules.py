@@ -17,14 +17,15 @@ def test_legal_schedules_are_accepted_and_equal_numpy(kind, target, count):
 
 
 @pytest.mark.parametrize(
-    "seed",
+    ("kind", "seed", "target"),
     [
-        pytest.param(11298, id="masked lanes that share an element"),
-        pytest.param(14200, id="a ragged split of a one-element box, under symbolic rows"),
+        pytest.param("cpu", 11298, "cpu", id="masked lanes that share an element"),
+        pytest.param("cpu", 14200, "cpu", id="a ragged split of a one-element box, under symbolic rows"),
+        *[pytest.param("gpu", seed, "opencl", id=f"barriers that trouble PoCL, {seed}") for seed in (2014, 2019, 9025)],
     ],
 )
-def test_rare_schedules(seed):
-    assert trial("cpu", seed, ["cpu"]) == 1
+def test_rare_schedules(kind, seed, target):
+    assert trial(kind, seed, [target]) == 1
 
 
 @pytest.mark.parametrize(("target", "count"), [("sim", 600), ("cpu", 200)])
