@@ -8,6 +8,7 @@ from typing import cast
 from tekit.dsl.tensor import Tensor
 from tekit.ir import values
 from tekit.ir.expr import Expr, Load, Var, variable
+from tekit.ir.index import ZERO
 from tekit.ir.rewrite import substituter
 from tekit.ir.stmt import Body, Buffer, For, Let, LoopKind, Pragma, Stmt, Store
 from tekit.ir.visit import guarded
@@ -28,16 +29,22 @@ class Writer:
     def __init__(self, plan: Plan, places: Mapping[Tensor, Place], attached: Attached) -> None:
         self.plan, self.places, self.attached = plan, places, attached
         self.origin = plan.origin
-        # `stored` is for expressions already in the loops' counters; `lowered` is for the definition's.
-        self.stored = substituter({}, self._load)
-        self.lowered = substituter({var: self.stored(at) for var, at in plan.bindings.items()}, self._load)
         self.element = plan.element
+        # A box that is kept for each lane or virtual thread holds, in every copy, what a reader without them needs.
+        used = self.sunk_loops()
+        unused = {
+            loop.var: ZERO for loop in plan.outer if loop.kind in SUNK and loop.var is not None and loop not in used
+        }
+        self._first_copy = substituter(unused)
+        # `stored` is for expressions already in the loops' counters; `lowered` is for the definition's.
+        self.stored = substituter(unused, self._load)
+        self.lowered = substituter({var: self.stored(at) for var, at in plan.bindings.items()}, self._load)
         outputs = [places[tensor] for tensor in plan.stage.op.outputs]
         self.targets: list[Target] = [(place.buffer, place.indices(self.element)) for place in outputs]
 
     def _load(self, load: Load, element: list[Expr]) -> Expr:
         place = self.places[load.source]
-        return values.load(place.buffer, place.indices(element))
+        return values.load(place.buffer, map(self._first_copy, place.indices(element)))
 
     def assign(self, targets: Sequence[Target], results: Sequence[Expr]) -> Body:
         """Store all the results, each worked out before any is written."""
