@@ -22,7 +22,10 @@ def test_legal_schedules_are_accepted_and_equal_numpy(kind, target, count):
         pytest.param("cpu", 11298, "cpu", id="masked lanes that share an element"),
         pytest.param("cpu", 14200, "cpu", id="a ragged split of a one-element box, under symbolic rows"),
         pytest.param("gpu", 12546, "sim", id="a box for each virtual thread, read by a stage with none"),
-        *[pytest.param("gpu", seed, "opencl", id=f"barriers that trouble PoCL, {seed}") for seed in (2014, 2019, 9025)],
+        *[
+            pytest.param("gpu", seed, "opencl", id=f"barriers that trouble PoCL, {seed}")
+            for seed in (2014, 2019, 9025, 30302)
+        ],
     ],
 )
 def test_rare_schedules(kind, seed, target):

@@ -247,15 +247,16 @@ def _compiler_survives(device: Device, text: str, options: tuple[str, ...]) -> N
 
 
 @lru_cache(maxsize=64)
-def compiled(device: Device, text: str, options: tuple[str, ...], is_risky: bool) -> dict[str, Any]:
-    """Each kernel of a source by name, compiled once. It `is_risky` if a barrier is conditional."""
+def compiled(device: Device, text: str, options: tuple[str, ...], waits: bool, is_risky: bool) -> dict[str, Any]:
+    """A source's kernels by name, compiled once. It `waits` at barriers, and `is_risky` if one may be skipped."""
     cl = driver()
     if device.info.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options += ("-cl-fp32-correctly-rounded-divide-sqrt",)
-    if is_risky and device.info.platform.name == "Portable Computing Language":
-        # Once its first optimizer has reshaped the branches around such a barrier, PoCL can compute wrong values.
+    if waits and device.info.platform.name == "Portable Computing Language":
+        # Once its first optimizer has reshaped a kernel with barriers, PoCL can compute wrong values or never end.
         options += ("-cl-opt-disable",)
-        _compiler_survives(device, text, options)
+        if is_risky:
+            _compiler_survives(device, text, options)
     with device.in_use() as queue:
         try:
             program = cl.Program(queue.context, text).build(["-w", *options])

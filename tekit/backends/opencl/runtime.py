@@ -15,7 +15,7 @@ from tekit.backends.function import Function
 from tekit.backends.opencl import limits
 from tekit.backends.opencl.barriers import has_conditional_barrier
 from tekit.backends.opencl.hardware import Device, DeviceArray, compiled, device, driver
-from tekit.backends.opencl.kernels import KernelSource
+from tekit.backends.opencl.kernels import KernelSource, has_barrier
 from tekit.backends.opencl.translation import Module, translate
 from tekit.backends.sizes import Sizes, elements_of, shape_of, value_of
 from tekit.backends.target import Target
@@ -46,8 +46,9 @@ class Workspace:
         self.module, self.device, self.sizes = module, device, sizes
         capacities = [pair for source in module.kernels.values() for pair in source.capacities.items()]
         options = tuple([f"-D{name}={limits.elements(each, sizes) // each.lanes}" for name, each in capacities])
-        is_risky = any(has_conditional_barrier(source.kernel.body) for source in module.kernels.values())
-        kernels = compiled(device, module.text, options, is_risky) if module.kernels else {}
+        bodies = tuple([stmt for source in module.kernels.values() for stmt in source.kernel.body])
+        waits, is_risky = has_barrier(bodies), has_conditional_barrier(bodies)
+        kernels = compiled(device, module.text, options, waits, is_risky) if module.kernels else {}
         self.launches = {key: self._launch(source, kernels[source.name]) for key, source in module.kernels.items()}
         self.arrays: dict[Buffer, DeviceArray] = {}
         self.images: dict[Buffer, Any] = {}
