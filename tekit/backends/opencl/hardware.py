@@ -247,13 +247,16 @@ def _compiler_survives(device: Device, text: str, options: tuple[str, ...]) -> N
 
 
 @lru_cache(maxsize=64)
-def compiled(device: Device, text: str, options: tuple[str, ...], waits: bool, is_risky: bool) -> dict[str, Any]:
-    """A source's kernels by name, compiled once. It `waits` at barriers, and `is_risky` if one may be skipped."""
+def compiled(device: Device, text: str, options: tuple[str, ...], is_fragile: bool, is_risky: bool) -> dict[str, Any]:
+    """A source's kernels by name, compiled once.
+
+    It `is_risky` if a block may skip a barrier, and `is_fragile` if it may skip even one that PoCL adds.
+    """
     cl = driver()
     if device.info.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options += ("-cl-fp32-correctly-rounded-divide-sqrt",)
-    if waits and device.info.platform.name == "Portable Computing Language":
-        # Once its first optimizer has reshaped a kernel with barriers, PoCL can compute wrong values or never end.
+    if is_fragile and device.info.platform.name == "Portable Computing Language":
+        # Once its first optimizer has reshaped the branches there, PoCL can compute wrong values or never end.
         options += ("-cl-opt-disable",)
         if is_risky:
             _compiler_survives(device, text, options)

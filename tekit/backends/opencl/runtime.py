@@ -13,9 +13,9 @@ from tekit.backends import texture
 from tekit.backends.arguments import Arguments
 from tekit.backends.function import Function
 from tekit.backends.opencl import limits
-from tekit.backends.opencl.barriers import has_conditional_barrier
+from tekit.backends.opencl.barriers import has_conditional_barrier, has_skippable_loop
 from tekit.backends.opencl.hardware import Device, DeviceArray, compiled, device, driver
-from tekit.backends.opencl.kernels import KernelSource, has_barrier
+from tekit.backends.opencl.kernels import KernelSource
 from tekit.backends.opencl.translation import Module, translate
 from tekit.backends.sizes import Sizes, elements_of, shape_of, value_of
 from tekit.backends.target import Target
@@ -47,8 +47,9 @@ class Workspace:
         capacities = [pair for source in module.kernels.values() for pair in source.capacities.items()]
         options = tuple([f"-D{name}={limits.elements(each, sizes) // each.lanes}" for name, each in capacities])
         bodies = tuple([stmt for source in module.kernels.values() for stmt in source.kernel.body])
-        waits, is_risky = has_barrier(bodies), has_conditional_barrier(bodies)
-        kernels = compiled(device, module.text, options, waits, is_risky) if module.kernels else {}
+        is_risky = has_conditional_barrier(bodies)
+        is_fragile = is_risky or any(has_skippable_loop(source.kernel) for source in module.kernels.values())
+        kernels = compiled(device, module.text, options, is_fragile, is_risky) if module.kernels else {}
         self.launches = {key: self._launch(source, kernels[source.name]) for key, source in module.kernels.items()}
         self.arrays: dict[Buffer, DeviceArray] = {}
         self.images: dict[Buffer, Any] = {}
