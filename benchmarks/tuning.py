@@ -45,7 +45,7 @@ def race(seed):
 TABLES = [
     Table(
         f"Guided search, {TRIALS} trials of a {SIDE} x {SIDE} matmul on one thread",
-        {f"seed {seed}": partial(race, seed) for seed in range(4)},
+        {f"seed {seed}": partial(race, seed) for seed in range(8)},
         mean_goal=1,
     )
 ]
