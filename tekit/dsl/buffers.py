@@ -46,7 +46,7 @@ class DeclaredBuffer(Buffer):
             raise DefinitionError(
                 f"`{self.name}` has {len(self.shape)} dimensions, and was given {len(indices)} indices."
             )
-        return unravel(indices[0], self.shape)
+        return index.unravel(indices[0], self.shape)
 
     def vload(self, begin: Any, dtype: Any = None) -> Expr:
         """The element at the indices `begin`."""
@@ -74,15 +74,6 @@ class DeclaredBuffer(Buffer):
     def data(self) -> Expr:
         """A pointer to the memory that the buffer is part of: it begins `elem_offset` elements later."""
         return pointer(self, index.scale(self.elem_offset, -1), "rw")
-
-
-def unravel(position: Expr, shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
-    """The indices of the element that is `position`-th in row-major order."""
-    indices = []
-    for extent in shape[:0:-1]:
-        indices.append(index.floormod(position, extent))
-        position = index.floordiv(position, extent)
-    return (position, *indices[::-1])[: len(shape)]
 
 
 def decl_buffer(

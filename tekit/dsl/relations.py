@@ -103,11 +103,8 @@ def values_up(
                 stripe = index.mul(found[relation.outer], extents[relation.inner])
                 found[relation.parent] = index.add(stripe, found[relation.inner])
         elif relation.sources and relation.sources[0] not in found:
-            rest = found[relation.fused]
-            for source in relation.sources[:0:-1]:
-                found[source] = index.floormod(rest, extents[source])
-                rest = index.floordiv(rest, extents[source])
-            found[relation.sources[0]] = rest
+            parts = index.unravel(found[relation.fused], [extents[source] for source in relation.sources])
+            found.update(zip(relation.sources, parts, strict=True))
     return found
 
 

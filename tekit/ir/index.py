@@ -9,7 +9,7 @@ An index is `constant + sum(coefficient * atom)`. Every node knows its range, so
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 from operator import attrgetter
 
@@ -247,6 +247,15 @@ def floormod(a: Expr, b: Expr) -> Expr:
 def ceildiv(a: Expr, b: Expr) -> Expr:
     """For a positive `b`."""
     return floordiv(shift(add(a, b), -1), b)
+
+
+def unravel(position: Expr, shape: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The indices of the element that is `position`-th in row-major order."""
+    indices = []
+    for extent in shape[:0:-1]:
+        indices.append(floormod(position, extent))
+        position = floordiv(position, extent)
+    return (position, *indices[::-1])[: len(shape)]
 
 
 def _rank(terms: Terms) -> tuple[list[tuple[int, int]], list[int]]:

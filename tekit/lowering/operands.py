@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tekit.dsl.buffers import DeclaredBuffer, pointer, unravel, window
+from tekit.dsl.buffers import DeclaredBuffer, pointer, window
 from tekit.ir import index, values
 from tekit.ir.expr import Expr, Load, Var, Window
 from tekit.ir.index import ONE, ZERO
@@ -75,7 +75,7 @@ def bind_operands(
         if len(given) == len(shape):
             return operand.at(given)
         is_whole = len(shape) == len(operand.buffer.shape) and index.product(shape) is operand.buffer.size
-        return tuple(given) if is_whole and operand.offset is ZERO else operand.at(unravel(given[0], shape))
+        return tuple(given) if is_whole and operand.offset is ZERO else operand.at(index.unravel(given[0], shape))
 
     done: dict[Expr, Expr] = dict(known.items())
 
