@@ -30,7 +30,9 @@ class Location:
         """For example "cell 4, line 6" or "blur.py, line 6"."""
         ipython = sys.modules.get("IPython")
         shell = ipython.get_ipython() if ipython else None
-        cell = shell.compile.format_code_name(self.file) if shell else None
+        # IPython 7, which Colab has, cannot say which cell a file name stands for.
+        name_cell = getattr(shell.compile, "format_code_name", None) if shell else None
+        cell = name_cell(self.file) if name_cell else None
         name = f"cell {cell[1].removeprefix('In[').rstrip(']')}" if cell else os.path.basename(self.file)
         return f"{name}, line {self.line}"
 
