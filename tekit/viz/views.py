@@ -81,7 +81,7 @@ VIEWS: list[View] = [
     View("GPU", later("gpu", "draw"), applies=lambda scene: scene.has_kernels, slow=True),
     View("Passes", later("passes", "draw"), slow=True),
     View("Code", later("sources", "draw"), slow=True),
-    View("Graphs", later("graphs", "draw"), slow=True),
+    View("Graphs", later("graphs.schedules", "draw"), slow=True),
 ]
 
 
