@@ -14,7 +14,7 @@ from tekit.ops.scheduling import described, shape_of
 from tekit.ops.windows import Window
 from tekit.te import Tensor
 
-ALGORITHMS = ("auto", "direct", "im2col", "winograd")
+ALGORITHMS = ("direct", "im2col", "winograd", "auto")
 
 
 def conv2d(
@@ -24,7 +24,7 @@ def conv2d(
     padding: Any = 0,
     dilation: Any = 1,
     layout: str = "NCHW",
-    algorithm: str = "auto",
+    algorithm: str = "direct",
     *,
     out_dtype: str | None = None,
     output_size: Any = None,
@@ -36,7 +36,8 @@ def conv2d(
     layout: "NCHW" with filters OIHW, "NHWC" or "HWCN" with HWIO, or the blocked "NCHWc" with OIHWio.
     stride, dilation: one number or (down, across). With `stride=None`, it is inferred from `output_size`.
     padding: one number, (rows, columns), (top, left, bottom, right), "SAME" or "VALID".
-    algorithm: "direct", "im2col", "winograd", or "auto", which takes Winograd where it is faster and accurate.
+    algorithm: "direct", "im2col", "winograd", or "auto", which takes Winograd where it is clearly faster.
+        Winograd mixes the pixels of a tile, so a large or infinite one spoils outputs whose windows do not hold it.
     out_dtype: the type of the sums. Integers of 8 and 16 bits give int32.
     tile, points: for "winograd", the m of F(m, r) and the finite points to interpolate at.
     """

@@ -9,7 +9,7 @@ from typing import Any
 
 from tekit import te
 from tekit.errors import DefinitionError
-from tekit.ops.basic.checks import known, need_tensor
+from tekit.ops.checks import known, need_tensor
 from tekit.te import Tensor
 
 

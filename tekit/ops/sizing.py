@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from tekit.ops.basic.checks import known
+from tekit.ops.checks import known
 
 # A symbolic extent is scheduled as if it were this.
 TYPICAL_EXTENT = 256

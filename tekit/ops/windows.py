@@ -9,7 +9,7 @@ from typing import Any
 from tekit import te
 from tekit.errors import DefinitionError
 from tekit.ops.basic import get_pad_tuple
-from tekit.ops.basic.checks import as_list, known
+from tekit.ops.checks import as_list, known
 from tekit.ops.layouts import Layout, plain
 from tekit.te import Tensor
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tekit.errors import DefinitionError
-from tekit.ops.basic.checks import known
+from tekit.ops.checks import known
 from tekit.ops.cook_toom import Transforms, winograd_matrices
 from tekit.ops.layouts import Filters
 from tekit.ops.sizing import ceil_div, size

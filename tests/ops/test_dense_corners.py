@@ -143,3 +143,13 @@ BYTES = te.placeholder((1, 4, 3, 3), "int8", "bytes")
 def test_refusals(call, message):
     with pytest.raises(DefinitionError, match=message):
         call()
+
+
+def test_the_default_convolution_keeps_each_pixel_to_its_windows():
+    """At this size "auto" would take Winograd's algorithm, which mixes the pixels of a tile."""
+    x, w = rng.integers(1, 256, (1, 32, 28, 28)).astype("float32"), rng.integers(1, 9, (32, 32, 3, 3)).astype("float32")
+    x[0, 3, 11, 17], x[0, 5, 20, 4] = np.inf, 2.0**70
+    inputs = declared(X=x, W=w)
+    expected = reference.conv2d(x, w, padding=(1, 1, 1, 1)).astype("float32")
+    np.testing.assert_array_equal(run(ops.conv2d(*inputs, 1, 1), inputs), expected)
+    assert ops.conv2d(*inputs, 1, 1, algorithm="auto").op.tag == "conv2d_winograd"

@@ -61,6 +61,7 @@ def test_chosen_points_and_the_filter_transform_ahead_of_time():
 
 
 def algorithm_of(channels, dtype="float32", **options):
+    options["algorithm"] = "auto"
     X, W = te.placeholder((1, channels, 56, 56), dtype), te.placeholder((64, channels, 3, 3), dtype)
     return next(
         stage.op.tag for stage in te.create_schedule(ops.conv2d(X, W, **options)).stages if "conv" in stage.op.tag
@@ -78,7 +79,7 @@ def test_auto_stays_within_its_error_bound(channels):
     rng = np.random.default_rng(channels)
     x, w = rng.standard_normal((1, channels, 12, 18), "float32"), rng.standard_normal((32, channels, 3, 3), "float32")
     inputs = declared(X=reference.images_as("NHWC", x), W=reference.filters_as("NHWC", w))
-    Y = ops.conv2d(*inputs, 1, 1, layout="NHWC")
+    Y = ops.conv2d(*inputs, 1, 1, layout="NHWC", algorithm="auto")
     expected = reference.images_as("NHWC", reference.conv2d(x, w, padding=(1, 1, 1, 1)))
     assert Y.op.tag == "conv2d_winograd"
     assert np.abs(run(Y, inputs) - expected).max() < 0.5e-4 * np.abs(expected).max()

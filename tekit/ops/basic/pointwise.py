@@ -8,7 +8,7 @@ from typing import Any
 
 from tekit import te, tir
 from tekit.dsl.compute import elementwise
-from tekit.ops.basic.checks import need_tensor
+from tekit.ops.checks import need_tensor
 
 
 def _apply(name: str, rule: Callable[..., Any], *operands: Any) -> Any:

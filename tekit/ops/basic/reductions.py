@@ -9,7 +9,7 @@ from typing import Any
 from tekit import te
 from tekit.errors import DefinitionError
 from tekit.ops.basic import pointwise
-from tekit.ops.basic.checks import axis_number, axis_numbers, known, need_tensor
+from tekit.ops.checks import axis_number, axis_numbers, known, need_tensor
 
 _product = te.comm_reducer(lambda x, y: x * y, lambda dtype: 1, "prod")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tekit import te
 from tekit.errors import DefinitionError
-from tekit.ops.basic.checks import as_list, axis_number, axis_numbers, known, need_tensor, one_for_each_dimension
+from tekit.ops.checks import as_list, axis_number, axis_numbers, known, need_tensor, one_for_each_dimension
 
 
 def _moved(shape: Sequence[Any], rule: Callable[..., Any], name: str, tag: str = "injective") -> te.Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tekit.ops.basic.checks import known
+from tekit.ops.checks import known
 from tekit.ops.cpu.loops import fused, in_registers
 from tekit.ops.sizing import knob
 from tekit.te import Schedule, Stage, Tensor

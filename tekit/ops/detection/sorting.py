@@ -13,7 +13,7 @@ import numpy as np
 from tekit import te, tir
 from tekit.errors import DefinitionError
 from tekit.ops import basic
-from tekit.ops.basic.checks import axis_number, need_tensor
+from tekit.ops.checks import axis_number, need_tensor
 from tekit.ops.detection.idioms import Builder, Memory, counting_sort, in_vectors, kernel, read_index, variable
 from tekit.ops.scheduling import described
 from tekit.te import Tensor

@@ -11,7 +11,7 @@ import numpy as np
 from tekit import te
 from tekit.errors import DefinitionError
 from tekit.ops import basic
-from tekit.ops.basic.checks import as_list, known, need_tensor
+from tekit.ops.checks import as_list, known, need_tensor
 from tekit.ops.detection.idioms import clamp
 from tekit.ops.detection.sorting import argsort
 from tekit.ops.detection.suppression import need_number, nms, take_rows

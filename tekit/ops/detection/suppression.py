@@ -10,7 +10,7 @@ from typing import Any
 
 from tekit import te, tir
 from tekit.errors import DefinitionError
-from tekit.ops.basic.checks import known, need_tensor
+from tekit.ops.checks import known, need_tensor
 from tekit.ops.detection.boxes import Box, drops
 from tekit.ops.detection.idioms import Builder, Memory, clamp, read_index, variable
 from tekit.ops.detection.sorting import Sort, check_counts, read_count

@@ -1,0 +1,63 @@
+"""Check what an operator was given, and refuse in the operator's own name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+from tekit import te, tir
+from tekit.errors import DefinitionError
+
+
+def need_tensor(operator: str, *things: Any) -> None:
+    """Refuse anything but tensors, such as the NumPy arrays that belong in the built function's call."""
+    for thing in things:
+        if not isinstance(thing, te.Tensor):
+            raise DefinitionError(
+                f"{operator} needs a tensor, and was given a {type(thing).__name__}.",
+                "Declare an input with te.placeholder, and pass its array to the built function.",
+            )
+
+
+def known(extent: Any) -> int | None:
+    """The number that an extent is, or None if it is symbolic."""
+    if isinstance(extent, tir.PrimExpr):
+        return int(extent.lo) if extent.lo == extent.hi else None
+    return int(extent) if isinstance(extent, Integral) else None
+
+
+def as_list(things: Any) -> list[Any]:
+    """A list, from a sequence or from one thing alone."""
+    return list(things) if isinstance(things, Iterable) and not isinstance(things, str) else [things]
+
+
+def axis_number(operator: str, axis: Any, rank: int) -> int:
+    """`axis` counted from the front; a negative one counts from the back."""
+    number = known(axis)
+    if number is None or not -rank <= number < rank:
+        raise DefinitionError(
+            f"{operator} was given the axis {axis!r}, but there are {rank} dimensions.",
+            f"Give a whole number from {-rank} to {rank - 1}." if rank else "Leave the axis out.",
+        )
+    return number % rank
+
+
+def axis_numbers(operator: str, axes: Any, rank: int) -> list[int]:
+    """One axis or several, each counted from the front."""
+    numbers = [axis_number(operator, axis, rank) for axis in as_list(axes)]
+    if len(set(numbers)) < len(numbers):
+        raise DefinitionError(f"{operator} was given the axes {axes!r}, which name one twice.", "List each once.")
+    return numbers
+
+
+def one_for_each_dimension(operator: str, what: str, given: Any, data: te.Tensor, least: int) -> list[Any]:
+    """`given` as a list of whole numbers or sizes, none below `least`."""
+    entries = as_list(given)
+    fits = [isinstance(each, tir.PrimExpr | Integral) and te.const(each).hi >= least for each in entries]
+    if len(entries) != data.ndim or not all(fits):
+        raise DefinitionError(
+            f"{operator} cannot use {given!r} as the {what} of `{data.name}`, whose shape is {data.shape}.",
+            f"Give {data.ndim} whole numbers, each {least} or more.",
+        )
+    return entries
