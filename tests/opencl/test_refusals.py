@@ -192,7 +192,7 @@ def python(code, **environment):
 
 
 def test_with_no_device_the_error_says_what_to_install():
-    said = python("tekit.opencl.hardware.driver().get_platforms = list; tekit.build(*mirrored(), 'opencl')")
+    said = python("tekit.opencl.drivers.installed = list; tekit.build(*mirrored(), 'opencl')")
     assert all(word in said for word in ("TargetError", "no OpenCL device", "pocl", '"sim" needs nothing'))
 
 

@@ -92,9 +92,9 @@ def test_the_doctor_reports_a_sound_machine(capsys):
 
 
 def test_the_doctor_says_how_to_get_opencl(capsys, monkeypatch):
-    monkeypatch.setattr("tekit.backends.opencl.hardware._found", tuple)
+    monkeypatch.setattr("tekit.backends.opencl.hardware._found", lambda: ((), ()))
     assert cli.main(["doctor"]) == 0
-    assert "pocl-opencl-icd" in capsys.readouterr().out
+    assert ".[opencl]" in capsys.readouterr().out
 
 
 def test_the_doctor_goes_on_past_a_broken_part(capsys, monkeypatch):

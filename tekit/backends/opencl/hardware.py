@@ -1,54 +1,34 @@
-"""Find the OpenCL devices, choose one, and keep arrays on it."""
+"""Choose an OpenCL device, and keep arrays on it."""
 
 from __future__ import annotations
 
 import math
 import os
-import subprocess
-import sys
-import tempfile
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tekit.backends import nd
 from tekit.backends.opencl.memory import ALIGNMENT
-from tekit.backends.opencl.stacks import on_large_stacks
+from tekit.backends.opencl.probe import name_of
+from tekit.backends.opencl.survey import Failure, driver, survey
 from tekit.errors import LimitError, RunError, TargetError
 
 _HOW_TO_GET_ONE = (
-    'Install your GPU\'s driver, or PoCL, which runs OpenCL on the CPU: pip install "pyopencl[pocl]" on x86-64 Linux, '
-    "apt install pocl-opencl-icd on Debian and Ubuntu, or conda install -c conda-forge pocl. "
+    "Install your GPU's driver, or one that runs OpenCL on the CPU. On x86-64 Linux and Windows, that is "
+    'pip install ".[opencl]" in tekit\'s clone; elsewhere, conda install -c conda-forge pocl. '
     'The target "sim" needs nothing, and runs the same schedules.'
 )
 _KINDS = ("GPU", "ACCELERATOR", "CPU")  # best first
 # One lock serves all devices: neither a kernel's arguments nor every driver's compiler can be shared by threads.
 _lock = threading.RLock()
 _chosen: list[Device] = []
-
-
-@cache
-def driver() -> Any:
-    """pyopencl, imported on first use."""
-    # It and PoCL both fail if they cannot write their caches, as in a read-only home.
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        os.environ.setdefault("POCL_CACHE_DIR", tempfile.mkdtemp(prefix="tekit-pocl-"))
-        os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
-    # PoCL has a special method for blocks of one or two threads, which can hang on barriers in nested loops.
-    os.environ.setdefault("POCL_FULL_REPLICATION_THRESHOLD", "0")
-    try:
-        import pyopencl
-    except ImportError as error:
-        raise TargetError(f"pyopencl cannot be imported: {error}.", _HOW_TO_GET_ONE) from None
-    return pyopencl
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,14 +46,16 @@ class Device(nd.Device):
     @property
     def info(self) -> Any:
         if self.handle is None:
-            found = len(devices())
-            cause = f"there is no {self!r}: this machine has {found}." if found else "no OpenCL device was found."
-            raise TargetError(cause, "tekit.opencl.devices() lists them." if found else _HOW_TO_GET_ONE)
+            if found := len(devices()):
+                raise TargetError(
+                    f"there is no {self!r}: this machine has {found}.", "tekit.opencl.devices() lists them."
+                )
+            raise TargetError(_with_failures("no OpenCL device that works was found."), _HOW_TO_GET_ONE)
         return self.handle
 
     @property
     def name(self) -> str:
-        return f"{self.info.name.strip()} ({self.info.platform.name.strip()})"
+        return name_of(self.info)
 
     @property
     def is_gpu(self) -> bool:
@@ -96,9 +78,14 @@ class Device(nd.Device):
         return self.name
 
     @cached_property
+    def context(self) -> Any:
+        """Kept, since Intel's runtime does not let a queue keep its context alive."""
+        return driver().Context([self.info])
+
+    @cached_property
     def queue(self) -> Any:
         cl = driver()
-        return cl.CommandQueue(cl.Context([self.info]), properties=cl.command_queue_properties.PROFILING_ENABLE)
+        return cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
     @contextmanager
     def in_use(self) -> Iterator[Any]:
@@ -126,8 +113,8 @@ class Device(nd.Device):
             )
         if self.info.host_unified_memory:
             nd.check_allocation(size, what, "Use smaller sizes.")
-        with self.in_use() as queue:
-            return driver().Buffer(queue.context, driver().mem_flags.READ_WRITE, size)
+        with self.in_use():
+            return driver().Buffer(self.context, driver().mem_flags.READ_WRITE, size)
 
     def allocate(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
         return DeviceArray(shape, dtype, self)
@@ -137,7 +124,7 @@ class Device(nd.Device):
         if self.is_cpu and 0 < values.nbytes <= self.info.max_mem_alloc_size and values.ctypes.data % ALIGNMENT == 0:
             flags = driver().mem_flags
             access = flags.USE_HOST_PTR | (flags.READ_WRITE if is_written else flags.READ_ONLY)
-            memory = driver().Buffer(self.queue.context, access, hostbuf=values)
+            memory = driver().Buffer(self.context, access, hostbuf=values)
             return DeviceArray(values.shape, values.dtype.name, self, memory)
         copy = self.allocate(values.shape, values.dtype.name)
         copy.write(values)
@@ -184,31 +171,28 @@ def _rank(handle: Any) -> int:
     return next((at for at, kind in enumerate(_KINDS) if handle.type & getattr(kinds, kind)), len(_KINDS))
 
 
-def _handles() -> list[Any]:
-    cl, handles = driver(), []
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:  # how the loader says that it has no drivers
-        platforms = []
-    for platform in platforms:
-        try:
-            handles += [each for each in platform.get_devices() if each.available and each.compiler_available]
-        except cl.Error:  # a driver without its hardware
-            continue
-    return sorted(handles, key=lambda handle: (_rank(handle), handle.host_unified_memory))
-
-
 @cache
-def _found() -> tuple[Device, ...]:
-    driver()
-    handles, stack_bytes = on_large_stacks(_handles)
-    return tuple([Device("opencl", at, handle, stack_bytes) for at, handle in enumerate(handles)])
+def _found() -> tuple[tuple[Device, ...], tuple[Failure, ...]]:
+    found = survey()
+    handles = sorted(found.handles, key=lambda each: (_rank(each), each.host_unified_memory, each.platform.name))
+    usable = [Device("opencl", at, handle, found.stack_bytes) for at, handle in enumerate(handles)]
+    return tuple(usable), found.failures
 
 
 def devices() -> list[Device]:
-    """Every OpenCL device of this machine, best first: a real GPU comes before PoCL."""
+    """Every OpenCL device of this machine that has run a test kernel, best first: a real GPU comes before a CPU."""
     with _lock:
-        return list(_found())
+        return list(_found()[0])
+
+
+def failures() -> list[Failure]:
+    """The drivers and devices that `devices` leaves out, each with its reason."""
+    with _lock:
+        return list(_found()[1])
+
+
+def _with_failures(cause: str) -> str:
+    return " ".join([cause, *map(str, failures())])
 
 
 def device(which: int | str | Device | None = None) -> Device:
@@ -225,7 +209,7 @@ def device(which: int | str | Device | None = None) -> Device:
         if isinstance(which, str) and which.lower() in each.name.lower():
             return each
     choices = f"Choose from {'; '.join(map(str, found))}." if found else _HOW_TO_GET_ONE
-    raise TargetError(f"no OpenCL device has {which!r} in its name.", choices)
+    raise TargetError(_with_failures(f"no OpenCL device has {which!r} in its name."), choices)
 
 
 def use(which: int | str | Device) -> Device:
@@ -235,34 +219,15 @@ def use(which: int | str | Device) -> Device:
     return chosen
 
 
-def _compiler_survives(device: Device, text: str, options: tuple[str, ...]) -> None:
-    """Try the source in another process first."""
-    command = [sys.executable, "-P", str(Path(__file__).with_name("rehearsal.py")), device.info.name, "-w", *options]
-    with tempfile.TemporaryDirectory() as folder:  # PoCL leaves a file behind when it aborts
-        if subprocess.run(command, input=text, text=True, capture_output=True, cwd=folder).returncode < 0:
-            raise TargetError(
-                f"the compiler of {device.name} aborts on these kernels.",
-                'Move the barriers out of conditions and of loops of varying length, or try another device or "sim".',
-            )
-
-
 @lru_cache(maxsize=64)
-def compiled(device: Device, text: str, options: tuple[str, ...], is_fragile: bool, is_risky: bool) -> dict[str, Any]:
-    """A source's kernels by name, compiled once.
-
-    It `is_risky` if a block may skip a barrier, and `is_fragile` if it may skip even one that PoCL adds.
-    """
+def compiled(device: Device, text: str, options: tuple[str, ...]) -> dict[str, Any]:
+    """A source's kernels by name, compiled once."""
     cl = driver()
     if device.info.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options += ("-cl-fp32-correctly-rounded-divide-sqrt",)
-    if is_fragile and device.info.platform.name == "Portable Computing Language":
-        # Once its first optimizer has reshaped the branches there, PoCL can compute wrong values or never end.
-        options += ("-cl-opt-disable",)
-        if is_risky:
-            _compiler_survives(device, text, options)
-    with device.in_use() as queue:
+    with device.in_use(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         try:
-            program = cl.Program(queue.context, text).build(["-w", *options])
+            program = cl.Program(device.context, text).build(["-w", *options])
         except cl.Error as error:
             raise TargetError(
                 f"{device.name} could not compile the kernels: {str(error)[:2000]}",

@@ -13,7 +13,6 @@ from tekit.backends import texture
 from tekit.backends.arguments import Arguments
 from tekit.backends.function import Function
 from tekit.backends.opencl import limits
-from tekit.backends.opencl.barriers import has_conditional_barrier, has_skippable_loop
 from tekit.backends.opencl.hardware import Device, DeviceArray, compiled, device, driver
 from tekit.backends.opencl.kernels import KernelSource
 from tekit.backends.opencl.translation import Module, translate
@@ -46,10 +45,7 @@ class Workspace:
         self.module, self.device, self.sizes = module, device, sizes
         capacities = [pair for source in module.kernels.values() for pair in source.capacities.items()]
         options = tuple([f"-D{name}={limits.elements(each, sizes) // each.lanes}" for name, each in capacities])
-        bodies = tuple([stmt for source in module.kernels.values() for stmt in source.kernel.body])
-        is_risky = has_conditional_barrier(bodies)
-        is_fragile = is_risky or any(has_skippable_loop(source.kernel) for source in module.kernels.values())
-        kernels = compiled(device, module.text, options, is_fragile, is_risky) if module.kernels else {}
+        kernels = compiled(device, module.text, options) if module.kernels else {}
         self.launches = {key: self._launch(source, kernels[source.name]) for key, source in module.kernels.items()}
         self.arrays: dict[Buffer, DeviceArray] = {}
         self.images: dict[Buffer, Any] = {}
@@ -82,7 +78,7 @@ class Workspace:
         height, width = [max(value_of(side, self.sizes), 1) for side in texture.sides(buffer)]
         channel = cl.channel_type.HALF_FLOAT if buffer.dtype == "float16" else cl.channel_type.FLOAT
         layout = cl.ImageFormat(cl.channel_order.RGBA, channel)
-        return cl.create_image(self.device.queue.context, cl.mem_flags.READ_WRITE, layout, (width, height))
+        return cl.create_image(self.device.context, cl.mem_flags.READ_WRITE, layout, (width, height))
 
 
 @dataclass(slots=True)
