@@ -1,16 +1,16 @@
 """`tekit.explore`: the widget that ties knobs to views.
 
 Python writes all the HTML. The browser sends what the person did, one request at a time, and paints the answer.
-Lowering happens at once; building, timing and slow views happen in the background.
+Lowering happens at once; building, timing and slow views happen in `background`, and the page polls for them.
 """
 
 from __future__ import annotations
 
 import sys
 import threading
-import traceback
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from html import escape
 from typing import Any
 
@@ -21,22 +21,21 @@ from tekit.backends.build import is_back_end
 from tekit.backends.function import Function
 from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
-from tekit.errors import ArgumentError, TekitError
+from tekit.errors import ArgumentError
 from tekit.ir.stmt import Program
 from tekit.lowering.passes import Pass
-from tekit.viz import cells, fitting
+from tekit.viz import cells
+from tekit.viz.background import Drawing, LimitCheck, Painter, Runner, log_fault
 from tekit.viz.code import ir_html, source_html
 from tekit.viz.knobs import caption_of
 from tekit.viz.markup import asset, error_html, note
-from tekit.viz.runs import History, Run
+from tekit.viz.runs import Run
 from tekit.viz.scene import Scene
 from tekit.viz.session import Nothing, Session
 from tekit.viz.subjects import Called, Plain, as_made
 from tekit.viz.views import VIEWS, View, check_options
 
-# Shared by all explorers, so that there are two threads however many there are, and timings never overlap.
-_drawing = ThreadPoolExecutor(1, "tekit-views")
-_running = ThreadPoolExecutor(1, "tekit-runs")
+_SHORTEST_POLL, _LONGEST_POLL = 0.01, 0.2  # seconds
 
 
 def explore(
@@ -129,19 +128,17 @@ class Explorer(anywidget.AnyWidget):
     def __init__(self, session: Session, views: Sequence[View], framed: bool = True) -> None:
         super().__init__()
         self._session, self._framed = session, framed
-        self._history = History()
-        self._views = [*views, *[View("Results", self._history.draw, refusals=True)] * framed]
+        self._painter, self._runner, self._limits = Painter(), Runner(), LimitCheck()
+        self._results = View("Results", self._runner.history.draw, refusals=True)
+        self._views = [*views, self._results] if framed else list(views)
         self._tab = self._views[0]
         self._options: dict[View, dict[str, str]] = {view: {} for view in self._views}
         self._wanted: list[View] = []
         self._seen = session.scene  # the one that the fleeting options were chosen for
-        self._lock = threading.RLock()
-        self._drawn: tuple[Any, ...] = ()  # what the visible view was last asked to draw
-        self._job: Future[None] | None = None  # that drawing, while it is in the background
-        self._progress = ""  # of a run
+        self._lock = threading.RLock()  # ipykernel 7 can answer the page in one thread while a cell runs in another
         self._copied = ""
         self._ticket: str | None = None
-        self._fitting = fitting.Watch(self._refresh)
+        self._changed_at = time.monotonic()
         self._refresh()
         self.on_msg(Explorer._answer)
         cells.close_with_cell(self)
@@ -165,7 +162,11 @@ class Explorer(anywidget.AnyWidget):
 
     def run(self) -> Run:
         """Press Run, and wait: check the current setting against its definition, and measure it."""
-        return self._start_run().result()
+        job = self._start_run()
+        while not wait([job], _LONGEST_POLL).done:  # the page's polls may have to wait for this cell to end
+            self._refresh()
+        self._refresh()
+        return job.result()
 
     @property
     def values(self) -> dict[str, Any]:
@@ -208,14 +209,15 @@ class Explorer(anywidget.AnyWidget):
     def code(self) -> str:
         """Python that makes the current setting with no explorer: what "Copy as code" gives."""
         subject, taken = self._session.subject, self._session.scene.steps_taken
-        return subject.code(self.schedule) + f"\ns = s.replay({taken})" * (
-            isinstance(subject, Called) and taken is not None
-        )
+        code = subject.code(self.schedule)
+        if isinstance(subject, Called) and taken is not None:
+            code += f"\ns = s.replay({taken})"
+        return code
 
     @property
     def runs(self) -> list[Run]:
         """The history of Run, oldest first."""
-        return list(self._history.runs)
+        return list(self._runner.history.runs)
 
     @property
     def tabs(self) -> list[str]:
@@ -225,16 +227,17 @@ class Explorer(anywidget.AnyWidget):
     @property
     def html(self) -> str:
         """The HTML of the visible view."""
-        return str(self._view)
+        self._refresh()
+        return self._painter.html
 
     def close(self) -> None:
         """Take the widget off the page and let go of its pictures. Its methods still work."""
         if self.comm is not None:
             self.layout.close()
         super().close()
-        self._fitting.cancel()
+        self._limits.cancel()
+        self._painter.clear()
         self._view = self._knobs = self._script = ""
-        self._drawn = ()
 
     def _made(self, name: str) -> Any:
         scene = self._session.scene
@@ -253,17 +256,20 @@ class Explorer(anywidget.AnyWidget):
 
     def _change(self, action: Callable[[], None]) -> None:
         with self._lock:
-            self._copied = ""
+            self._copied, self._changed_at = "", time.monotonic()
             action()
             self._refresh()
-            job = self._job
-        wait([job] if job else [])
+        if self._painter.busy:
+            self._painter.wait()
+            self._refresh()
 
-    def _answer(self, message: dict[str, Any], buffers: Any) -> None:
+    def _answer(self, message: Mapping[str, Any], buffers: object) -> None:
+        """Every message from the page gets a frame. One with no requests is a poll."""
         with self._lock:
-            self._ticket, self._copied = message["ticket"], ""
             try:
-                self._obey(message["requests"])
+                if "requests" in message:
+                    self._ticket, self._copied, self._changed_at = message["ticket"], "", time.monotonic()
+                    self._obey(message["requests"])
             finally:  # the browser sends nothing more until it hears back
                 self._refresh()
 
@@ -279,33 +285,19 @@ class Explorer(anywidget.AnyWidget):
                     self._tab = _view_called(title, self._views)
                 case {"do": "option", "tab": title, "option": option, "value": value}:
                     self._choose(_view_called(title, self._views), {option: value})
-                case {"do": "restore", "number": number} if run := self._history.find(number):
+                case {"do": "restore", "number": number} if run := self._runner.history.find(number):
                     session.count = run.steps
                     session.update(run.values)
-                case {"do": "run"} if not self._progress and session.scene.program:
-                    self._tab = self._views[-1]
-                    self._start_run().add_done_callback(lambda job: _log_fault(job.exception()))
+                case {"do": "run"} if not self._runner.progress and session.scene.program:
+                    self._tab = self._results
+                    self._start_run().add_done_callback(lambda job: log_fault(job.exception()))
                 case {"do": "copy"} if session.scene.schedule:
                     self._copied = self.code
                     self.send({"copy": self._copied})
 
     def _start_run(self) -> Future[Run]:
-        scene = self._session.scene
         self._made("program")
-
-        def report(progress: str) -> None:
-            with self._lock:
-                self._progress = progress
-                self._refresh()
-
-        def job() -> Run:
-            try:
-                return self._history.add(scene, report)
-            finally:
-                report("")
-
-        report("Waiting for its turn")
-        return _running.submit(job)
+        return self._runner.start(self._session.scene)
 
     def _tabs(self) -> list[View]:
         return [view for view in self._views if not self._framed or view.applies(self._scene_for(view))]
@@ -314,67 +306,71 @@ class Explorer(anywidget.AnyWidget):
         return self._session.scene if view.refusals else self._session.good or self._session.scene
 
     def _refresh(self) -> None:
-        """Choose the tab, draw it if what it shows has changed, and tell the browser."""
+        """Draw the visible view if what it shows has changed, collect finished work, and send the page a frame."""
         with self._lock:
-            for view in self._views if self._seen is not self._session.scene else ():
-                self._choose(view, {})
-            self._seen, tabs = self._session.scene, self._tabs()
-            wanted = [view for view in tabs if view.wanted(self._scene_for(view))]
-            newly = [view for view in wanted if view not in self._wanted]
-            self._wanted, self._tab = wanted, newly[0] if newly else self._tab if self._tab in tabs else tabs[0]
-            view, scene, options = self._tab, self._scene_for(self._tab), dict(self._options[self._tab])
-            request = (view, scene, options, self._history.version if view.draw == self._history.draw else 0)
-            if request == self._drawn:
-                return self._publish(self._view)
-            is_new_tab = self._drawn[:1] != (view,)
-            self._drawn = request
-            if self._job:
-                self._job.cancel()
-            self._job = _drawing.submit(self._draw_later, request) if view.slow else None
-            self._publish(_draw(view, scene, options) if not view.slow else "" if is_new_tab else self._view)
+            scene = self._session.scene
+            self._limits.follow(scene)
+            # Asked before the results are, or work that ended in between would never be polled for.
+            progress, is_checking = self._runner.progress, self._limits.busy
+            self._choose_tab()
+            view = self._tab
+            version = self._runner.history.version if view is self._results else 0
+            self._painter.draw(Drawing(view, self._scene_for(view), self._options[view], version))
+            is_drawing, html = self._painter.busy, self._painter.html
+            with self.hold_sync():
+                self._knobs = self._session.knobs_html() if self._framed else ""
+                self._view = html
+                self._script = asset(view.script) if view.script and html else ""
+                self._frame = {
+                    "serial": self._frame.get("serial", 0) + 1,
+                    "ticket": self._ticket,
+                    "tab": view.title,
+                    "bar": self._bar_html(progress) if self._framed else "",
+                    "notice": self._notice_html(),
+                    "stale": is_drawing or (scene.error is not None and not view.refusals),
+                    "poll": self._poll_seconds() if is_drawing or progress or is_checking else None,
+                }
 
-    def _draw_later(self, request: tuple[Any, ...]) -> None:
-        html = _draw(*request[:3])
-        with self._lock:
-            if request is self._drawn:
-                self._job = None
-            if self._drawn[:1] == request[:1]:
-                self._publish(html)  # in a long drag, a picture of a passed setting beats a frozen one
+    def _choose_tab(self) -> None:
+        """Stay on the same tab while it applies, unless another has just asked for the front."""
+        if self._seen is not self._session.scene:
+            self._seen = self._session.scene
+            for view in self._views:
+                self._choose(view, {})  # drops its fleeting options
+        tabs = self._tabs()
+        wanted = [view for view in tabs if view.wanted(self._scene_for(view))]
+        newly_wanted = [view for view in wanted if view not in self._wanted]
+        self._wanted = wanted
+        if newly_wanted:
+            self._tab = newly_wanted[0]
+        elif self._tab not in tabs:
+            self._tab = tabs[0]
 
-    def _publish(self, html: str) -> None:
-        error = self._session.scene.error
-        refusal = error or self._fitting.misfit(self._session.scene)
+    def _poll_seconds(self) -> float:
+        """When the page should ask again. A picture is late by a small share of the time that it took to draw."""
+        if not self._painter.busy:
+            return _LONGEST_POLL
+        return min(_SHORTEST_POLL + (time.monotonic() - self._changed_at) / 10, _LONGEST_POLL)
+
+    def _notice_html(self) -> str:
+        refusal = self._session.scene.error or self._limits.misfit
         notice = error_html(refusal) if refusal else ""
         if self._copied:
             notice += note("This setting as code, also sent to the clipboard:") + source_html(self._copied)
-        with self.hold_sync():
-            self._knobs = self._session.knobs_html() if self._framed else ""
-            self._view = html
-            self._script = asset(self._tab.script) if self._tab.script and html else ""
-            self._frame = {
-                "serial": self._frame.get("serial", 0) + 1,
-                "ticket": self._ticket,
-                "tab": self._tab.title,
-                "bar": self._bar_html() if self._framed else "",
-                "notice": notice,
-                "stale": self._job is not None or (error is not None and not self._tab.refusals),
-            }
+        return notice
 
-    def _bar_html(self) -> str:
-        tabs = [
-            f'<button type="button" role="tab" data-tab="{escape(view.title)}" tabindex="{(view is self._tab) - 1}" '
-            f'aria-selected="{str(view is self._tab).lower()}">{escape(view.title)}</button>'
-            for view in self._tabs()
-        ]
-        work = self._progress or "Drawing" * (self._job is not None)
-        run = self._history.of(self._session.scene)
-        status = f"{work}…" if work else run.summary if run else ""
-        refused = " disabled" * (self._session.scene.error is not None)
+    def _bar_html(self, progress: str) -> str:
+        tabs = "".join(_tab_html(view.title, selected=view is self._tab) for view in self._tabs())
+        if progress or self._painter.busy:
+            status = f'<span role="status" class="tk-working">{escape(progress or "Drawing")}…</span>'
+        else:
+            run = self._runner.history.of(self._session.scene)
+            status = f'<span role="status">{escape(run.summary) if run else ""}</span>'
+        disabled = " disabled" if self._session.scene.error else ""
         return (
-            f'<div role="tablist">{"".join(tabs)}</div>'
-            f'<span role="status" class="{"tk-working" * bool(work)}">{escape(status)}</span>'
-            f'<button type="button" data-action="copy"{refused}>Copy as code</button>'
-            f'<button type="button" data-action="run"{refused}>Run</button>'
+            f'<div role="tablist">{tabs}</div>{status}'
+            f'<button type="button" data-action="copy"{disabled}>Copy as code</button>'
+            f'<button type="button" data-action="run"{disabled}>Run</button>'
         )
 
     def _setting(self) -> str:
@@ -383,12 +379,15 @@ class Explorer(anywidget.AnyWidget):
     def __repr__(self) -> str:
         return f"Explorer({self._setting()})"
 
+    # ipywidgets 7 defines this, and IPython would then never ask for the bundle below.
+    _ipython_display_ = None
+
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         """The widget, and for where widgets cannot run, as on GitHub, its setting and IR."""
         data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
         scene = self._session.scene
-        if self._tab.saved and self._job is None and (self._tab.refusals or not scene.error):
-            body = self.html
+        if self._tab.saved and not self._painter.busy and (self._tab.refusals or not scene.error):
+            body = self._painter.html
         else:
             body = error_html(scene.error) if scene.error else ir_html(self.program)
         caption = f"Run this cell for sliders and views. {self._setting()}".strip()
@@ -396,17 +395,7 @@ class Explorer(anywidget.AnyWidget):
         return data | {"text/html": static, "text/plain": repr(self)}, metadata
 
 
-def _draw(view: View, scene: Scene, options: Mapping[str, str]) -> str:
-    if scene.program is None and not view.refusals:
-        return ""
-    try:
-        return view.draw(scene, options)
-    except Exception as error:
-        _log_fault(error)
-        return error_html(error)
-
-
-def _log_fault(error: BaseException | None) -> None:
-    """A refusal explains itself. Anything else is a fault in the code, and Jupyter's log gets the whole story."""
-    if error and not isinstance(error, TekitError):
-        traceback.print_exception(error)
+def _tab_html(title: str, selected: bool) -> str:
+    """The Tab key stops at the selected one alone, and the arrow keys reach the others."""
+    state = 'tabindex="0" aria-selected="true"' if selected else 'tabindex="-1" aria-selected="false"'
+    return f'<button type="button" role="tab" data-tab="{escape(title)}" {state}>{escape(title)}</button>'

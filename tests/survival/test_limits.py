@@ -1,7 +1,6 @@
 """Past a limit, the refusal names the call to blame, within a cap on memory and time. Below it, memory stays small."""
 
 import json
-import threading
 import tracemalloc
 
 import numpy as np
@@ -11,6 +10,7 @@ import tekit
 from tekit import npu, te
 from tests.survival.oversized import CASES
 from tests.survival.programs import row_sums, run_alone
+from tests.viz.examples import poll
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +55,11 @@ def wide_block(threads):
     ],
 )
 def test_the_explorer_shows_a_limit_of_the_device_with_no_run(template, target, words):
-    explorer, painted = tekit.explore(template, size=[16, 1 << 16], target=target), threading.Event()
-    explorer.observe(lambda change: words in change.new["notice"] and painted.set(), "_frame")
+    explorer = tekit.explore(template, size=[16, 1 << 16], target=target)
     assert explorer.error is None
     explorer.set(size=1 << 16)
-    assert painted.wait(120)
+    poll(explorer)
+    assert words in explorer._frame["notice"]
     assert isinstance(explorer.error, tekit.LimitError)
     assert "65536" in explorer.ir
     explorer.set(size=16)

@@ -1,11 +1,22 @@
 """Schedules to explore, for the tests of views, the browser tests and the latency benchmark."""
 
+import time
+
 from tekit import te, tune
 
 
 def send(explorer, **request):
     """Do what the browser does."""
     explorer._answer({"ticket": "test", "requests": [request]}, [])
+
+
+def poll(explorer):
+    """Ask for pending work until there is none, as the browser does."""
+    deadline = time.monotonic() + 120
+    while explorer._frame["poll"]:
+        assert time.monotonic() < deadline
+        time.sleep(explorer._frame["poll"])
+        explorer._answer({}, [])
 
 
 def product(n=64, m=48, depth=40):

@@ -14,7 +14,7 @@ import pytest
 
 import tekit
 from tekit import npu, te, viz
-from tekit.viz import cells, measuring, views
+from tekit.viz import cells, views
 from tekit.viz.code import MAX_LINES
 from tests.npu.pooling import pooling
 from tests.viz.examples import blur, gpu_conv2d, matmul, named, refusing, send, tiled
@@ -170,12 +170,6 @@ def test_graphs_have_the_stages_and_loops():
     assert {"padded", "inlined", "w.shared.local", "float32[3, 3, 64, 128]"} <= {*texts[0]}
     assert "× 196 blockIdx.z" in [" ".join(text.split()) for text in texts[1]]
     assert {"split by 16", "fuse", "1. h.v.fused"} <= {*texts[2]}
-
-
-@pytest.fixture
-def known_roof(monkeypatch):
-    monkeypatch.setattr(measuring, "measure_roof", lambda *args: measuring.Roof(100.0, 20.0, "a test"))
-    monkeypatch.setattr(measuring, "_TURN_SECONDS", 0.001)
 
 
 def test_runs_join_a_history_that_restores_its_knobs(known_roof):

@@ -30,14 +30,19 @@ class Requests {
     this.root.toggleAttribute("data-waiting", this.ticket !== null);
     // Most answers come at once, and restyling for each would only slow them.
     clearTimeout(this.timer);
+    clearTimeout(this.pollTimer);
     this.bar.classList.remove("tk-late");
     if (!this.ticket) return;
     this.timer = setTimeout(() => this.bar.classList.add("tk-late"), 250);
     this.model.send({ ticket: this.ticket, requests: [...this.sent.values()] });
   }
 
-  answered(ticket) {
+  // The kernel sends nothing unasked, so while it has work pending each frame says when to ask for the next.
+  // A poll takes no ticket: a slider never waits for its answer.
+  receive({ ticket, poll }) {
     if (ticket === this.ticket) this.flush();
+    clearTimeout(this.pollTimer);
+    if (poll && !this.ticket) this.pollTimer = setTimeout(() => this.model.send({}), 1000 * poll);
   }
 
   holds(key) {
@@ -73,9 +78,12 @@ function render({ model, el }) {
 
   function paint() {
     const frame = model.get("_frame");
-    requests.answered(frame.ticket);
+    const wasWaiting = requests.ticket !== null;
+    requests.receive(frame);
     const reordering = [...knobs.querySelectorAll(".tk-order > div")].some(isHeld);
-    if (!reordering) morph(knobs, model.get("_knobs"), isHeld);
+    // A poll's frame leaves the controls alone, as one may be an open menu.
+    const mayDiffer = wasWaiting || model.get("_knobs") !== shown.knobs;
+    if (mayDiffer && !reordering) morph(knobs, (shown.knobs = model.get("_knobs")), isHeld);
     if (frame.bar !== shown.bar) morph(bar, (shown.bar = frame.bar));
     if (frame.notice !== shown.notice) morph(notice, (shown.notice = frame.notice));
     view.classList.toggle("tk-stale", frame.stale);
@@ -143,6 +151,7 @@ function render({ model, el }) {
   model.on("change:_frame", paint);
   paint();
   return () => {
+    clearTimeout(requests.pollTimer);
     ending.abort();
     mounted.abort();
   };

@@ -1,0 +1,145 @@
+"""The explorer's slow work: drawing slow views, runs, and finding out whether a setting fits its device.
+
+A worker thread only leaves its result behind, and never touches the widget, since Colab drops what a thread sends.
+While anything is pending the page polls, and the explorer collects the results as it answers.
+"""
+
+from __future__ import annotations
+
+import threading
+import traceback
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+from tekit.errors import LimitError, TekitError
+from tekit.viz.markup import error_html
+from tekit.viz.runs import History, Run
+from tekit.viz.scene import Scene
+from tekit.viz.views import Options, View
+
+# Shared by all explorers, so that there are two threads however many there are, and timings never overlap.
+_drawing = ThreadPoolExecutor(1, "tekit-views")
+_running = ThreadPoolExecutor(1, "tekit-runs")
+
+_REST_SECONDS = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Drawing:
+    """All that a view's HTML depends on."""
+
+    view: View
+    scene: Scene
+    options: Options
+    version: int  # of the history, for the view that shows it
+
+    def html(self) -> str:
+        if self.scene.program is None and not self.view.refusals:
+            return ""
+        try:
+            return self.view.draw(self.scene, self.options)
+        except Exception as error:
+            log_fault(error)
+            return error_html(error)
+
+
+class Painter:
+    """Keeps the visible view's `html` up to date: at once for a quick view, and in the background for a slow one."""
+
+    def __init__(self) -> None:
+        self.html = ""
+        self._wanted: Drawing | None = None
+        self._jobs: deque[Future[str]] = deque()  # oldest first
+
+    @property
+    def busy(self) -> bool:
+        """Whether `html` was out of date at the last `draw`."""
+        return bool(self._jobs)
+
+    def draw(self, drawing: Drawing) -> None:
+        """Start on a drawing unless it is the one already asked for, and collect what has been finished."""
+        if drawing != self._wanted:
+            if self._wanted is None or drawing.view is not self._wanted.view:
+                self.clear()
+            self._wanted = drawing
+            if drawing.view.slow:
+                self._skip_waiting_job()
+                self._jobs.append(_drawing.submit(drawing.html))
+            else:
+                self.html = drawing.html()
+        # An earlier setting's picture is shown too: in a long drag, that beats a frozen one.
+        while self._jobs and self._jobs[0].done():
+            self.html = self._jobs.popleft().result()
+
+    def wait(self) -> None:
+        wait(list(self._jobs))
+
+    def clear(self) -> None:
+        self._skip_waiting_job()
+        self._jobs.clear()
+        self.html, self._wanted = "", None
+
+    def _skip_waiting_job(self) -> None:
+        if self._jobs and self._jobs[-1].cancel():
+            self._jobs.pop()
+
+
+class Runner:
+    """One explorer's runs, which wait their turn and then join its `history`."""
+
+    def __init__(self) -> None:
+        self.history = History()
+        self._job: Future[Run] | None = None
+        self._step = ""
+
+    @property
+    def progress(self) -> str:
+        """What the latest run is doing; empty once it has ended."""
+        return self._step if self._job and not self._job.done() else ""
+
+    def start(self, scene: Scene) -> Future[Run]:
+        self._report("Waiting for its turn")
+        self._job = _running.submit(self.history.add, scene, self._report)
+        return self._job
+
+    def _report(self, step: str) -> None:
+        self._step = step
+
+
+class LimitCheck:
+    """Finds out whether the latest scene fits its device. That takes a build, so it waits until the sliders rest."""
+
+    def __init__(self) -> None:
+        self._scene: Scene | None = None
+        self._too_large: Scene | None = None  # the latest that did not fit
+        self._timer: threading.Timer | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._timer is not None and self._timer.is_alive()
+
+    @property
+    def misfit(self) -> LimitError | None:
+        """The limit that the scene is past, if that is known by now."""
+        return self._scene.misfit if self._scene and self._scene is self._too_large else None
+
+    def follow(self, scene: Scene) -> None:
+        if scene is not self._scene and scene.has_limits:
+            self.cancel()
+            self._scene, self._timer = scene, threading.Timer(_REST_SECONDS, self._check, [scene])
+            self._timer.start()
+
+    def cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _check(self, scene: Scene) -> None:
+        if scene.misfit and scene is self._scene:
+            self._too_large = scene
+
+
+def log_fault(error: BaseException | None) -> None:
+    """A refusal explains itself. Anything else is a fault in the code, and Jupyter's log gets the whole story."""
+    if error and not isinstance(error, TekitError):
+        traceback.print_exception(error)

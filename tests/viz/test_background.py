@@ -1,0 +1,59 @@
+"""Slow work reaches the page only when it asks."""
+
+import threading
+
+import pytest
+
+import tekit
+from tekit import npu
+from tekit.viz.explorer import Explorer
+from tests.npu.pooling import pooling
+from tests.viz.examples import gpu_conv2d, matmul, poll, send
+
+
+@pytest.fixture
+def senders(monkeypatch):
+    """The threads that any explorer's messages leave from."""
+    threads = set()
+    monkeypatch.setattr(Explorer, "_send", lambda *args, **kwargs: threads.add(threading.current_thread()))
+    return threads
+
+
+def pool(env):
+    return tekit.explore(*pooling(env, (4, 4, 16), 2, "max")[:2], target=env)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tekit.explore(matmul, 16),
+        lambda: tekit.explore(gpu_conv2d, 4, 2, 4, 8, target="sim"),
+        lambda: pool(npu.Environment()),
+    ],
+)
+def test_every_tab_and_a_run_arrive_with_no_message_from_a_thread(make, senders, known_roof):
+    explorer = make()
+    for title in explorer.tabs:
+        send(explorer, do="tab", tab=title)
+        poll(explorer)
+        assert explorer._view and 'role="alert"' not in explorer._view
+        assert not explorer._frame["stale"]
+    send(explorer, do="run")
+    poll(explorer)
+    assert "Matches its definition" in explorer._view
+    assert "tk-working" not in explorer._frame["bar"]
+    assert senders == {threading.main_thread()}
+
+
+def test_a_quick_view_is_in_the_answer_and_needs_no_poll():
+    explorer = tekit.explore(matmul, 64)
+    send(explorer, do="move", knob="rows", part=0, position=0)
+    assert "tk-changed" in explorer._view
+    assert explorer._frame["poll"] is None
+
+
+def test_a_poll_leaves_copied_code_on_show():
+    explorer = tekit.explore(matmul, 64)
+    send(explorer, do="copy")
+    explorer._answer({}, [])
+    assert "clipboard" in explorer._frame["notice"]
