@@ -13,7 +13,8 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 @pytest.fixture(scope="module")
 def kernel():
     with run_kernel(cwd=str(Path(__file__).parents[2])) as client:
-        replies(client, client.execute("import tekit\nfrom tests.viz.examples import *"))
+        setup = replies(client, client.execute("import tekit\n%run tests/viz/examples.py"))
+        assert not any("traceback" in content for content in setup), setup
         yield client
 
 

@@ -283,14 +283,18 @@ def test_a_long_listing_is_cut_and_says_so():
     assert "and 5 more lines" in viz.source_html("x\n" * (MAX_LINES + 5), "uop")
 
 
+def open_widgets():
+    return len(ipywidgets.Widget.get_manager_state()["state"])
+
+
 def test_a_cell_run_fifty_times_keeps_only_its_latest_explorers(monkeypatch):
     shell = SimpleNamespace()
     monkeypatch.setattr(cells, "get_ipython", lambda: shell)
     s, args = blur()
-    before, made = len(ipywidgets.widgets.widget._instances), []
+    before, made = open_widgets(), []
     for run in range(50):
         shell.parent_header = {"metadata": {"cellId": "fifty"}, "header": {"msg_id": str(run)}}
         made += [weakref.ref(tekit.explore(s, args)) for _ in range(2)]
     gc.collect()
     assert [each() is not None for each in made] == [False] * 98 + [True] * 2
-    assert len(ipywidgets.widgets.widget._instances) == before + 4  # each has a layout
+    assert open_widgets() == before + 4  # each has a layout
