@@ -22,7 +22,7 @@ def oclgrind(name):
     command = [shutil.which("oclgrind"), *options, sys.executable, "-c", code]
     done = subprocess.run(
         command,
-        env=os.environ | {"PYOPENCL_NO_CACHE": "1"},
+        env=os.environ | {"TEKIT_OPENCL_DEVICE": "Oclgrind"},
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,

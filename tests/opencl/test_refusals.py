@@ -168,6 +168,7 @@ def test_a_fault_ends_a_loop_that_would_then_run_for_ever(together):
 
 
 def test_choosing_a_device(monkeypatch):
+    monkeypatch.delenv("TEKIT_OPENCL_DEVICE", raising=False)
     found = tekit.opencl.devices()
     assert tekit.opencl.device(found[0].name.upper()) == found[0] == tekit.nd.device("opencl")
     assert not tekit.opencl.device(len(found)).exist

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -17,7 +19,8 @@ import numpy as np
 from tekit.backends import nd
 from tekit.backends.opencl.memory import ALIGNMENT
 from tekit.backends.opencl.probe import name_of
-from tekit.backends.opencl.survey import Failure, driver, survey
+from tekit.backends.opencl.survey import POCL, Failure, driver, survey
+from tekit.backends.opencl.waiting import Worker
 from tekit.errors import LimitError, RunError, TargetError
 
 _HOW_TO_GET_ONE = (
@@ -28,6 +31,12 @@ _HOW_TO_GET_ONE = (
 _KINDS = ("GPU", "ACCELERATOR", "CPU")  # best first
 # One lock serves all devices: neither a kernel's arguments nor every driver's compiler can be shared by threads.
 _lock = threading.RLock()
+worker = Worker()
+_survey_lock = threading.RLock()
+if sys.platform != "win32":  # a child forked during the survey would have half a driver, and this lock held for good
+    os.register_at_fork(
+        before=_survey_lock.acquire, after_in_parent=_survey_lock.release, after_in_child=_survey_lock.release
+    )
 _chosen: list[Device] = []
 
 
@@ -78,6 +87,16 @@ class Device(nd.Device):
         return self.name
 
     @cached_property
+    def seconds_per_tick(self) -> float:
+        """The unit of an event's times. It should be a nanosecond, but Apple's driver counts the Mach clock's ticks."""
+        if self.info.platform.name != "Apple":
+            return 1e-9
+        ratio = (ctypes.c_uint32 * 2)()
+        ctypes.CDLL(None).mach_timebase_info(ratio)
+        nanoseconds, ticks = ratio
+        return float(nanoseconds / ticks * 1e-9)
+
+    @cached_property
     def context(self) -> Any:
         """Kept, since Intel's runtime does not let a queue keep its context alive."""
         return driver().Context([self.info])
@@ -97,6 +116,7 @@ class Device(nd.Device):
             )
         cl = driver()
         with _lock:
+            worker.catch_up()
             try:
                 yield self.queue
             except cl.MemoryError as error:
@@ -120,19 +140,22 @@ class Device(nd.Device):
         return DeviceArray(shape, dtype, self)
 
     def borrow(self, values: Any, is_written: bool) -> DeviceArray:
-        """A contiguous NumPy array, for the length of a call. A CPU works on it in place, and others on a copy."""
+        """A contiguous NumPy array, as the device sees it. A CPU works on it in place, and others on a copy."""
         if self.is_cpu and 0 < values.nbytes <= self.info.max_mem_alloc_size and values.ctypes.data % ALIGNMENT == 0:
             flags = driver().mem_flags
             access = flags.USE_HOST_PTR | (flags.READ_WRITE if is_written else flags.READ_ONLY)
             memory = driver().Buffer(self.context, access, hostbuf=values)
             return DeviceArray(values.shape, values.dtype.name, self, memory)
+        return self.copy_of(values)
+
+    def copy_of(self, values: Any) -> DeviceArray:
         copy = self.allocate(values.shape, values.dtype.name)
         copy.write(values)
         return copy
 
     def sync(self) -> None:
         with self.in_use() as queue:
-            queue.finish()
+            worker.run(queue.finish)
 
     def __str__(self) -> str:
         return f"{self!r}: {self.name}" if self.exist else repr(self)
@@ -181,13 +204,13 @@ def _found() -> tuple[tuple[Device, ...], tuple[Failure, ...]]:
 
 def devices() -> list[Device]:
     """Every OpenCL device of this machine that has run a test kernel, best first: a real GPU comes before a CPU."""
-    with _lock:
+    with _survey_lock:
         return list(_found()[0])
 
 
 def failures() -> list[Failure]:
     """The drivers and devices that `devices` leaves out, each with its reason."""
-    with _lock:
+    with _survey_lock:
         return list(_found()[1])
 
 
@@ -220,14 +243,22 @@ def use(which: int | str | Device) -> Device:
 
 
 @lru_cache(maxsize=64)
-def compiled(device: Device, text: str, options: tuple[str, ...]) -> dict[str, Any]:
-    """A source's kernels by name, compiled once."""
+def compiled(device: Device, text: str, options: tuple[str, ...], is_fragile: bool) -> dict[str, Any]:
+    """A source's kernels by name, compiled once. It `is_fragile` if a block may skip a barrier, even one of PoCL's."""
     cl = driver()
     if device.info.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options += ("-cl-fp32-correctly-rounded-divide-sqrt",)
-    with device.in_use(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+    if is_fragile and device.info.platform.name == POCL:
+        # Once its first optimizer has reshaped the branches there, PoCL can compute wrong values or never end.
+        options += ("-cl-opt-disable",)
+
+    def build() -> Any:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # Intel's logs every step
+            return cl.Program(device.context, text).build(["-w", *options])
+
+    with device.in_use():
         try:
-            program = cl.Program(device.context, text).build(["-w", *options])
+            program = worker.run(build)
         except cl.Error as error:
             raise TargetError(
                 f"{device.name} could not compile the kernels: {str(error)[:2000]}",

@@ -81,10 +81,9 @@ class KernelWriter(Expressions):
         memory: dict[Buffer, Memory],
         prelude: Prelude,
         faults: list[Fault],
-        may_fault: bool,
     ) -> None:
         super().__init__(memory, prelude, faults)
-        self.kernel, self.name, self.may_fault = kernel, name, may_fault
+        self.kernel, self.name = kernel, name
         self.capacities: dict[str, Memory] = {}
         self.shared: list[str] = []
         self.has_images = any(each.space == "image" for each in memory.values())
@@ -217,24 +216,22 @@ class KernelWriter(Expressions):
         blocks.enclose(f"for ({scalar} {name} = 0; {name} < {stop.at(spelling.SUM)}; ++{name})", block)
 
     def while_loop(self, loop: While) -> None:
-        """After a fault the data is rubbish, on which the loop might never end, so a fault ends it."""
+        """After a fault the data is rubbish, on which the loop might never end. So it ends, as on an interrupt."""
         blocks = self.blocks
         with blocks.opened(is_loop=True) as block:
-            if self.may_fault and has_barrier(loop.body):  # then all the block's threads must leave together
+            if has_barrier(loop.body):  # then all the block's threads must leave together
                 stop, barrier = blocks.names.fresh("stop"), "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
                 first = " && ".join(f"get_local_id({side}) == 0" for side in range(3))
                 self.shared.append(f"__local int {stop};")
                 block.lines += [barrier, f"if ({first}) {stop} = *{self.fault_record()};", barrier]
                 block.lines.append(f"if ({stop}) break;")
-            elif self.may_fault:
+            else:
                 block.lines.append(f"if (*{self.fault_record()}) break;")
             test = self.value(loop.condition)
-            heading = f"while ({'true' if block.lines else test.text})"
-            if block.lines:
-                blocks.write(f"if (!{test.at(PREFIX)}) break;")
+            blocks.write(f"if (!{test.at(PREFIX)}) break;")
             self.forget()
             self.body(loop.body)
-        blocks.enclose(heading, block)
+        blocks.enclose("while (true)", block)
 
     def store(self, store: Store) -> None:
         offset = store.buffer.offset(store.indices)

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tekit.backends import texture
+from tekit.backends import nd, texture
 from tekit.backends.arguments import Arguments
 from tekit.backends.function import Function
 from tekit.backends.opencl import limits
-from tekit.backends.opencl.hardware import Device, DeviceArray, compiled, device, driver
+from tekit.backends.opencl.barriers import has_conditional_barrier, has_skippable_loop
+from tekit.backends.opencl.hardware import Device, DeviceArray, compiled, device, driver, worker
 from tekit.backends.opencl.kernels import KernelSource
 from tekit.backends.opencl.translation import Module, translate
 from tekit.backends.sizes import Sizes, elements_of, shape_of, value_of
@@ -24,6 +25,7 @@ from tekit.ir.expr import Expr, Load
 from tekit.ir.stmt import Body, Buffer, For, If, Kernel, Let, Program, While
 
 _MOST_WAITING = 1024  # commands in the queue; a long scan must not fill memory with them
+_INTERRUPTED = -1  # in the fault record, where a check's number would be
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,11 @@ class Workspace:
         self.module, self.device, self.sizes = module, device, sizes
         capacities = [pair for source in module.kernels.values() for pair in source.capacities.items()]
         options = tuple([f"-D{name}={limits.elements(each, sizes) // each.lanes}" for name, each in capacities])
-        kernels = compiled(device, module.text, options) if module.kernels else {}
+        is_fragile = any(
+            has_conditional_barrier(source.kernel.body) or has_skippable_loop(source.kernel)
+            for source in module.kernels.values()
+        )
+        kernels = compiled(device, module.text, options, is_fragile) if module.kernels else {}
         self.launches = {key: self._launch(source, kernels[source.name]) for key, source in module.kernels.items()}
         self.arrays: dict[Buffer, DeviceArray] = {}
         self.images: dict[Buffer, Any] = {}
@@ -55,7 +61,9 @@ class Workspace:
             if not texture.is_texture(buffer) or buffer in module.staged:
                 count = max(elements_of(buffer, sizes), math.prod([n or 1 for n in shape_of(buffer, sizes)]))
                 self.arrays[buffer] = device.allocate((count,), buffer.dtype)
-        self.fault = device.allocate((3,), "int32")  # which check failed, and the two halves of the value
+        # Which check failed, and the two halves of the value. Kernels on a CPU see at once what is written to `record`.
+        self.record = nd.aligned((3,), "int32")
+        self.fault = device.borrow(self.record, is_written=True)
 
     def _launch(self, source: KernelSource, kernel: Any) -> Launch:
         cl = driver()
@@ -142,14 +150,21 @@ class Run:
 
     def wait(self) -> None:
         """Let the device finish, add up its time, and raise any fault that it met."""
+        device = self.workspace.device
         if self.events:
-            driver().wait_for_events(self.events)
-        self.seconds += sum(event.profile.end - event.profile.start for event in self.events) / 1e9
+            worker.finish(device.queue, self.events[-1])
+            driver().wait_for_events(self.events)  # which raises if any of them failed
+        self.seconds += sum(event.profile.end - event.profile.start for event in self.events) * device.seconds_per_tick
         self.events.clear()
         if faults := self.workspace.module.faults:
             record = self.workspace.fault.read()
             if record[0]:
                 raise RunError(*faults[record[0] - 1].explain(record[1:].copy().view(np.int64).item()))
+
+    def abandon(self) -> None:
+        """End the kernels' `while` loops, and keep the arrays alive until the device is done with them."""
+        self.workspace.record[0] = _INTERRUPTED
+        worker.start(lambda: self.workspace.device.queue.finish())  # the job holds `self`
 
 
 class OpenCLFunction(Function):
@@ -178,14 +193,15 @@ class OpenCLFunction(Function):
 
     def measure(self, call: Arguments, number: int) -> float:
         """The device's own count of the time that the kernels take, without the copies to and from it."""
-        with self.device.in_use() as queue:
+        with self.device.in_use():
             run = self._prepared(call)
             try:
                 for _ in range(number):
                     run.follow(self.module.host)
                 run.wait()
-            finally:  # even after an interrupt, no kernel may outlive the arrays that it borrowed
-                queue.finish()
+            except BaseException:
+                run.abandon()
+                raise
             for buffer in self.signature.written:
                 if run.arrays[buffer] is not call.arrays[buffer]:
                     run.arrays[buffer].read_into(call.arrays[buffer])
@@ -199,16 +215,20 @@ class OpenCLFunction(Function):
         workspace = self._workspace
         run = Run(workspace, dict(workspace.arrays), dict(workspace.images), dict(call.sizes))
         for buffer, given in call.arrays.items():
-            is_written = buffer in self.signature.written
-            array = given if isinstance(given, DeviceArray) else self.device.borrow(given, is_written)
+            if isinstance(given, DeviceArray):
+                array = given
+            elif buffer in self.signature.written:  # an interrupted kernel runs on, and must not write to it later
+                array = self.device.copy_of(given)
+            else:
+                array = self.device.borrow(given, is_written=False)
             run.arrays[buffer] = array
             if texture.is_texture(buffer):
                 if is_new := array.image is None:
                     array.image = workspace.new_image(buffer)
                 run.images[buffer] = array.image
                 if is_new:
-                    run.copy_to_image(buffer)
-        if self.module.faults:
+                    run.copy_to_image(buffer).wait()
+        if any(source.takes_fault for source in self.module.kernels.values()):
             workspace.fault.write(np.zeros(3, np.int32))
         return run
 

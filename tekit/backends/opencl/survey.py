@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pyopencl
 
 POCL = "Portable Computing Language"
-OLDEST_POCL = 4
+OLDEST_POCL = 7
 
 
 @dataclass(frozen=True, slots=True)

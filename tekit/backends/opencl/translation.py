@@ -14,10 +14,9 @@ from tekit.backends.opencl.memory import needs_staging, plan_memory
 from tekit.backends.opencl.names import Names
 from tekit.backends.opencl.spelling import Prelude
 from tekit.backends.opencl.tiles import spare_full_tiles
-from tekit.ir.expr import Checked, Fault
-from tekit.ir.rewrite import nodes
+from tekit.ir.expr import Fault
 from tekit.ir.stmt import Allocate, Body, Buffer, Kernel, Program
-from tekit.ir.visit import children, expressions, walk
+from tekit.ir.visit import children, walk
 from tekit.lowering.checks import pragmas_are_handled
 from tekit.lowering.unroll import expand
 
@@ -46,13 +45,11 @@ def translate(program: Program) -> Module:
     # A texture is a parameter only if `constants=` made it one, and is then handed over as a plain array.
     staged = {param for param in program.params if isinstance(param, Buffer) and texture.is_texture(param)}
     staged = staged.union(*map(needs_staging, bodies.values()))
-    reading = [expr for stmt in walk(program) for expr in expressions(stmt) if expr.reads]
-    may_fault = any(isinstance(node, Checked) for node in nodes(reading))
     prelude, names, faults, kernels = Prelude(), Names(), list[Fault](), {}
     for kernel, body in bodies.items():
         ready = replace(kernel, name=kernel.origin.stage or kernel.name, body=body)
         name = names.fresh(f"{ready.name[:32]}_kernel")
-        kernels[kernel] = KernelWriter(ready, name, plan_memory(body, staged), prelude, faults, may_fault).source()
+        kernels[kernel] = KernelWriter(ready, name, plan_memory(body, staged), prelude, faults).source()
     doubles = any(each.uses_doubles for each in kernels.values())
     parts = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * doubles, "\n".join(prelude.functions.values())]
     text = "\n\n".join(part for part in [*parts, *[each.text for each in kernels.values()]] if part) + "\n"
