@@ -6,6 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+_COMMENT = re.compile(r"\s(?:##? |//|; ).*")
+# Apple's assembler puts the lanes on the mnemonic: `fmla.4s v0, v1, v2` is `fmla v0.4s, v1.4s, v2.4s`.
+_APPLE_LANES = re.compile(r"^(\w+)(\.\d*[bhsd])(\s.*?\bv\d+)")
+_SETS_FRAME_POINTER = re.compile(r"(?:movq\s+%rsp|leaq\s+\d*\(%rsp\)), %rbp|(?:mov|add)\s+x29, sp\b")
 _LABEL = re.compile(r"([.\w$]+):")
 _JUMP = re.compile(r"(?:j\w+|b|b\.\w+|cbn?z|tbn?z)\s.*?([.\w$]+)$")
 _ARITHMETIC = re.compile(
@@ -29,16 +33,16 @@ class HotLoop:
 
 def hot_loop(assembly: str) -> HotLoop | None:
     """The hot loop of `f.get_source("asm")`, or None if the code has no loop."""
-    lines = [re.sub(r"\s(?:# |//).*", "", line).strip() for line in assembly.splitlines()]
+    lines = [_normalized(line) for line in assembly.splitlines()]
     labels: dict[str, int] = {}
     loops: list[range] = []
-    has_frame = False  # otherwise %rbp is a register like any other
+    has_frame = False  # otherwise %rbp, or x29, is a register like any other
     frames: dict[range, bool] = {}
     for at, line in enumerate(lines):
         if label := _LABEL.fullmatch(line):
             labels[label[1]] = at
             has_frame = has_frame and label[1].startswith((".L", "L"))
-        has_frame = has_frame or line.split() == ["movq", "%rsp,", "%rbp"]
+        has_frame = has_frame or bool(_SETS_FRAME_POINTER.match(line))
         # A jump back that spans the last one found is an outer loop's.
         if (jump := _JUMP.match(line)) and jump[1] in labels and not (loops and labels[jump[1]] <= loops[-1].start):
             loops.append(range(labels[jump[1]], at + 1))
@@ -49,9 +53,16 @@ def hot_loop(assembly: str) -> HotLoop | None:
     return max(counted, key=lambda loop: (loop.arithmetic, loop.vector, loop.instructions), default=None)
 
 
+def _normalized(line: str) -> str:
+    """The line with no comment, and with Apple's lanes moved to the first vector register."""
+    return _APPLE_LANES.sub(r"\1\3\2", _COMMENT.sub("", line).strip())
+
+
 def _count(lines: Sequence[str], span: range, has_frame: bool) -> HotLoop:
     code = [line for line in lines[span.start : span.stop] if line and line[0] != "." and not line.endswith(":")]
-    stack = ("(%rsp", "[sp", *["(%rbp"] * has_frame)
+    stack = ["(%rsp", "[sp"]
+    if has_frame:
+        stack += ["(%rbp", "[x29"]
     return HotLoop(
         span,
         len(code),
