@@ -53,7 +53,7 @@ def apply(code: Builder, name: str, operands: Sequence[Value]) -> Value:
 def _from_library(code: Builder, name: str, operands: Sequence[Value]) -> Value:
     kind = operands[0].kind
     lanes = [[code.lane(operand, number) for operand in operands] for number in range(operands[0].lanes)]
-    symbol = name + "f" * (kind == "float")
+    symbol = f"{name}f" if kind == "float" else name
     return code.gather([code.pure(f"{code.call(symbol, kind, *each)} memory(none)", kind, 1, *each) for each in lanes])
 
 
