@@ -12,6 +12,7 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
+from tekit.backends.interrupts import Stop, Stopped
 from tekit.errors import LimitError, TekitError
 from tekit.viz.markup import error_html
 from tekit.viz.runs import History, Run
@@ -40,7 +41,7 @@ class Drawing:
         try:
             return self.view.draw(self.scene, self.options)
         except Exception as error:
-            log_fault(error)
+            _log_fault(error)
             return error_html(error)
 
 
@@ -90,18 +91,51 @@ class Runner:
 
     def __init__(self) -> None:
         self.history = History()
-        self._job: Future[Run] | None = None
+        self._jobs: dict[Future[Run], Stop] = {}
         self._step = ""
 
     @property
     def progress(self) -> str:
         """What the latest run is doing; empty once it has ended."""
-        return self._step if self._job and not self._job.done() else ""
+        stops = [stop for job, stop in self._jobs.items() if not job.done()]
+        if not stops:
+            return ""
+        return "Stopping" if stops[-1].requested else self._step
 
     def start(self, scene: Scene) -> Future[Run]:
+        """The future raises what went wrong, or `Stopped`, or is cancelled if it was stopped before its turn."""
         self._report("Waiting for its turn")
-        self._job = _running.submit(self.history.add, scene, self._report)
-        return self._job
+        stop = Stop()
+        job = _running.submit(self._run, scene, stop)
+        self._jobs = {each: its_stop for each, its_stop in self._jobs.items() if not each.done()} | {job: stop}
+        return job
+
+    def stop(self) -> None:
+        for job, stop in self._jobs.items():
+            if not job.cancel():
+                stop.request()
+
+    def _run(self, scene: Scene, stop: Stop) -> Run:
+        """Only measuring can be stopped. Imports, the history and matplotlib are never left half way."""
+        from tekit.viz import measuring
+
+        try:
+            measurement = stop.run(measuring.measure, scene, self._report)
+        except Exception as error:
+            if stop.requested:  # a library may turn the interrupt into an error of its own
+                raise Stopped from error
+            self.history.add(scene, error=error)
+            raise
+        run = self.history.add(scene, measurement)
+        if measurement.gflops:
+            self._report("Drawing the roofline")
+            try:
+                self.history.plot_under(stop.run(measuring.measure_roof, scene.target, measurement.gflops))
+            except TekitError as error:  # a device too small for the probes still runs schedules
+                self.history.set_plot(error_html(error))
+            except Stopped:  # the run itself is whole, so it stays, without a plot that lacks it
+                self.history.set_plot("")
+        return run
 
     def _report(self, step: str) -> None:
         self._step = step
@@ -139,7 +173,13 @@ class LimitCheck:
             self._too_large = scene
 
 
-def log_fault(error: BaseException | None) -> None:
+def log_failure(job: Future[Run]) -> None:
+    """For a run that nobody waits for."""
+    if not job.cancelled():
+        _log_fault(job.exception())
+
+
+def _log_fault(error: BaseException | None) -> None:
     """A refusal explains itself. Anything else is a fault in the code, and Jupyter's log gets the whole story."""
-    if error and not isinstance(error, TekitError):
+    if error and not isinstance(error, TekitError | Stopped):
         traceback.print_exception(error)

@@ -19,13 +19,14 @@ import traitlets
 
 from tekit.backends.build import is_back_end
 from tekit.backends.function import Function
+from tekit.backends.interrupts import Stopped
 from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
 from tekit.ir.stmt import Program
 from tekit.lowering.passes import Pass
 from tekit.viz import cells
-from tekit.viz.background import Drawing, LimitCheck, Painter, Runner, log_fault
+from tekit.viz.background import Drawing, LimitCheck, Painter, Runner, log_failure
 from tekit.viz.code import ir_html, source_html
 from tekit.viz.knobs import caption_of
 from tekit.viz.markup import asset, error_html, note
@@ -137,6 +138,7 @@ class Explorer(anywidget.AnyWidget):
         self._seen = session.scene  # the one that the fleeting options were chosen for
         self._lock = threading.RLock()  # ipykernel 7 can answer the page in one thread while a cell runs in another
         self._copied = ""
+        self._stopped: Scene | None = None  # the status says "Stopped" while this is the scene
         self._ticket: str | None = None
         self._changed_at = time.monotonic()
         self._refresh()
@@ -161,11 +163,19 @@ class Explorer(anywidget.AnyWidget):
         check_options(view, chosen, self._view)
 
     def run(self) -> Run:
-        """Press Run, and wait: check the current setting against its definition, and measure it."""
+        """Press Run, and wait: check the current setting against its definition, and measure it. Interrupt stops it."""
         job = self._start_run()
-        while not wait([job], _LONGEST_POLL).done:  # the page's polls may have to wait for this cell to end
+        try:
+            while not job.done():
+                self._refresh()  # the page's polls may have to wait for this cell to end
+                wait([job], _LONGEST_POLL)
+        except KeyboardInterrupt:
+            self._stop_run()
+            raise
+        finally:
             self._refresh()
-        self._refresh()
+        if job.cancelled():
+            raise Stopped
         return job.result()
 
     @property
@@ -231,7 +241,8 @@ class Explorer(anywidget.AnyWidget):
         return self._painter.html
 
     def close(self) -> None:
-        """Take the widget off the page and let go of its pictures. Its methods still work."""
+        """Take the widget off the page and let go of its pictures, and stop its run. Its methods still work."""
+        self._runner.stop()
         if self.comm is not None:
             self.layout.close()
         super().close()
@@ -290,14 +301,22 @@ class Explorer(anywidget.AnyWidget):
                     session.update(run.values)
                 case {"do": "run"} if not self._runner.progress and session.scene.program:
                     self._tab = self._results
-                    self._start_run().add_done_callback(lambda job: log_fault(job.exception()))
+                    self._start_run().add_done_callback(log_failure)
+                case {"do": "stop"}:
+                    self._stop_run()
                 case {"do": "copy"} if session.scene.schedule:
                     self._copied = self.code
                     self.send({"copy": self._copied})
 
     def _start_run(self) -> Future[Run]:
         self._made("program")
+        self._stopped = None
         return self._runner.start(self._session.scene)
+
+    def _stop_run(self) -> None:
+        if self._runner.progress:
+            self._stopped = self._session.scene
+            self._runner.stop()
 
     def _tabs(self) -> list[View]:
         return [view for view in self._views if not self._framed or view.applies(self._scene_for(view))]
@@ -363,12 +382,15 @@ class Explorer(anywidget.AnyWidget):
         tabs = "".join(_tab_html(view.title, selected=view is self._tab) for view in self._tabs())
         if progress or self._painter.busy:
             status = f'<span role="status" class="tk-working">{escape(progress or "Drawing")}…</span>'
+        elif self._stopped is self._session.scene:
+            status = '<span role="status">Stopped</span>'
         else:
             run = self._runner.history.of(self._session.scene)
             status = f'<span role="status">{escape(run.summary) if run else ""}</span>'
         disabled = " disabled" if self._session.scene.error else ""
         return (
             f'<div role="tablist">{tabs}</div>{status}'
+            f'<button type="button" data-action="stop"{"" if progress else " hidden"}>Stop</button>'
             f'<button type="button" data-action="copy"{disabled}>Copy as code</button>'
             f'<button type="button" data-action="run"{disabled}>Run</button>'
         )

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from tekit.errors import TekitError
 from tekit.ir.stmt import Program
 from tekit.viz.code import ir_html
 from tekit.viz.knobs import caption_of, position_of
@@ -18,7 +17,7 @@ from tekit.viz.scene import Scene
 from tekit.viz.views import Options
 
 if TYPE_CHECKING:
-    from tekit.viz.measuring import Measurement
+    from tekit.viz.measuring import Measurement, Roof
 
 MAX_RUNS = 100
 
@@ -55,39 +54,24 @@ class History:
         self.plot = ""
         self.numbers = itertools.count(1)
 
-    def add(self, scene: Scene, progress: Callable[[str], None]) -> Run:
-        """Run a scene. What goes wrong is recorded, and raised too."""
-        from tekit.viz.measuring import measure
-
+    def add(self, scene: Scene, measurement: Measurement | None = None, error: Exception | None = None) -> Run:
         assert scene.program is not None
-        setting = next(self.numbers), scene.values, scene.steps_taken, scene.program
-        try:
-            run = Run(*setting, measurement=measure(scene, progress))
-        except Exception as error:
-            self._keep(Run(*setting, error=error))
-            raise
-        self._keep(run)
-        if run.measurement and run.measurement.gflops:
-            progress("Drawing the roofline")
-            self.plot = self._roofline(scene.target, run.measurement.gflops)
-            self.version += 1
-        return run
-
-    def _keep(self, run: Run) -> None:
+        run = Run(next(self.numbers), scene.values, scene.steps_taken, scene.program, measurement, error)
         self.runs.append(run)
         self.version += 1
+        return run
 
-    def _roofline(self, target: Any, reached: float) -> str:
-        from tekit.viz.measuring import measure_roof
+    def plot_under(self, roof: Roof) -> None:
+        """Draw the roofline again, with every run so far."""
         from tekit.viz.plots import roofline
 
-        try:
-            roof = measure_roof(target, reached)
-        except TekitError as error:  # a device too small for the probes still runs schedules
-            return error_html(error)
         plot = roofline({f"run {run.number}": run.measurement for run in list(self.runs) if run.measurement}, roof)
         about = note("Under the slope, memory is the limit. A run above it found its data in a cache.")
-        return f"<h6>Roofline <span>measured on {escape(roof.device)}</span></h6>{plot.svg()}{about}"
+        self.set_plot(f"<h6>Roofline <span>measured on {escape(roof.device)}</span></h6>{plot.svg()}{about}")
+
+    def set_plot(self, html: str) -> None:
+        self.plot = html
+        self.version += 1
 
     def find(self, number: int) -> Run | None:
         return next((run for run in list(self.runs) if run.number == number), None)

@@ -149,6 +149,22 @@ def test_sliders_move_while_a_run_is_under_way(lab):
     assert lab.evaluate("e.runs[0].values['rows'], e.runs[0].error") == "(4, None)"
 
 
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_stop_ends_a_run_and_the_next_one_works(lab, target):
+    explore(lab, f"endless, forever=True, target={target!r}")
+    status, stop = lab.explorer.get_by_role("status"), lab.explorer.get_by_role("button", name="Stop")
+    expect(stop).to_be_hidden()
+    lab.explorer.get_by_role("button", name="Run", exact=True).click()
+    expect(status).to_contain_text("Checking")
+    press(lab, "Stop")
+    expect(status).to_have_text("Stopped")
+    expect(stop).to_be_hidden()
+    lab.knob("forever").uncheck()
+    press(lab, "Run")
+    expect(lab.view.locator("[data-restore]")).to_have_count(1)
+    expect(status).to_contain_text("✓")
+
+
 def test_names_stay_text_and_nothing_overflows_in_either_theme(lab):
     name = '<img src=x onerror=alert(1)>&"卷积'
     lab.run(IMPORTS, "tekit.lower(*blur())", "tekit.explore(*gpu_conv2d())", f"tekit.explore(named, {name!r})")

@@ -2,6 +2,7 @@
 
 import time
 
+import tekit
 from tekit import te, tune
 
 
@@ -17,6 +18,22 @@ def poll(explorer):
         assert time.monotonic() < deadline
         time.sleep(explorer._frame["poll"])
         explorer._answer({}, [])
+
+
+def endless(forever):
+    """A loop that ends at once, or never."""
+
+    def body(inputs, outputs):
+        ib = tekit.tir.ir_builder.create()
+        result = ib.buffer_ptr(outputs[0])
+        result[0] = 0
+        with ib.while_loop(result[0] < 3):
+            result[0] = (result[0] + 1) % (2 if forever else 4)
+        return ib.get()
+
+    A = te.placeholder((1,), "int32", name="A")
+    B = te.extern((1,), [A], body, dtype="int32", name="B")
+    return te.create_schedule(B.op), [A, B]
 
 
 def product(n=64, m=48, depth=40):

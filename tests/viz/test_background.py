@@ -1,6 +1,8 @@
 """Slow work reaches the page only when it asks."""
 
+import signal
 import threading
+import time
 
 import pytest
 
@@ -8,7 +10,7 @@ import tekit
 from tekit import npu
 from tekit.viz.explorer import Explorer
 from tests.npu.pooling import pooling
-from tests.viz.examples import gpu_conv2d, matmul, poll, send
+from tests.viz.examples import endless, gpu_conv2d, matmul, poll, send
 
 
 @pytest.fixture
@@ -57,3 +59,51 @@ def test_a_poll_leaves_copied_code_on_show():
     send(explorer, do="copy")
     explorer._answer({}, [])
     assert "clipboard" in explorer._frame["notice"]
+
+
+def start_endless_run(target):
+    explorer = tekit.explore(endless, forever=True, target=target)
+    send(explorer, do="run")
+    while "Checking" not in explorer._frame["bar"]:
+        assert explorer._frame["poll"]
+        time.sleep(0.01)
+        explorer._answer({}, [])
+    return explorer
+
+
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_stop_files_nothing_and_the_next_run_works(target, known_roof, capsys):
+    explorer = start_endless_run(target)
+    send(explorer, do="stop")
+    poll(explorer)
+    assert ">Stopped<" in explorer._frame["bar"]
+    assert not explorer.runs
+    explorer.set(forever=False)
+    assert explorer.run().number == 1
+    assert not capsys.readouterr().err
+
+
+def test_a_run_that_waits_its_turn_stops_alone_and_closing_stops_the_other():
+    first, second = start_endless_run("sim"), tekit.explore(matmul, 8, target="sim")
+    send(second, do="run")
+    send(second, do="stop")
+    assert ">Stopped<" in second._frame["bar"]
+    first._answer({}, [])
+    assert "Checking" in first._frame["bar"]
+    first.close()
+    assert [second.run()] == second.runs
+    assert not first.runs
+
+
+def test_an_interrupt_stops_the_run_that_a_cell_waits_for():
+    explorer = tekit.explore(endless, forever=True, target="sim")
+
+    def interrupt(change):
+        if "Checking" in change.new["bar"]:
+            signal.raise_signal(signal.SIGINT)
+
+    explorer.observe(interrupt, "_frame")
+    with pytest.raises(KeyboardInterrupt):
+        explorer.run()
+    poll(explorer)
+    assert not explorer.runs
