@@ -388,11 +388,12 @@ class Explorer(anywidget.AnyWidget):
             run = self._runner.history.of(self._session.scene)
             status = f'<span role="status">{escape(run.summary) if run else ""}</span>'
         disabled = " disabled" if self._session.scene.error else ""
+        stop_button = '<button type="button" data-action="stop">Stop</button>'
+        run_button = f'<button type="button" data-action="run"{disabled}>Run</button>'
         return (
             f'<div role="tablist">{tabs}</div>{status}'
-            f'<button type="button" data-action="stop"{"" if progress else " hidden"}>Stop</button>'
             f'<button type="button" data-action="copy"{disabled}>Copy as code</button>'
-            f'<button type="button" data-action="run"{disabled}>Run</button>'
+            f"{stop_button if progress else run_button}"
         )
 
     def _setting(self) -> str:

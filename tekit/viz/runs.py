@@ -86,7 +86,7 @@ class History:
         runs = list(self.runs)
         if not runs:
             return styled(
-                note(f"Press Run to check this setting against its definition, and measure it on {scene.target}.")
+                note(f"No results yet. Run checks a setting against its definition, and measures it on {scene.target}.")
             )
         mode = options.get("show", "history") if len(runs) > 1 else "history"
         modes = chooser("show", {"history": "History", "compare": "Side by side"}, mode) if len(runs) > 1 else ""

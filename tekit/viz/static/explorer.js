@@ -120,13 +120,14 @@ function render({ model, el }) {
     else if ("option" in target.dataset) setOption(target.dataset.option, value);
   });
 
-  on("click", ({ target }) => {
+  on("click", ({ target, detail: clicks }) => {
     const control = target.closest("button, [data-restore]");
     if (!control || (target.closest("input") && control.nodeName !== "BUTTON")) return;
     const { tab, action, option, restore } = control.dataset;
     if (tab !== undefined) requests.add("tab", { do: "tab", tab });
     else if (option !== undefined) setOption(option, control.value);
     else if (restore !== undefined) requests.add("restore", { do: "restore", number: Number(restore) });
+    else if (action === "stop" && clicks > 1) return; // Stop takes Run's place, so this was a double click on Run
     else if (action) requests.add(action, { do: action });
   });
 
