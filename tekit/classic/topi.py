@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tekit import ops, te
+from tekit import ir, ops, te
 from tekit.backends.target import Target
+from tekit.classic.keywords import either
 from tekit.errors import DefinitionError
-from tekit.ops.basic.checks import as_list, known
+from tekit.ops.checks import as_list, known
+
+Size = int | ir.Expr
+Sizes = Size | Sequence[Size]  # one for all sides, or one for each
 
 ELEMWISE, BROADCAST, INJECTIVE, COMM_REDUCE, COMM_REDUCE_IDX = (
     "elemwise", "broadcast", "injective", "comm_reduce", "comm_reduce_idx"
@@ -26,11 +30,11 @@ def is_injective(tag: str) -> bool:
     return tag.startswith((ELEMWISE, BROADCAST, INJECTIVE, "pad"))
 
 
-def traverse_inline(s: te.Schedule, final_op: Any, callback: Callable[[Any], None]) -> None:
+def traverse_inline(s: te.Schedule, final_op: te.Operation, callback: Callable[[te.Operation], None]) -> None:
     """Inline the injective stages that lead to `final_op`, and call back with each stage met, producers first."""
     seen = set()
 
-    def visit(op: Any) -> None:
+    def visit(op: te.Operation) -> None:
         seen.add(op)
         if is_injective(op.tag):
             if op not in s.outputs:
@@ -43,7 +47,7 @@ def traverse_inline(s: te.Schedule, final_op: Any, callback: Callable[[Any], Non
     visit(final_op)
 
 
-def get_const_int(expr: Any) -> int:
+def get_const_int(expr: Size) -> int:
     """The Python integer that `expr` is."""
     number = known(expr)
     if number is None:
@@ -51,22 +55,22 @@ def get_const_int(expr: Any) -> int:
     return number
 
 
-def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
+def get_const_tuple(in_tuple: Iterable[Size]) -> tuple[Size, ...]:
     """A shape, with each constant as a Python integer."""
     return tuple(entry if (number := known(entry)) is None else number for entry in in_tuple)
 
 
-def equal_const_int(expr: Any, value: int) -> bool:
+def equal_const_int(expr: Size, value: int) -> bool:
     """Whether `expr` is surely `value`."""
     return known(expr) == value
 
 
-def simplify(expr: Any) -> Any:
+def simplify(expr: Size) -> Size:
     """`expr` itself: tekit simplifies each expression as it is made."""
     return expr
 
 
-def _only(operator: str, option: str, given: Any, *allowed: Any) -> None:
+def _only(operator: str, option: str, given: object, *allowed: object) -> None:
     if given not in allowed:
         raise DefinitionError(
             f"tekit's {operator} cannot take {option}={given!r}.", f"Give it {allowed[-1]!r}, or write a te.compute."
@@ -75,12 +79,18 @@ def _only(operator: str, option: str, given: Any, *allowed: Any) -> None:
 
 def _convolution(layout: str, depthwise: bool = False) -> Callable[..., te.Tensor]:
     def convolve(
-        Input: te.Tensor, Filter: te.Tensor, stride: Any, padding: Any, dilation: Any = 1, out_dtype: str | None = None
+        Input: te.Tensor,
+        Filter: te.Tensor,
+        stride: Sizes,
+        padding: Sizes | str,
+        dilation: Sizes = 1,
+        out_dtype: str | None = None,
     ) -> te.Tensor:
         operator = ops.depthwise_conv2d if depthwise else functools.partial(ops.conv2d, algorithm="direct")
         return operator(Input, Filter, stride, padding, dilation, layout, out_dtype=out_dtype or Input.dtype)
 
-    convolve.__doc__ = f"Direct {'depthwise ' * depthwise}convolution of {layout} images: a padding stage, then a sum."
+    kind = "depthwise convolution" if depthwise else "convolution"
+    convolve.__doc__ = f"Direct {kind} of {layout} images: a padding stage, then a sum."
     return convolve
 
 
@@ -91,19 +101,19 @@ depthwise_conv2d_nchw, depthwise_conv2d_nhwc = _convolution("NCHW", True), _conv
 def conv2d(
     input: te.Tensor,
     filter: te.Tensor,
-    strides: Any,
-    padding: Any,
-    dilation: Any = 1,
-    layout: str = "NCHW",
+    strides: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes = 1,
+    layout: str | None = None,
     out_dtype: str | None = None,
     *,
     data_layout: str | None = None,
     kernel_layout: str = "",
 ) -> te.Tensor:
     """Direct convolution, with filters OIHW for NCHW images and HWIO for the others."""
-    layout = data_layout or layout
+    layout = either(layout=layout, data_layout=data_layout) or "NCHW"
     if out_dtype in ("", "OIHW", "HWIO"):  # from TVM 0.10, the kernel's layout comes in this place
-        kernel_layout, out_dtype = out_dtype, None
+        kernel_layout, out_dtype = kernel_layout or out_dtype, None
     _only("conv2d", "kernel_layout", kernel_layout, "", "OIHW" if layout == "NCHW" else "HWIO")
     return _convolution(layout)(input, filter, strides, padding, dilation, out_dtype)
 
@@ -120,9 +130,9 @@ def dense(data: te.Tensor, weight: te.Tensor, bias: te.Tensor | None = None, out
 
 def pool(
     data: te.Tensor,
-    kernel: Any,
-    stride: Any,
-    padding: Any,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes | str,
     pool_type: str,
     ceil_mode: bool = False,
     layout: str = "NCHW",
@@ -132,7 +142,7 @@ def pool(
     return ops.pool2d(data, pool_type, kernel, stride, padding, ceil_mode, count_include_pad, layout)
 
 
-def pool2d(data: te.Tensor, kernel: Any, stride: Any, dilation: Any, *rest: Any, **options: Any) -> te.Tensor:
+def pool2d(data: te.Tensor, kernel: Sizes, stride: Sizes, dilation: Sizes, *rest: Any, **options: Any) -> te.Tensor:
     """`pool`, as it is from TVM 0.8, with a dilation after the stride."""
     _only("pool2d", "dilation", tuple(as_list(dilation)), (1,), (1, 1))
     return pool(data, kernel, stride, *rest, **options)
@@ -144,10 +154,11 @@ def global_pool(data: te.Tensor, pool_type: str, layout: str = "NCHW") -> te.Ten
 
 
 def argsort(
-    data: te.Tensor, valid_count: Any = None, axis: int = -1, is_ascend: Any = 1, dtype: str = "float32"
-) -> Any:
+    data: te.Tensor, valid_count: te.Tensor | None = None, axis: int = -1, is_ascend: int = 1, dtype: str = "float32"
+) -> te.Tensor:
     """The indices that sort `data`, as floats unless `dtype` says otherwise."""
-    return ops.argsort(data, valid_count, axis, bool(is_ascend), dtype)
+    order: te.Tensor = ops.argsort(data, valid_count, axis, bool(is_ascend), dtype)
+    return order
 
 
 def nms(
@@ -156,21 +167,22 @@ def nms(
     nms_threshold: float = 0.5,
     force_suppress: bool = False,
     nms_topk: int = -1,
-) -> Any:
+) -> te.Tensor:
     """Non-maximum suppression of rows [class, score, x1, y1, x2, y2]."""
-    return ops.nms(data, valid_count, nms_threshold, force_suppress, nms_topk)
+    kept: te.Tensor = ops.nms(data, valid_count, nms_threshold, force_suppress, nms_topk)
+    return kept
 
 
-def schedule_for_current_target(outs: Any) -> te.Schedule:
+def schedule_for_current_target(outs: te.Tensor | Sequence[te.Tensor]) -> te.Schedule:
     """The library's schedule, for the target of the `with` block around this call."""
     return ops.schedule(outs, Target.of(None))
 
 
-def schedule_for_cpu(outs: Any) -> te.Schedule:
+def schedule_for_cpu(outs: te.Tensor | Sequence[te.Tensor]) -> te.Schedule:
     """The library's schedule for the CPU."""
     return ops.schedule(outs, "cpu")
 
 
-def schedule_for_gpu(outs: Any) -> te.Schedule:
+def schedule_for_gpu(outs: te.Tensor | Sequence[te.Tensor]) -> te.Schedule:
     """The library's schedule for the OpenCL device."""
     return ops.schedule(outs, "opencl")

@@ -13,17 +13,18 @@ The rule for the tag "*" takes each stage that is left.
 from __future__ import annotations
 
 import importlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from tekit import ir, te, tune
 from tekit.backends.target import Target
-from tekit.errors import TargetError
+from tekit.errors import ArgumentError, TargetError
 from tekit.ops.layouts import plain
-from tekit.te import Schedule, Tensor
+from tekit.te import Operation, Schedule, Tensor
 
-Rule = Callable[[Schedule, Any, Tensor, Tensor], None]
+Rule = Callable[[Schedule, tune.Config, Tensor, Tensor], None]
 Readers = Mapping[Any, list[Any]]
 
 _FAMILIES = {"cpu": "cpu", "opencl": "gpu", "sim": "gpu"}
@@ -62,21 +63,41 @@ def schedule(tensor: Tensor | Sequence[Tensor], target: Any = "cpu", config: tun
 
     It serves any graph of `te.compute` stages, and fuses elementwise stages such as bias and relu into the
     operator before them. Under `tune.apply_history_best(log)` it takes tuned settings from the log,
-    unless `config` gives the knobs' values, as it does in a template.
+    unless `config` gives the knobs' values, as it does in a template. In a graph of several operators, each knob's
+    name starts with its stage's, as in "dense.rows", or "dense#2.rows" for the second stage of that name.
     The result is an ordinary schedule: print it to read its steps, and go on changing it.
     """
     if not isinstance(target, Target | str | None):
         raise TargetError(f"the library has no schedules for {target!r:.60}.", f"Use {', '.join(_FAMILIES)}.")
+    if not isinstance(config, tune.Config | None):
+        raise ArgumentError(f"{config!r:.60} is not a config.", 'Write config=tune.Config({"rows": 4}).')
     target = Target.of(target)
     family = _FAMILIES[target.kind.name]
     importlib.import_module(f"tekit.ops.{family}")
     s = te.create_schedule(tensor)
     ops = [stage.op for stage in s.stages if not isinstance(stage.op, te.PlaceholderOp)]
-    with target:
-        for op, last in _groups(s, ops, family):
+    groups = _groups(s, ops, family)
+    heads = {op for op, _ in groups}
+    prefixes = _knob_prefixes([op for op in ops if op in heads], family)
+    with target, config or nullcontext():
+        for op, last in groups:
             chosen = _rules[family, op.tag] if _has_rule(op, family) else _rules[family, "*"]
-            chosen(s, config or _config(op, target), op.output(0), last.output(0))
+            with config.scope(prefixes[op]) if config else nullcontext(_config(op, target)) as cfg:
+                chosen(s, cfg, op.output(0), last.output(0))
     return s
+
+
+def _knob_prefixes(ops: Sequence[Operation], family: str) -> dict[Operation, str]:
+    """What keeps each stage's knobs apart from the others'. A graph's only operator needs nothing."""
+    prefixes, seen = {}, Counter[str]()
+    for op in ops:
+        seen[op.name] += 1
+        prefixes[op] = f"{op.name}." if seen[op.name] == 1 else f"{op.name}#{seen[op.name]}."
+    operators = [op for op in ops if _has_rule(op, family)]
+    operators = operators or [op for op in ops if isinstance(op, te.ComputeOp) and op.reduce_axis]
+    if len(operators) == 1:
+        prefixes[operators[0]] = ""
+    return prefixes
 
 
 def _has_rule(op: Any, family: str) -> bool:
@@ -84,7 +105,7 @@ def _has_rule(op: Any, family: str) -> bool:
     return (family, op.tag) in _rules and "parts" in op.attrs
 
 
-def _config(op: Any, target: Target) -> Any:
+def _config(op: Any, target: Target) -> tune.Config:
     workload = op.attrs.get("workload") if "parts" in op.attrs else None
     return tune.config_for(f"ops.{workload[0]}", workload[1:], target) if workload else tune.Config()
 

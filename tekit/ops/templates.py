@@ -53,7 +53,7 @@ def conv2d(
     padding: Any = 0,
     dilation: Any = 1,
     layout: str = "NCHW",
-    algorithm: str = "auto",
+    algorithm: str = "direct",
     dtype: str = "float32",
     tile: int | None = None,
 ) -> list[Tensor]:

@@ -6,7 +6,7 @@ from tekit.tune.dispatch import config_for, get_config, starting_config, templat
 from tekit.tune.entities import AnnotateEntity, InstantiationError, OtherOptionEntity, ReorderEntity, SplitEntity
 from tekit.tune.flop import count_flop
 from tekit.tune.history import ApplyHistoryBest, apply_history_best
-from tekit.tune.knobs import Knob
+from tekit.tune.knobs import DeclaredKnob
 from tekit.tune.options import LocalBuilder, LocalRunner, measure_option
 from tekit.tune.results import MeasureErrorNo, MeasureInput, MeasureResult
 from tekit.tune.simple import Search, search
@@ -18,8 +18,8 @@ __all__ = [
     "ApplyHistoryBest",
     "Config",
     "ConfigSpace",
+    "DeclaredKnob",
     "InstantiationError",
-    "Knob",
     "LocalBuilder",
     "LocalRunner",
     "MeasureErrorNo",

@@ -7,26 +7,30 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TextIO
 
+from tekit.errors import ArgumentError
+from tekit.files import File
 from tekit.tune import record
 from tekit.tune.plot import plot_html
-from tekit.tune.results import MeasureInput, MeasureResult, describe_cost
+from tekit.tune.results import SI_PREFIXES, MeasureInput, MeasureResult, describe_cost
 from tekit.tune.tuner import Callback, Tuner
 
 __all__ = ["live_plot", "log_to_file", "progress_bar"]
 
 
-def log_to_file(file_out: Any) -> Callback:
+def log_to_file(file_out: File | TextIO) -> Callback:
     """Add each trial to a log, given by name or as an open text file."""
-    named = isinstance(file_out, str | os.PathLike)
-    if named:  # find out now, not after the first trial, if it cannot be written or is some other file
+    if isinstance(file_out, str | os.PathLike):
+        # Find out now, not after the first trial, if it cannot be written or is some other file.
         record.append(file_out, [])
         record.load_from_file(file_out)
+    elif not hasattr(file_out, "writelines"):
+        raise ArgumentError(f"a log is a file's name or an open text file, not {file_out!r:.60}.")
 
     def log(tuner: Tuner, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
         records = list(zip(inputs, results, strict=True))
-        if named:
+        if isinstance(file_out, str | os.PathLike):
             record.append(file_out, records)
         else:
             file_out.writelines(record.encode(*each) + "\n" for each in records)
@@ -39,6 +43,8 @@ class ProgressBar:
     """A bar for `total` trials, with the best cost so far and the number of failures."""
 
     def __init__(self, total: int, prefix: str = "", si_prefix: str | None = None) -> None:
+        if si_prefix is not None and si_prefix not in SI_PREFIXES:
+            raise ArgumentError(f"si_prefix must be k, M, G, T or P, not {si_prefix!r}.")
         self.total, self.prefix, self.si_prefix = total, prefix, si_prefix
 
     @contextmanager
@@ -55,7 +61,8 @@ class ProgressBar:
         failed = sum(bool(result.error_no) for _, result in tuner.records)
         metric = tuner.records[0][1].metric if tuner.records else ""
         best = describe_cost(tuner.best_cost, metric, tuner.task.flop, self.si_prefix or tuner.si_prefix)
-        self.bar.set_postfix_str(f"best {best}" + f", {failed} failed" * bool(failed), refresh=not results)
+        summary = f"best {best}, {failed} failed" if failed else f"best {best}"
+        self.bar.set_postfix_str(summary, refresh=not results)
         self.bar.update(len(results))
 
 

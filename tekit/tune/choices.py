@@ -154,7 +154,7 @@ def interleaved(spatial: list[list[int]], reduce: list[list[int]], for_gpu: bool
 
 
 @lru_cache(maxsize=16)
-def markings(count: int, policy: str, anchors: int) -> Sequence[list[Any]]:
+def markings(count: int, policy: str, anchors: int) -> Sequence[Sequence[int | str]]:
     """The ways to mark `count` loops. At most one is vectorized."""
     if policy == "locate_cache":
         listable(math.comb(count, anchors), "locate_cache")
@@ -172,7 +172,7 @@ def markings(count: int, policy: str, anchors: int) -> Sequence[list[Any]]:
             f"define_annotate has no policy {policy!r}.",
             "Use try_unroll, try_vec, try_unroll_vec, unroll, vec, none, bind_gpu, bind_gpu_virtual or locate_cache.",
         )
-    ways: list[list[Any]] = [[]]
+    ways: list[list[str]] = [[]]
     for _ in range(count):
         listable(len(ways) * len(marks), policy)
         ways = [[*way, mark] for way in ways for mark in marks if mark != "vec" or mark not in way]

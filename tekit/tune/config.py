@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import replace
+from typing import Any, Protocol, SupportsFloat, TypeVar
 
 from tekit.errors import ScheduleError
 from tekit.tune import choices
 from tekit.tune.entities import Entity, InstantiationError, SplitEntity
-from tekit.tune.knobs import Knob, VirtualAxis, annotate_knob, reorder_knob, split_knob, virtual_axis
+from tekit.tune.knobs import AxisLike, DeclaredKnob, VirtualAxis, annotate_knob, reorder_knob, split_knob, virtual_axis
 
 # The configs whose `with` blocks are running, innermost last.
 applied: ContextVar[tuple[Config, ...]] = ContextVar("applied", default=())
+
+_Value = TypeVar("_Value")
+JointFilter = Callable[[Mapping[str, Entity]], object]
+
+
+class HasConfig(Protocol):
+    """The first half of a log's record."""
+
+    @property
+    def config(self) -> Config: ...
 
 
 class Config:
@@ -25,42 +38,90 @@ class Config:
 
     A knob that `values` leaves out takes its default. A value that is not on offer, as happens when one knob's
     choices depend on another, gives way to the nearest that is. With no `values`, this is the fallback config.
+
+    A name in `values` that no knob has when the block ends is refused, and so is a value that is like no choice. With
+    `strict=False` they are passed over, as a search needs when a template declares some knobs only for some settings.
     """
 
-    def __init__(self, values: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, values: Mapping[str, object] | None = None, *, strict: bool = True) -> None:
+        if not isinstance(values, Mapping | None):
+            raise ScheduleError(f"a config takes each knob's value by name, not {values!r:.60}.", 'Write {"tile": 8}.')
+        self.strict = strict
         self.is_fallback = values is None
         self.wanted = dict(values or {})
-        self.knobs: dict[str, Knob] = {}
+        self.knobs: dict[str, DeclaredKnob] = {}
         self.entities: dict[str, Entity] = {}
         self.settled: set[str] = set()  # declaring one of these leaves its entity as it is
         self.index: int | None = None  # its number in a space, if it came from one
         self.flop = 0.0
         self.errors: list[str] = []
-        self.joint_filter: Callable[[Mapping[str, Entity]], Any] | None = None
+        self.joint_filters: list[JointFilter] = []
 
     def __enter__(self) -> Config:
         if self not in applied.get():
-            self.flop, self.errors = 0.0, []
+            self.flop, self.errors, self.joint_filters = 0.0, [], []
         applied.set((*applied.get(), self))
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         applied.set(applied.get()[:-1])
+        if self.strict and kind is None and self not in applied.get():
+            self._check_names()
 
-    def _declare(self, knob: Knob, default: int = 0) -> None:
+    def _check_names(self) -> None:
+        for name in self.wanted:
+            if name not in self.knobs:
+                raise UnknownKnob(f"the config sets {name!r}, but no knob has that name.", self._known_knobs(name))
+
+    def _known_knobs(self, name: str) -> str:
+        names = list({**self.knobs, **self.entities})
+        if not names:
+            return "No knob has been declared on this config. `ops.schedule` takes one as config=."
+        close = difflib.get_close_matches(str(name), names, 1)
+        guess = f"Did you mean {close[0]!r}? " if close else ""
+        return f"{guess}The knobs declared so far are {', '.join(names)}."
+
+    @contextmanager
+    def scope(self, prefix: str) -> Iterator[Config]:
+        """A config for one part of a schedule. Under the prefix "dense.", its knob "rows" is "dense.rows" here."""
+
+        def inside(by_name: Mapping[str, _Value]) -> dict[str, _Value]:
+            return {name.removeprefix(prefix): value for name, value in by_name.items() if name.startswith(prefix)}
+
+        part = Config(None if self.is_fallback else inside(self.wanted), strict=self.strict)
+        for name, entity in inside({name: self.entities[name] for name in self.settled}).items():
+            part[name] = entity
+        try:
+            yield part
+        finally:
+            self.knobs |= {prefix + name: replace(knob, name=prefix + name) for name, knob in part.knobs.items()}
+            for name, entity in part.entities.items():
+                self[prefix + name] = entity
+            self.flop += part.flop
+            self.errors += part.errors
+            if part.joint_filters:
+                self.multi_filter(lambda entities: part.admits(inside(entities)))
+
+    def _declare(self, knob: DeclaredKnob, default: int = 0) -> None:
         name = knob.name
         if not isinstance(name, str):
             raise ScheduleError(f"a knob's name must be a string, not {name!r}.")
         self.knobs[name] = knob
-        if name not in self.settled:
-            self[name] = knob[knob.nearest(self.wanted[name]) if name in self.wanted else default]
+        if name in self.settled:
+            return
+        if name not in self.wanted:
+            self[name] = knob[default]
+        elif self.strict and not knob.has_choice_like(self.wanted[name]):
+            raise ScheduleError(f"the knob `{name}` cannot be {self.wanted[name]!r}.", f"Choose from {knob}.")
+        else:
+            self[name] = knob[knob.nearest(self.wanted[name])]
 
-    def define_knob(self, name: str, candidate: Iterable[Any], default: Any = ...) -> None:
+    def define_knob(self, name: str, candidate: Iterable[object], default: object = ...) -> None:
         """Declare a knob that is one of `candidate`; untuned, it is `default` or the first. Read `cfg[name].val`."""
         if isinstance(candidate, str) or not isinstance(candidate, Iterable):
             raise ScheduleError(f"the choices of `{name}` must be a list, not {candidate!r}.")
         offered = candidate if isinstance(candidate, range) else list(candidate)
-        knob = Knob(name, "knob", lambda: offered)
+        knob = DeclaredKnob(name, "knob", lambda: offered)
         position = 0 if default is ... else knob.find(default)
         if position is None:
             raise ScheduleError(f"the default of `{name}`, {default!r}, is not among its choices, {offered}.")
@@ -69,12 +130,12 @@ class Config:
     def define_split(
         self,
         name: str,
-        axis: Any,
+        axis: AxisLike,
         policy: str = "factors",
         *,
         num_outputs: int = 0,
-        filter: Callable[[SplitEntity], Any] | None = None,
-        **options: Any,
+        filter: Callable[[SplitEntity], object] | None = None,
+        **options: object,
     ) -> list[VirtualAxis]:
         """Declare a split of `axis` (or of that many steps) into `num_outputs` loops. Use `cfg[name].apply` or `.size`.
 
@@ -85,7 +146,7 @@ class Config:
         self._declare(knob)
         return [VirtualAxis(f"{knob.axes[0]}.{level}") for level in range(num_outputs)]
 
-    def define_reorder(self, name: str, axes: Sequence[Any], policy: str, **options: Any) -> list[VirtualAxis]:
+    def define_reorder(self, name: str, axes: Sequence[AxisLike], policy: str, **options: object) -> list[VirtualAxis]:
         """Declare an order of `axes`. Use `cfg[name].apply(s, C, loops)`.
 
         The policy is "all", "identity", "interval_all" (`interval=(begin, end)`), "candidate" (`candidate=` lists
@@ -94,7 +155,7 @@ class Config:
         self._declare(reorder_knob(name, axes, policy, options))
         return [VirtualAxis(f"{name}.{position}") for position in range(len(axes))]
 
-    def define_annotate(self, name: str, axes: Sequence[Any], policy: str, **options: Any) -> list[VirtualAxis]:
+    def define_annotate(self, name: str, axes: Sequence[AxisLike], policy: str, **options: object) -> list[VirtualAxis]:
         """Declare marks for `axes`. Use `cfg[name].apply(s, C, loops)`.
 
         The policy is "try_unroll", "try_vec", "try_unroll_vec", "unroll", "vec", "none", "bind_gpu",
@@ -105,11 +166,15 @@ class Config:
 
     axis = reduce_axis = staticmethod(virtual_axis)
 
-    def multi_filter(self, filter: Callable[[Mapping[str, Entity]], Any]) -> None:
+    def multi_filter(self, filter: JointFilter) -> None:
         """Leave out of the space each setting for which `filter(entities by name)` is false."""
-        self.joint_filter = filter
+        self.joint_filters.append(filter)
 
-    def add_flop(self, flop: Any) -> None:
+    def admits(self, entities: Mapping[str, Entity]) -> bool:
+        """Whether a setting passes every `multi_filter`."""
+        return all(keeps(entities) for keeps in self.joint_filters)
+
+    def add_flop(self, flop: SupportsFloat) -> None:
         """Count this much arithmetic towards GFLOP/s. If a template never does, its definition is counted."""
         self.flop += float(flop)
 
@@ -125,7 +190,7 @@ class Config:
         """Raise if the template, having run, did not want this setting."""
         if self.errors:
             raise InstantiationError(f"the template refuses this setting: {' '.join(map(str, self.errors))}")
-        if self.joint_filter and not self.joint_filter(self.entities):
+        if not self.admits(self.entities):
             raise InstantiationError("the template's multi_filter leaves this setting out.")
 
     def fallback_split(self, name: str, constraints: Sequence[int]) -> None:
@@ -137,11 +202,11 @@ class Config:
             raise ScheduleError(f"`{name}` needs {len(entity.size)} limits, each positive or -1, not {constraints}.")
         entity.size = choices.largest_split(extent, constraints)
 
-    def fallback_with_reference_log(self, ref_log: Iterable[tuple[Any, Any]]) -> None:
+    def fallback_with_reference_log(self, ref_log: Iterable[tuple[HasConfig, object]]) -> None:
         """Borrow the setting of the record, tuned on other sizes, whose extents share most divisors with these."""
         extents = {name: knob.extent for name, knob in self.knobs.items() if knob.extent}
 
-        def likeness(other: Config) -> float:
+        def similarity(other: Config) -> float:
             return sum(
                 len(choices.divisors(math.gcd(extent, math.prod(map(abs, other[name].size)))))
                 / len(choices.divisors(extent))
@@ -150,7 +215,7 @@ class Config:
 
         records = [given.config for given, _ in ref_log if self.knobs.keys() <= given.config.entities.keys()]
         if records:
-            model = max(records, key=likeness)
+            model = max(records, key=similarity)
             for name, knob in self.knobs.items():
                 if name in extents:
                     self.fallback_split(name, [-1, *model[name].size[1:]])
@@ -159,13 +224,13 @@ class Config:
 
     @property
     def values(self) -> dict[str, Any]:
-        """Each knob's value, in the form that `Config(values)` and `Knob.choices` use."""
+        """Each knob's value, in the form that `Config(values)` and `DeclaredKnob.choices` use."""
         return {name: entity.value for name, entity in self.entities.items()}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.entities:
-            known = f"So far there are {', '.join(self.entities)}. " if self.entities else ""
-            raise UnknownKnob(f"there is no knob called {name!r}.", f"{known}Declare a knob before you read it.")
+            remedy = f"{self._known_knobs(name)} " if self.entities else ""
+            raise UnknownKnob(f"there is no knob called {name!r}.", f"{remedy}Declare a knob before you read it.")
         return self.entities[name]
 
     def __setitem__(self, name: str, entity: Entity) -> None:
@@ -185,4 +250,4 @@ class Config:
 
 
 class UnknownKnob(ScheduleError, KeyError):
-    """A template reads a knob that it has not declared."""
+    """A knob is read or set, but was not declared."""

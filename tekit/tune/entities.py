@@ -5,15 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-from tekit.dsl.axes import thread_axis
+from tekit.dsl.axes import IterVar, thread_axis
 from tekit.dsl.schedule import Schedule
+from tekit.dsl.tensor import Operation, Tensor
 from tekit.errors import ScheduleError
 
 
 class InstantiationError(ScheduleError, ValueError):
     """A template does not want this setting of its knobs. A search records it and goes on."""
+
+
+class Refuser(Protocol):
+    """The part of a config that an entity needs."""
+
+    def raise_error(self, msg: str) -> None: ...
 
 
 @dataclass(repr=False, slots=True)
@@ -40,7 +47,7 @@ class SplitEntity:
     def value(self) -> list[int]:
         return list(self.size)
 
-    def apply(self, sch: Schedule, op: Any, axis: Any) -> list[Any]:
+    def apply(self, sch: Schedule, op: Tensor | Operation, axis: IterVar) -> list[IterVar]:
         """Split `axis` of `sch[op]`, and return the new loops."""
         loops = []
         for level in range(1, len(self.size)):
@@ -62,8 +69,10 @@ class ReorderEntity:
     def value(self) -> list[int]:
         return list(self.perm)
 
-    def apply(self, sch: Schedule, op: Any, axes: Sequence[Any]) -> list[Any]:
+    def apply(self, sch: Schedule, op: Tensor | Operation, axes: Sequence[IterVar]) -> list[IterVar]:
         """Reorder `axes` of `sch[op]`, and return them in their new order."""
+        if len(axes) > len(self.perm):
+            raise ScheduleError(f"{self} orders {len(self.perm)} loops, but was given {len(axes)}.")
         order = [axes[position] for position in self.perm if position < len(axes)]
         sch[op].reorder(*order)
         return order
@@ -85,20 +94,24 @@ class AnnotateEntity:
     def apply(
         self,
         sch: Schedule,
-        op: Any,
-        axes: Sequence[Any],
+        op: Tensor | Operation,
+        axes: Sequence[IterVar],
         axis_lens: Sequence[int] | None = None,
         max_unroll: int | None = None,
         vec_size: Sequence[int] | None = None,
-        cfg: Any = None,
-        source: Sequence[Sequence[Any]] | None = None,
-    ) -> list[Any]:
+        cfg: Refuser | None = None,
+        source: Sequence[Sequence[Tensor]] | None = None,
+    ) -> list[IterVar]:
         """Mark `axes` of `sch[op]`, or compute each group of tensors in `source` at its chosen loop.
 
         Unrolling more than `max_unroll` steps, or a vector whose width is not in `vec_size`, makes `cfg` invalid.
         """
         stage, loops = sch[op], list(axes)
         if source is not None:
+            if len(source) > len(self.anns):
+                raise ScheduleError(f"{self} places {len(self.anns)} groups of tensors, but was given {len(source)}.")
+            if max_unroll or vec_size:
+                raise ScheduleError("placing caches marks no loop, so max_unroll and vec_size limit nothing.")
             for tensors, position in zip(source, self.anns, strict=False):
                 for tensor in tensors:
                     sch[tensor].compute_at(stage, loops[position])
@@ -110,11 +123,11 @@ class AnnotateEntity:
         for position, mark in enumerate(self.anns):
             loop, extent = loops[position], axis_lens[position] if axis_lens else 0
             if mark == "unroll":
-                if max_unroll and extent > max_unroll:
+                if cfg and max_unroll and extent > max_unroll:
                     cfg.raise_error(f"`{loop.name}` has {extent} steps, and at most {max_unroll} may be unrolled.")
                 stage.unroll(loop)
             elif mark == "vec":
-                if vec_size and extent not in vec_size:
+                if cfg and vec_size and extent not in vec_size:
                     cfg.raise_error(f"`{loop.name}` has {extent} lanes, but a vector must have one of {vec_size}.")
                 stage.vectorize(loop)
             elif mark == "fuse":

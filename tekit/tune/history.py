@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import os
 import warnings
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 from tekit.backends.target import KINDS, Target
 from tekit.errors import ArgumentError
 from tekit.tune.config import Config
-from tekit.tune.dispatch import histories
+from tekit.tune.dispatch import Workload, histories
+from tekit.tune.fingerprint import is_comparable
 from tekit.tune.knobs import setting_of
 from tekit.tune.plain import workload_key
-from tekit.tune.record import best_records, load_from_file
+from tekit.tune.record import best_of, load_from_file
 from tekit.tune.results import MeasureInput, Record, device_of, stored_config
+from tekit.tune.targets import AnyTarget
 
 
-def records_in(source: Any) -> list[Record]:
+def records_in(source: object) -> list[Record]:
     """The trials of a log file, of a search, or of a list of such things."""
     if isinstance(source, str | os.PathLike):
         return list(load_from_file(source))
@@ -35,36 +37,26 @@ class ApplyHistoryBest:
         with tune.apply_history_best("matmul.log"):
             s, args = matmul(512)
 
-    `records` is a log's name, a search's result, or a list of those. Only trials on this machine's device count.
+    `records` is a log's name, a search's result, or a list of those. Only trials on this machine's device count,
+    and none that was made before its template was edited.
     """
 
-    def __init__(self, records: Any) -> None:
-        self.best: dict[str, dict[str, Record]] = {}
-        for (workload, device), record in best_records(records_in(records)).items():
-            self.best.setdefault(workload, {})[device] = record
+    def __init__(self, records: object) -> None:
+        self.trials: dict[str, list[Record]] = {}  # those that worked, by workload
+        for inp, result in records_in(records):
+            if result.cost < math.inf:
+                self.trials.setdefault(workload_key(inp.task.workload), []).append((inp, result))
 
-    def query(self, target: Any, workload: Sequence[Any]) -> Config | None:
-        """The best config, if there is one. With no target here or around the call, the log's own serves."""
-        devices = self.best.get(workload_key(workload))
-        if not devices:
+    def query(self, target: AnyTarget | str | None, workload: Workload, code: str = "") -> Config | None:
+        """The best config, if there is one. `code` is the template's fingerprint, where the caller knows it."""
+        name, trials = str(workload[0]), self.trials.get(workload_key(workload), [])
+        trials = _on_this_device(trials, target or Target.current(), name)
+        if trials and code:
+            trials = _of_this_code(trials, code, name)
+        if not trials:
             return None
-        target = target or Target.current()
-        logged = {str(inp.target) for inp, _ in devices.values()}
-        if target is None:
-            targets = [Target(kind) for kind in KINDS if kind in logged]
-        else:
-            targets = [Target(target) if isinstance(target, str) else target]
-        here = [device_of(each) for each in targets if str(each) in logged]
-        for device in here + [device for device in devices if not targets]:
-            if device in devices:
-                config = devices[device][0].config
-                return stored_config(setting_of(config.entities), config.index)
-        if here:
-            warnings.warn(
-                f"`{workload[0]}` was tuned on {'; '.join(devices)}, but this is {here[0]}, so it gets the fallback.",
-                stacklevel=2,
-            )
-        return None
+        config = best_of(trials)[0].config
+        return stored_config(setting_of(config.entities), config.index)
 
     def __enter__(self) -> ApplyHistoryBest:
         histories.set((*histories.get(), self))
@@ -72,6 +64,40 @@ class ApplyHistoryBest:
 
     def __exit__(self, *exception: object) -> None:
         histories.set(histories.get()[:-1])
+
+
+def _on_this_device(trials: list[Record], target: AnyTarget | str | None, name: str) -> list[Record]:
+    """With no target, the log's own serves."""
+    logged = {str(inp.target) for inp, _ in trials}
+    if target is None:
+        targets: list[AnyTarget] = [Target(kind) for kind in KINDS if kind in logged]
+    else:
+        targets = [Target(target) if isinstance(target, str) else target]
+    tuned_on = list(dict.fromkeys(result.device for _, result in trials))
+    here = [device_of(each) for each in targets if str(each) in logged]
+    if not targets:  # the log is an accelerator's, and any machine simulates that alike
+        here = tuned_on
+    for device in here:
+        if device in tuned_on:
+            return [(inp, result) for inp, result in trials if result.device == device]
+    if here:
+        warnings.warn(
+            f"`{name}` was tuned on {'; '.join(tuned_on)}, but this is {here[0]}, so it gets the fallback.",
+            stacklevel=3,
+        )
+    return []
+
+
+def _of_this_code(trials: list[Record], code: str, name: str) -> list[Record]:
+    """The trials of the template as it is now, or else those that cannot be shown to be of another."""
+    current = [(inp, result) for inp, result in trials if inp.task.code == code]
+    undecided = [(inp, result) for inp, result in trials if not is_comparable(inp.task.code)]
+    if not current and not undecided:
+        warnings.warn(
+            f"`{name}`, or something that it uses, was edited after tuning, so it gets the fallback. Search again.",
+            stacklevel=3,
+        )
+    return current or undecided
 
 
 apply_history_best = ApplyHistoryBest

@@ -15,10 +15,11 @@ from tekit.ir.expr import Const
 from tekit.tune import choices
 from tekit.tune.choices import Numbered
 from tekit.tune.entities import AnnotateEntity, Entity, OtherOptionEntity, ReorderEntity, SplitEntity
-from tekit.tune.plain import plain
+from tekit.tune.plain import knob_value
 
+Setting = dict[str, dict[str, object]]  # as a log holds it
 Kind = Literal["knob", "split", "reorder", "annotate"]
-KINDS: dict[str, Any] = {
+KINDS: dict[str, type[Entity]] = {
     "knob": OtherOptionEntity,
     "split": SplitEntity,
     "reorder": ReorderEntity,
@@ -28,14 +29,13 @@ KINDS: dict[str, Any] = {
 
 def entity_of(kind: str, value: Any) -> Entity:
     """A new entity from a plain value."""
-    made: Entity = KINDS[kind](value if kind == "knob" else list(value))
-    return made
+    return KINDS[kind](value if kind == "knob" else list(value))
 
 
-def setting_of(entities: Mapping[str, Entity]) -> dict[str, dict[str, Any]]:
+def setting_of(entities: Mapping[str, Entity]) -> Setting:
     """Entities as JSON data, such as `{"tile": {"split": [-1, 8]}}`."""
     kinds = {entity: kind for kind, entity in KINDS.items()}
-    return {name: {kinds[type(entity)]: plain(entity.value)} for name, entity in entities.items()}
+    return {name: {kinds[type(entity)]: knob_value(entity.value)} for name, entity in entities.items()}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,7 +46,10 @@ class VirtualAxis:
     length: int | None = None
 
 
-def virtual_axis(axis: Any) -> VirtualAxis:
+AxisLike = IterVar | VirtualAxis | Const | int
+
+
+def virtual_axis(axis: AxisLike) -> VirtualAxis:
     """From an axis, or from a number of steps."""
     if isinstance(axis, VirtualAxis):
         return axis
@@ -59,7 +62,7 @@ def virtual_axis(axis: Any) -> VirtualAxis:
 
 
 @dataclass(eq=False, repr=False)
-class Knob:
+class DeclaredKnob:
     """One decision of a template. `choices` holds plain values: a split's is its list of extents."""
 
     name: str
@@ -79,16 +82,16 @@ class Knob:
             )
         return offered
 
-    def entity(self, value: Any) -> Entity:
+    def entity(self, value: object) -> Entity:
         """What `cfg[name]` is when this knob has `value`."""
         return entity_of(self.kind, value)
 
-    def find(self, value: Any) -> int | None:
+    def find(self, value: object) -> int | None:
         """The position of `value` among the choices. A split may be given without its outermost extent."""
         position = self.nearest(value)
         return position if self._key(self.choices[position]) == self._key(value) else None
 
-    def nearest(self, value: Any, keep: int | None = None) -> int:
+    def nearest(self, value: object, keep: int | None = None) -> int:
         """The position of `value`, or else of the choice most like it, with the same entry at `keep` if possible."""
         wanted, offered = self._key(value), self.choices
         if isinstance(offered, Numbered):
@@ -101,11 +104,15 @@ class Knob:
         ):
             return offered.index(wanted)
 
-        def unlikeness(position: int) -> tuple[bool, bool, float]:
+        def distance_to(position: int) -> tuple[bool, bool, float]:
             key = self._key(offered[position])
             return key != wanted, keep is not None and key[keep] != wanted[keep], _distance(key, wanted)
 
-        return min(range(len(offered)), key=unlikeness)
+        return min(range(len(offered)), key=distance_to)
+
+    def has_choice_like(self, value: object) -> bool:
+        """Whether `nearest` means anything: 5 is like 4, and [-1, 5] is like [-1, 4], but "gloabl" is like nothing."""
+        return _comparable(self._key(self.choices[self.nearest(value)]), self._key(value))
 
     def part_choices(self, part: int) -> list[Any]:
         """What one entry of a split, an order or an annotation may be. Numbers rise."""
@@ -114,12 +121,12 @@ class Knob:
         found = list(dict.fromkeys(choice[part] for choice in self.choices))
         return found if isinstance(found[0], str) else sorted(found)
 
-    def _key(self, value: Any) -> Any:
+    def _key(self, value: object) -> Any:
         """The form in which values are compared. A split's outermost extent is never used."""
-        value = plain(value)
+        data = knob_value(value)
         if self.kind != "split":
-            return value
-        size = value if isinstance(value, list) else [value]
+            return data
+        size = data if isinstance(data, list) else [data]
         return [-1, *(size[1:] if len(size) == self.parts else size)]
 
     def __len__(self) -> int:
@@ -133,20 +140,30 @@ class Knob:
         return [self[position] for position in choices.listable(len(self), f"`{self.name}`")]
 
     def __repr__(self) -> str:
-        shown = [str(choice) for choice in self.choices[:6]] + ["..."] * (len(self) > 6)
+        shown = [str(choice) for choice in self.choices[:6]]
+        if len(self) > len(shown):
+            shown.append("...")
         return f"{self.name}: {len(self)} choices: {', '.join(shown)}"
 
 
-def _distance(a: Any, b: Any) -> float:
+def _comparable(a: object, b: object) -> bool:
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_comparable, a, b))
+    return a == b or (isinstance(a, Real) and isinstance(b, Real))
+
+
+def _distance(a: object, b: object) -> float:
     """Numbers are compared by ratio, as tile sizes are."""
     if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
         return sum(map(_distance, a, b))
     if isinstance(a, Real) and isinstance(b, Real):
         return abs(math.asinh(4 * float(a)) - math.asinh(4 * float(b)))
+    if isinstance(a, str) and isinstance(b, str):  # a function is closest to another of its name, whatever its tag
+        return float(a.partition(" #")[0] != b.partition(" #")[0])
     return float(a != b)
 
 
-def _check_options(what: str, policy: str, given: Mapping[str, Any], needs: Mapping[str, Sequence[str]]) -> None:
+def _check_options(what: str, policy: str, given: Mapping[str, object], needs: Mapping[str, Sequence[str]]) -> None:
     if policy not in needs:
         raise ScheduleError(f"{what} has no policy {policy!r}.", f"Use one of {', '.join(needs)}.")
     for option in sorted({*given} ^ {*needs[policy]}):
@@ -155,8 +172,13 @@ def _check_options(what: str, policy: str, given: Mapping[str, Any], needs: Mapp
 
 
 def split_knob(
-    name: str, axis: Any, policy: str, parts: int, keep: Callable[[Any], Any] | None, options: dict[str, Any]
-) -> Knob:
+    name: str,
+    axis: AxisLike,
+    policy: str,
+    parts: int,
+    keep: Callable[[SplitEntity], object] | None,
+    options: dict[str, Any],
+) -> DeclaredKnob:
     """See `Config.define_split`."""
     loop = virtual_axis(axis)
     extent = loop.length
@@ -169,11 +191,15 @@ def split_knob(
     candidates = [[int(part) for part in size] for size in options.get("candidate", ())]
     if any(len(size) != parts for size in candidates):
         raise ScheduleError(f"each candidate of `{name}` must have {parts} extents, as num_outputs says.")
-    if policy != "candidate" and (extent is None or extent < 1):
+    if (policy != "candidate" or no_tail) and (extent is None or extent < 1):
         raise ScheduleError(
             f"`{name}` cannot list the splits of `{loop.name}`, whose extent is not a known, positive number.",
             'Give define_split the extent as a number, or use policy="candidate".',
         )
+
+    candidates = [size for size in candidates if max(size[1:], default=1) <= max_factor]
+    if no_tail and extent:
+        candidates = [size for size in candidates if extent % math.prod(size[1:]) == 0]
 
     def offer() -> Sequence[list[int]]:
         sizes = candidates if policy == "candidate" else choices.Splits(extent or 1, parts, policy, max_factor, no_tail)
@@ -182,10 +208,10 @@ def split_knob(
         choices.listable(len(sizes), f"the filter of `{name}`")
         return [size for size in sizes if keep(SplitEntity(list(size)))]
 
-    return Knob(name, "split", offer, extent, (loop.name,), parts)
+    return DeclaredKnob(name, "split", offer, extent, (loop.name,), parts)
 
 
-def reorder_knob(name: str, axes: Sequence[Any], policy: str, options: dict[str, Any]) -> Knob:
+def reorder_knob(name: str, axes: Sequence[AxisLike], policy: str, options: dict[str, Any]) -> DeclaredKnob:
     """See `Config.define_reorder`."""
     chains = ["spatial", "reduce"]
     needs = {"identity": [], "all": [], "interval_all": ["interval"], "candidate": ["candidate"]}
@@ -207,13 +233,14 @@ def reorder_knob(name: str, axes: Sequence[Any], policy: str, options: dict[str,
         if not 0 <= begin <= end <= len(axes):
             raise ScheduleError(f"the interval of `{name}`, {(begin, end)}, is not within its {len(axes)} axes.")
         orders = choices.Permutations(len(axes), begin, end)
-    return Knob(name, "reorder", lambda: orders, axes=tuple(virtual_axis(axis).name for axis in axes))
+    return DeclaredKnob(name, "reorder", lambda: orders, axes=tuple(virtual_axis(axis).name for axis in axes))
 
 
-def annotate_knob(name: str, axes: Sequence[Any], policy: str, options: dict[str, Any]) -> Knob:
+def annotate_knob(name: str, axes: Sequence[AxisLike], policy: str, options: dict[str, Any]) -> DeclaredKnob:
     """See `Config.define_annotate`."""
-    _check_options("define_annotate", policy, options, {policy: ["num_anchor"] * (policy == "locate_cache")})
+    needed = ["num_anchor"] if policy == "locate_cache" else []
+    _check_options("define_annotate", policy, options, {policy: needed})
     names = tuple(virtual_axis(axis).name for axis in axes)
-    return Knob(
+    return DeclaredKnob(
         name, "annotate", lambda: choices.markings(len(names), policy, options.get("num_anchor", 0)), axes=names
     )

@@ -15,35 +15,39 @@ from concurrent.futures import BrokenExecutor, Future, as_completed
 from dataclasses import dataclass, replace
 from functools import cache
 from multiprocessing.util import Finalize
-from typing import Any
-
-import loky
+from typing import TYPE_CHECKING, Any
 
 from tekit.backends import cpu
 from tekit.errors import TargetError
 from tekit.tune import worker
 from tekit.tune.config import Config
+from tekit.tune.knobs import Setting
 from tekit.tune.options import MeasureOption
 from tekit.tune.results import MeasureErrorNo, MeasureInput, MeasureResult, Record, stored_config
 from tekit.tune.shipping import dump, pack
 from tekit.tune.task import Task
 
+if TYPE_CHECKING:
+    import loky
+
 _IDLE_SECONDS = 60  # then a worker leaves by itself
 _SETUP_SECONDS = 120  # for what no candidate is to blame for: starting up, and working out the right answer
 
-# By search, process and thread.
-_workers: dict[tuple[str, int, int], Any] = {}
+# The workers that this process has started, by search, process and thread. An executor's process gets only `_try` and
+# its arguments, so there is nowhere else to keep a worker from one trial to the next.
+_workers: dict[tuple[str, int, int], loky.ProcessPoolExecutor] = {}
 
 
 @dataclass(frozen=True)
-class Order:
+class TrialPlan:
     """All that `_try` needs, in a form that any executor can carry."""
 
     search: str
-    job: bytes
+    assignment: bytes
     build_seconds: float
     run_seconds: float
     rest_seconds: float
+    has_cost: bool
 
 
 def _stop(key: tuple[str, int, int]) -> None:
@@ -62,14 +66,16 @@ def _end_workers_at_exit(process: int) -> None:
     Finalize(None, _stop_all, exitpriority=100)
 
 
-def _step(order: Order, name: str, limit: float, *args: Any) -> tuple[MeasureErrorNo, Any]:
-    key = order.search, os.getpid(), threading.get_ident()
+def _step(plan: TrialPlan, name: str, limit: float, *args: bytes) -> tuple[MeasureErrorNo, Any]:
+    import loky  # slow to load, and only a search needs it
+
+    key = plan.search, os.getpid(), threading.get_ident()
     if key not in _workers:
         for earlier in [each for each in list(_workers) if each[1:] == key[1:]]:
             _stop(earlier)
         _end_workers_at_exit(os.getpid())
         _workers[key] = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=worker.start)
-    running = name == "run"
+    running = name in ("run", "cost")
     try:
         answer: tuple[MeasureErrorNo, Any] = _workers[key].submit(worker.step, name, limit, *args).result(limit)
     except TimeoutError:
@@ -85,22 +91,30 @@ def _step(order: Order, name: str, limit: float, *args: Any) -> tuple[MeasureErr
     return answer
 
 
-def _try(order: Order, values: bytes | None) -> tuple[MeasureResult, Any]:
+def _try(plan: TrialPlan, values: bytes | None) -> tuple[MeasureResult, Setting | None]:
     """One trial's result, and the setting that the template really used. With no `values`, just start the worker."""
-    start, setup = time.perf_counter(), max(_SETUP_SECONDS, order.run_seconds)
-    steps: list[tuple[Any, ...]] = [("load", setup, order.job)]
+    start, setup = time.perf_counter(), max(_SETUP_SECONDS, plan.run_seconds)
+    steps: list[tuple[str, float, list[bytes]]] = [("load", setup, [plan.assignment])]
     if values is not None:
-        steps += [("schedule", order.build_seconds, values), ("lower", order.build_seconds), ("expect", setup)]
-        steps += [("build", order.build_seconds), ("run", order.run_seconds)]
+        steps += [
+            ("schedule", plan.build_seconds, [values]),
+            ("lower", plan.build_seconds, []),
+            ("expect", setup, []),
+            ("build", plan.build_seconds, []),
+            ("run", plan.run_seconds, []),
+        ]
+        if plan.has_cost:
+            steps.append(("cost", plan.run_seconds, []))
     answers: dict[str, Any] = {}
-    for step in steps:
-        status, answer = _step(order, *step)
+    for name, limit, args in steps:
+        status, answer = _step(plan, name, limit, *args)
         if status:
             break
-        answers[step[0]] = answer
+        answers[name] = answer
     took, message = time.perf_counter() - start, answer if status else ""
-    time.sleep(order.rest_seconds)
-    result = MeasureResult(tuple(answers.get("run", ())), status, took, time.time(), message, answers.get("load", ""))
+    time.sleep(plan.rest_seconds)
+    costs = tuple(answers.get("cost") or answers.get("run", ()))
+    result = MeasureResult(costs, status, took, time.time(), message, answers.get("load", ""))
     return result, answers.get("schedule")
 
 
@@ -109,17 +123,20 @@ class Bench:
 
     def __init__(self, task: Task, option: MeasureOption) -> None:
         self.task, self.option, self.executor = task, option, option.executor
-        job = worker.Job(task.func, task.args, task.target, replace(option, executor=None), cpu.get_num_threads())
+        assignment = worker.Assignment(
+            task.func, task.args, task.target, replace(option, executor=None), cpu.get_num_threads()
+        )
         limits = option.builder.timeout, option.runner.timeout, option.runner.cooldown_interval
-        self.order = Order(uuid.uuid4().hex, pack(job, task.name), *limits)
+        self.plan = TrialPlan(uuid.uuid4().hex, pack(assignment, task.name), *limits, option.cost is not None)
         self.width: int = (
             1 if self.executor is None else option.builder.n_parallel or getattr(self.executor, "_max_workers", 1)
         )
-        self.pending: dict[Future[Any], Config] = {}
+        self.metric, self.method = option.metric(task.target), option.method(task.func)
+        self.pending: dict[Future[tuple[MeasureResult, Setting | None]], Config] = {}
 
     def find_device(self) -> str:
         """Start a worker, and ask what it runs on."""
-        result, _ = self.executor.submit(_try, self.order, None).result() if self.executor else _try(self.order, None)
+        result, _ = self.executor.submit(_try, self.plan, None).result() if self.executor else _try(self.plan, None)
         if result.error_no:
             raise TargetError(f"a worker process could not load `{self.task.name}`: {result.message}")
         self.device: str = result.device
@@ -129,15 +146,15 @@ class Bench:
         """A record for each config, as soon as it is there."""
         if self.executor is None:
             for config in configs:
-                yield self._record(config, *_try(self.order, dump(config.values)))
+                yield self._record(config, *_try(self.plan, dump(config.values)))
             return
-        self.pending = {self.executor.submit(_try, self.order, dump(each.values)): each for each in configs}
+        self.pending = {self.executor.submit(_try, self.plan, dump(each.values)): each for each in configs}
         for future in as_completed(self.pending):
             yield self._record(self.pending[future], *future.result())
 
-    def _record(self, config: Config, result: MeasureResult, setting: Any) -> Record:
+    def _record(self, config: Config, result: MeasureResult, setting: Setting | None) -> Record:
         used = config if setting is None else stored_config(setting, config.index)
-        result = result._replace(device=result.device or self.device, metric=self.option.metric(self.task.target))
+        result = result._replace(device=result.device or self.device, metric=self.metric, method=self.method)
         return MeasureInput(self.task.target, self.task, used), result
 
     def __enter__(self) -> Bench:
@@ -146,4 +163,4 @@ class Bench:
     def __exit__(self, *exception: object) -> None:
         for future in self.pending:
             future.cancel()
-        _stop_all(self.order.search)
+        _stop_all(self.plan.search)

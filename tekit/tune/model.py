@@ -8,17 +8,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tekit.tune.knobs import Knob
+from tekit.tune.knobs import DeclaredKnob
 
-_NOISE = 0.02
-_REACHES = (0.25, 0.5, 1.0, 2.0, 8.0)  # how far a setting's merit carries along one knob, in that knob's spread
+Floats = NDArray[np.float64]
+
+_NOISE_VARIANCE = 0.02
+# How far apart two values of a knob may be and still score alike, in standard deviations of its features.
+_LENGTH_SCALES = (0.25, 0.5, 1.0, 2.0, 8.0)
 
 
-def _features(knob: Knob, position: int) -> list[float]:
+def _features(knob: DeclaredKnob, position: int) -> list[float]:
     """Numbers that are close when two choices are alike."""
     value = knob.choices[position]
     if knob.kind == "split":
@@ -34,13 +37,13 @@ def _features(knob: Knob, position: int) -> list[float]:
     return []
 
 
-class Model:
+class GaussianProcess:
     """A setting is a row that holds each knob's position."""
 
-    def __init__(self, knobs: Sequence[Knob]) -> None:
+    def __init__(self, knobs: Sequence[DeclaredKnob]) -> None:
         self.knobs = knobs
         self.features: list[dict[int, list[float]]] = [{} for _ in knobs]
-        self.reaches = [1.0] * len(knobs)
+        self.length_scales = [1.0] * len(knobs)
         self.turn = 0
 
     def _table(self, column: int, positions: Sequence[int]) -> list[list[float]]:
@@ -49,8 +52,8 @@ class Model:
             known[position] = _features(self.knobs[column], position)
         return [known[position] for position in positions]
 
-    def _distances(self, column: int, rows: Sequence[Sequence[int]], count: int) -> Any:
-        """Squared, along one knob, from each row to each of the first `count`."""
+    def _distances(self, column: int, rows: Sequence[Sequence[int]], count: int) -> Floats:
+        """The squared distance along one knob, from each of `rows` to each of the first `count` of them."""
         positions, back = np.unique([row[column] for row in rows], return_inverse=True)
         table = self._table(column, positions.tolist())
         distances = 1.0 - np.eye(len(table))
@@ -60,34 +63,43 @@ class Model:
             distances = 0.05 * distances + ((points[:, None] - points) ** 2).sum(-1)
         return distances[np.ix_(back, back[:count])]
 
-    def predict(self, tried: Sequence[Sequence[int]], costs: Sequence[float], rows: Sequence[Sequence[int]]) -> Any:
-        """The expected merit of each of `rows`, and how unsure that is."""
+    def predict(
+        self, tried: Sequence[Sequence[int]], costs: Sequence[float], rows: Sequence[Sequence[int]]
+    ) -> tuple[Floats, Floats]:
+        """The mean and the standard deviation of the score of each of `rows`. A higher score is better."""
         count, ordered = len(tried), np.sort(costs)
         # Squared, so that the model cares most about telling the good settings apart.
-        merit = (1 - np.searchsorted(ordered, costs, "right") / count) ** 2
-        merit = (merit - merit.mean()) / (merit.std() or 1)
+        scores = (1 - np.searchsorted(ordered, costs, "right") / count) ** 2
+        scores = (scores - scores.mean()) / (scores.std() or 1)
         distances = [self._distances(column, [*tried, *rows], count) for column in range(len(self.knobs))]
 
-        # Learn how much each knob matters, a few knobs at each call.
-        among = [each[:count] for each in distances]
+        self._fit_length_scales([each[:count] for each in distances], scores)
+        covariance = _kernel(distances, self.length_scales)
+        among_tried, with_tried = covariance[:count], covariance[count:]
+        weights = with_tried @ np.linalg.inv(among_tried + _NOISE_VARIANCE * np.eye(count))
+        variance = 1 - (weights * with_tried).sum(1)
+        return weights @ scores, np.sqrt(np.maximum(variance, 0))
+
+    def _fit_length_scales(self, distances: Sequence[Floats], scores: Floats) -> None:
+        """Learn how much each knob matters by coordinate descent, a few knobs at each call."""
         for _ in range(min(len(self.knobs), 3)):
-            at = self.turn = (self.turn + 1) % len(self.knobs)
-            options = [[*self.reaches[:at], reach, *self.reaches[at + 1 :]] for reach in _REACHES]
-            self.reaches = min(options, key=lambda reaches: _surprise(among, reaches, merit))
-
-        likeness = _likeness(distances, self.reaches)
-        weights = likeness[count:] @ np.linalg.inv(likeness[:count] + _NOISE * np.eye(count))
-        return weights @ merit, np.sqrt(np.maximum(1 - (weights * likeness[count:]).sum(1), 0))
+            self.turn = (self.turn + 1) % len(self.knobs)
+            before, after = self.length_scales[: self.turn], self.length_scales[self.turn + 1 :]
+            options = [[*before, scale, *after] for scale in _LENGTH_SCALES]
+            self.length_scales = min(options, key=lambda scales: _negative_log_likelihood(distances, scales, scores))
 
 
-def _likeness(distances: Sequence[Any], reaches: Sequence[float]) -> Any:
-    """Knobs act partly each on its own, and partly all together."""
-    scaled = [each / (2 * reach**2) for each, reach in zip(distances, reaches, strict=True)]
-    return 0.3 * sum(np.exp(-each) for each in scaled) / len(scaled) + 0.7 * np.exp(-sum(scaled))
+def _kernel(distances: Sequence[Floats], length_scales: Sequence[float]) -> Floats:
+    """The covariance of two settings' scores: squared-exponential kernels, for each knob alone and for all together."""
+    scaled = np.array([each / (2 * scale**2) for each, scale in zip(distances, length_scales, strict=True)])
+    covariance: Floats = 0.3 * np.exp(-scaled).sum(0) / len(scaled) + 0.7 * np.exp(-scaled.sum(0))
+    return covariance
 
 
-def _surprise(distances: Sequence[Any], reaches: Sequence[float], merit: Any) -> float:
-    """The negative log likelihood of what was measured, with a mild preference for reaches near 1."""
-    matrix = _likeness(distances, reaches) + _NOISE * np.eye(len(merit))
-    fit = merit @ np.linalg.solve(matrix, merit) + np.linalg.slogdet(matrix)[1]
-    return float(fit + sum(math.log(reach) ** 2 for reach in reaches))
+def _negative_log_likelihood(distances: Sequence[Floats], length_scales: Sequence[float], scores: Floats) -> float:
+    """How badly these length scales explain the scores, up to constants, with a prior that favours scales near 1."""
+    covariance = _kernel(distances, length_scales) + _NOISE_VARIANCE * np.eye(len(scores))
+    misfit = scores @ np.linalg.solve(covariance, scores)
+    complexity = np.linalg.slogdet(covariance)[1]
+    prior = sum(math.log(scale) ** 2 for scale in length_scales)
+    return float(misfit + complexity + prior)

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
 
+from tekit.dsl.schedule import Schedule
+from tekit.dsl.tensor import Tensor
 from tekit.errors import ArgumentError
+from tekit.lowering.passes import Pass
+from tekit.tune.fingerprint import fingerprint, registered_functions
 from tekit.tune.results import SECONDS
+from tekit.tune.targets import AnyTarget
 
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
+CostFunction = Callable[[Schedule, list[Tensor]], float]
 
 
-def require_positive(kind: type, **given: Any) -> None:
+def require_positive(kind: type, **given: float) -> None:
     """Each of these is a finite number of this kind, above 0."""
     for name, value in given.items():
-        if not isinstance(value, kind) or not 0 < value < math.inf:  # type: ignore[operator]
-            raise ArgumentError(f"`{name}` must be a positive {'whole ' * (kind is Integral)}number, not {value!r}.")
+        if not isinstance(value, kind) or not 0 < value < math.inf:
+            wanted = "whole number" if kind is Integral else "number"
+            raise ArgumentError(f"`{name}` must be a positive {wanted}, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class LocalBuilder:
     _: KW_ONLY
     build_func: str = "default"
     constants: Sequence[str] = ()
-    passes: Sequence[Any] = ()
+    passes: Sequence[Pass] = ()
 
     def __post_init__(self) -> None:
         require_positive(Real, timeout=self.timeout)
@@ -74,13 +79,23 @@ class MeasureOption:
     builder: LocalBuilder
     runner: LocalRunner
     executor: Executor | None = None
-    cost: Callable[..., float] | None = None
+    cost: CostFunction | None = None
 
-    def metric(self, target: Any) -> str:
+    def metric(self, target: AnyTarget) -> str:
         """What the costs are, for the log: two trials compare only if this is the same."""
         clock = "estimated GPU seconds" if str(target) == "sim" else SECONDS
         name = clock if self.cost is None else str(getattr(self.cost, "__name__", "cost"))
         return f"{name} with {', '.join(sorted(self.builder.constants))} constant" if self.builder.constants else name
+
+    def method(self, template: object) -> str:
+        """A fingerprint of all else that decides a trial's result: two trials compare only if this is the same too."""
+        parts = [
+            self.cost,
+            list(self.builder.passes),
+            registered_functions(template),
+            self.runner.enable_cpu_cache_flush,
+        ]
+        return fingerprint(*parts) if any(parts) else ""
 
 
 def measure_option(
@@ -88,13 +103,14 @@ def measure_option(
     runner: LocalRunner | str = "local",
     *,
     executor: Executor | None = None,
-    cost: Callable[..., float] | None = None,
+    cost: CostFunction | None = None,
 ) -> MeasureOption:
     """How a tuner measures. `cost(schedule, args)`, such as a count from `tekit.trace`, replaces the clock.
 
     A `concurrent.futures` executor runs several trials at once, or elsewhere. Each still gets a process of its own.
     """
-    builder, runner = LocalBuilder() if builder == "local" else builder, LocalRunner() if runner == "local" else runner
+    builder = LocalBuilder() if builder == "local" else builder
+    runner = LocalRunner() if runner == "local" else runner
     if not isinstance(builder, LocalBuilder) or not isinstance(runner, LocalRunner):
         raise ArgumentError('measure_option takes a LocalBuilder and then a LocalRunner, or "local" for either.')
     if (executor is not None and not hasattr(executor, "submit")) or (cost is not None and not callable(cost)):

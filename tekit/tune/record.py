@@ -4,41 +4,26 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import UnionType
+from typing import Any
 
 from tekit.errors import ArgumentError
+from tekit.files import File, write_atomically
 from tekit.tune.knobs import setting_of
 from tekit.tune.plain import plain, workload_key
-from tekit.tune.results import SECONDS, MeasureErrorNo, MeasureInput, MeasureResult, Record, stored_config
+from tekit.tune.results import SECONDS, LoggedTask, MeasureErrorNo, MeasureInput, MeasureResult, Record, stored_config
 
 VERSION = 1
 _START = '{"tekit_log":'
-File = str | os.PathLike[str]
-
-
-class LoggedTask(NamedTuple):
-    """What a log keeps of a task."""
-
-    workload: tuple[Any, ...]
-    flop: float
-    revision: str
-
-    @property
-    def name(self) -> str:
-        return str(self.workload[0])
-
-    @property
-    def args(self) -> tuple[Any, ...]:
-        return self.workload[1:]
 
 
 def encode(inp: MeasureInput, result: MeasureResult) -> str:
     """One trial as one line, all in ASCII."""
+    fingerprints = {"code": inp.task.code, "method": result.method}
     return json.dumps(
         {
             "tekit_log": VERSION,
@@ -55,6 +40,7 @@ def encode(inp: MeasureInput, result: MeasureResult) -> str:
             "index": inp.config.index,
             "took": round(result.all_cost, 3),
             "time": round(result.timestamp, 3),
+            **{name: value for name, value in fingerprints.items() if value},
         }
     )
 
@@ -70,12 +56,14 @@ def decode(row: str, where: str = "this line") -> Record:
                 f"{where} has format version {data['tekit_log']!r}, and this tekit reads version {VERSION}.",
                 "Upgrade tekit, or start a new log.",
             )
+        data = {"code": "", "method": ""} | data
         costs = tuple(float(cost) for cost in _typed(data, "costs", list))
         if not all(0 <= cost < math.inf for cost in costs) or not _typed(data, "workload", list):
             raise ValueError("a cost is negative or not finite, or the workload is empty")
-        task = LoggedTask(tuple(data["workload"]), float(data["flop"]), _typed(data, "revision", str))
+        digests = [_typed(data, name, str) for name in ("revision", "code")]
+        task = LoggedTask(tuple(data["workload"]), float(data["flop"]), *digests)
         config = stored_config(data["config"], _typed(data, "index", int | None))
-        words = [_typed(data, name, str) for name in ("message", "device", "metric")]
+        words = [_typed(data, name, str) for name in ("message", "device", "metric", "method")]
         status = MeasureErrorNo[data["status"].upper()]
         result = MeasureResult(costs, status, float(data["took"]), float(data["time"]), *words)
         return MeasureInput(_typed(data, "target", str), task, config), result
@@ -86,7 +74,7 @@ def decode(row: str, where: str = "this line") -> Record:
         ) from None
 
 
-def _typed(data: dict[str, Any], name: str, kind: Any) -> Any:
+def _typed(data: dict[str, Any], name: str, kind: type | UnionType) -> Any:
     if not isinstance(data[name], kind):
         raise TypeError(f"its {name} cannot be {data[name]!r:.30}")
     return data[name]
@@ -121,9 +109,13 @@ def load_from_file(filepath: File) -> Iterator[Record]:
     return iter(records)
 
 
+def _lines(records: Iterable[Record]) -> str:
+    return "".join(encode(*record) + "\n" for record in records)
+
+
 def append(filepath: File, records: Iterable[Record]) -> None:
     """Add trials to a log, starting on a fresh line. One write adds them all, so that searches may share a file."""
-    text = "".join(encode(*record) + "\n" for record in records)
+    unwritten = _lines(records).encode()
     try:
         with Path(filepath).expanduser().open("ab+", buffering=0) as file:
             size = file.tell()
@@ -131,34 +123,36 @@ def append(filepath: File, records: Iterable[Record]) -> None:
             if not json.detect_encoding(file.read(4)).startswith("utf-8"):
                 raise ArgumentError(f"cannot add to {filepath}, which is not in UTF-8.", "Save it as UTF-8 first.")
             file.seek(max(size - 1, 0))
-            file.write((("" if file.read(1) in (b"", b"\n") or not text else "\n") + text).encode())
+            if unwritten and file.read(1) not in (b"", b"\n"):
+                unwritten = b"\n" + unwritten
+            while unwritten:  # a disk that fills up takes a part, and only the next write says why
+                unwritten = unwritten[file.write(unwritten) :]
     except OSError as error:
         raise ArgumentError(f"cannot write the log {filepath}: {error.strerror}.") from None
 
 
-def best_records(records: Iterable[Record]) -> dict[tuple[str, str], Record]:
-    """The best trial for each workload and device.
+def best_of(records: Sequence[Record]) -> Record:
+    """The best of some trials of one workload on one device, all of which worked.
 
-    Only like is compared with like: times come before other costs, and then the template's latest revision.
+    Only like is compared with like: times come before other costs, and then the latest template and cost function.
     """
-    groups: dict[tuple[str, str], list[Record]] = {}
-    for inp, result in records:
-        if result.cost < math.inf:
-            groups.setdefault((workload_key(inp.task.workload), result.device), []).append((inp, result))
-    best = {}
-    for key, group in groups.items():
-        newest, measured = max(group, key=lambda record: (record[1].metric.startswith(SECONDS), record[1].timestamp))
-        alike = [
-            each for each in group if (each[0].task.revision, each[1].metric) == (newest.task.revision, measured.metric)
-        ]
-        best[key] = min(alike, key=lambda record: record[1].cost)
-    return best
+
+    def experiment(record: Record) -> tuple[str, ...]:
+        inp, result = record
+        return inp.task.revision, result.metric, result.method
+
+    newest = max(records, key=lambda record: (record[1].metric.startswith(SECONDS), record[1].timestamp))
+    alike = [record for record in records if experiment(record) == experiment(newest)]
+    return min(alike, key=lambda record: record[1].cost)
 
 
 def pick_best(in_file: File, out_file: File) -> None:
-    """Write just the best trial of each workload and device to `out_file`, counting those that it already has."""
-    out = Path(out_file).expanduser().resolve()
-    records = [*load_from_file(in_file), *(load_from_file(out) if out.exists() else ())]
-    draft = out.with_name(f"{out.name}.{os.getpid()}.new")
-    append(draft, best_records(records).values())
-    draft.replace(out)
+    """Write the best trial of each workload, device and version of a template to `out_file`, counting those it has."""
+    records = list(load_from_file(in_file))
+    if Path(out_file).expanduser().exists():
+        records += load_from_file(out_file)
+    groups: dict[tuple[str, str, str], list[Record]] = {}
+    for inp, result in records:
+        if result.cost < math.inf:
+            groups.setdefault((workload_key(inp.task.workload), result.device, inp.task.code), []).append((inp, result))
+    write_atomically(out_file, _lines(map(best_of, groups.values())))

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tekit.backends import nd
+from tekit.backends import cpu, nd
 from tekit.backends.target import Target
 from tekit.tune.config import Config
-from tekit.tune.knobs import entity_of
+from tekit.tune.dispatch import Workload
+from tekit.tune.knobs import Setting, entity_of
+from tekit.tune.targets import AnyTarget
+from tekit.tune.task import Task
 
 SECONDS = "seconds"
+SI_PREFIXES = {"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
 
 
 class MeasureErrorNo(IntEnum):
@@ -30,11 +33,28 @@ class MeasureErrorNo(IntEnum):
     UNKNOWN_ERROR = 8  # the template has a fault of its own
 
 
-class MeasureInput(NamedTuple):
-    """One setting of a task. Read from a log, the task has only its name, args, workload, flop and revision."""
+class LoggedTask(NamedTuple):
+    """What a log keeps of a task."""
 
-    target: Any
-    task: Any
+    workload: Workload
+    flop: float
+    revision: str
+    code: str = ""
+
+    @property
+    def name(self) -> str:
+        return str(self.workload[0])
+
+    @property
+    def args(self) -> tuple[object, ...]:
+        return self.workload[1:]
+
+
+class MeasureInput(NamedTuple):
+    """One setting of a task. Read from a log, the target is only a name."""
+
+    target: AnyTarget | str
+    task: Task | LoggedTask
     config: Config
 
 
@@ -48,6 +68,7 @@ class MeasureResult(NamedTuple):
     message: str = ""
     device: str = ""
     metric: str = SECONDS  # what the costs are
+    method: str = ""  # a fingerprint of the user's code that took part in measuring, if any did
 
     @property
     def cost(self) -> float:
@@ -58,22 +79,20 @@ class MeasureResult(NamedTuple):
 Record = tuple[MeasureInput, MeasureResult]
 
 
-def stored_config(setting: Mapping[str, Mapping[str, Any]], index: int | None) -> Config:
-    """A config from `{"tile": {"split": [-1, 8]}}`. A template that has changed since gets the nearest values."""
+def stored_config(setting: Setting, index: int | None) -> Config:
+    """A config from `{"tile": {"split": [-1, 8]}}`."""
     entities = {name: entity_of(kind, value) for name, one in setting.items() for kind, value in one.items()}
-    config = Config({name: entity.value for name, entity in entities.items()})
+    config = Config({name: entity.value for name, entity in entities.items()}, strict=False)
     config.entities, config.index = entities, index
     return config
 
 
-def device_of(target: Any) -> str:
+def device_of(target: AnyTarget) -> str:
     """What runs this target here. Costs are only ever compared within one device."""
     if not isinstance(target, Target):
         return repr(target)
     name = target.name
     if name == "cpu":
-        from tekit.backends import cpu
-
         name += f": {cpu.host().name}, {cpu.get_num_threads()} threads"
     elif name == "opencl":
         name += f": {getattr(nd.device(name), 'device_name', None)}"
@@ -86,8 +105,11 @@ def describe_cost(cost: float, metric: str, flop: float, si_prefix: str = "G") -
         return "none yet"
     if not metric.startswith(SECONDS):
         return f"{cost:.4g} {metric}"
-    time = (
-        f"{cost:.3g} s" if cost >= 0.9995 else f"{cost * 1e3:.3g} ms" if cost >= 0.9995e-3 else f"{cost * 1e6:.3g} µs"
-    )
-    rate = flop / cost / 1000 ** "_kMGTP".index(si_prefix or "_") if cost else 0
+    if cost >= 0.9995:  # the least that rounds to 1
+        time = f"{cost:.3g} s"
+    elif cost >= 0.9995e-3:
+        time = f"{cost * 1e3:.3g} ms"
+    else:
+        time = f"{cost * 1e6:.3g} µs"
+    rate = flop / cost / SI_PREFIXES[si_prefix] if cost else 0
     return f"{time}, {rate:.1f} {si_prefix}FLOP/s" if rate else time

@@ -15,10 +15,10 @@ import cloudpickle
 from tekit.backends import externs
 from tekit.errors import ArgumentError
 from tekit.ir import index, values
-from tekit.ir.expr import Expr, Op, Sum, Var, intern, variable
+from tekit.ir.expr import Bound, Expr, Op, Role, Sum, Var, intern, variable
 
 
-def _variable(name: str, type: str, role: Any, within: Any, extent: Expr | None) -> Var:
+def _variable(name: str, type: str, role: Role, within: tuple[Bound, Bound], extent: Expr | None) -> Var:
     made = variable(name, type, role, within)
     object.__setattr__(made, "extent", extent)
     return made
@@ -27,7 +27,7 @@ def _variable(name: str, type: str, role: Any, within: Any, extent: Expr | None)
 class _Pickler(cloudpickle.Pickler):
     """Expressions are interned, so the other side has to build them anew."""
 
-    def reducer_override(self, thing: Any) -> Any:
+    def reducer_override(self, thing: object) -> Any:
         match thing:
             case Var():
                 return _variable, (thing.name, thing.type, thing.role, (thing.lo, thing.hi), thing.extent)
@@ -43,21 +43,22 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(thing)
 
 
-def dump(thing: Any) -> bytes:
+def dump(thing: object) -> bytes:
     """A pickle that `pickle.loads` can read in any process."""
     stream = io.BytesIO()
     _Pickler(stream).dump(thing)
     return stream.getvalue()
 
 
-def pack(job: Any, name: str) -> bytes:
-    """`job`, the functions from `register_func`, and whether TVM's names are in use."""
+def pack(assignment: object, name: str) -> bytes:
+    """`assignment`, the functions from `register_func`, and whether TVM's names are in use."""
     functions = {}
     for key, function in externs.registered().items():
         with contextlib.suppress(Exception):  # if the template needs this one, its build says so
             functions[key] = dump(function)
+    modules = ["tekit.classic"] if "tekit.classic" in sys.modules else []
     try:
-        return pickle.dumps(([each for each in ["tekit.classic"] if each in sys.modules], functions, dump(job)))
+        return pickle.dumps((modules, functions, dump(assignment)))
     except Exception as error:
         raise ArgumentError(
             f"cannot send `{name}` to a worker process: {error}.",
@@ -66,11 +67,11 @@ def pack(job: Any, name: str) -> bytes:
 
 
 def unpack(packed: bytes) -> Any:
-    """The job, with this process set up like the one that packed it."""
-    modules, functions, job = pickle.loads(packed)
+    """The assignment, with this process set up like the one that packed it."""
+    modules, functions, assignment = pickle.loads(packed)
     for module in modules:
         importlib.import_module(module)
     for name, function in functions.items():
         with contextlib.suppress(Exception):
             externs.register_func(name, pickle.loads(function))
-    return pickle.loads(job)
+    return pickle.loads(assignment)

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tekit.dsl.schedule import Schedule
+from tekit.dsl.tensor import Tensor
 from tekit.errors import ArgumentError, ScheduleError
+from tekit.files import File
 from tekit.tune import callback, task
 from tekit.tune.config import Config
-from tekit.tune.options import LocalBuilder, LocalRunner, measure_option, require_positive
+from tekit.tune.dispatch import Template
+from tekit.tune.options import CostFunction, LocalBuilder, LocalRunner, measure_option, require_positive
 from tekit.tune.plot import plot
-from tekit.tune.record import File
 from tekit.tune.results import MeasureErrorNo, Record, describe_cost
+from tekit.tune.targets import AnyTarget
 from tekit.tune.task import Task
-from tekit.tune.tuner import GridSearchTuner, GuidedTuner, RandomTuner
+from tekit.tune.tuner import Callback, GridSearchTuner, GuidedTuner, RandomTuner
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import FigureBase
 
 _STRATEGIES = {"guided": GuidedTuner, "random": RandomTuner, "grid": GridSearchTuner}
 _FAILURES = {
@@ -58,11 +66,11 @@ class Search:
         """Its seconds, or whatever `cost=` counts."""
         return self._best[1].cost
 
-    def instantiate(self) -> tuple[Schedule, list[Any]]:
+    def instantiate(self) -> tuple[Schedule, list[Tensor]]:
         """The best schedule and its arguments, ready for `tekit.build`."""
         return self.task.instantiate(self.config)
 
-    def plot(self, axes: Any = None, label: str = "") -> Any:
+    def plot(self, axes: Axes | None = None, label: str = "") -> FigureBase:
         """A matplotlib figure of each trial and the best so far. To compare searches, give the same axes and labels."""
         return plot(self.records, axes, label)
 
@@ -76,21 +84,22 @@ class Search:
         for kind, words in _FAILURES.items():
             if counts[kind]:
                 example = next(result.message for _, result in self.records if result.error_no == kind)
-                lines.append(f"{counts[kind]} {words}{', such as' * (counts[kind] > 1)}: {example}")
+                lead = f"{words}, such as" if counts[kind] > 1 else words
+                lines.append(f"{counts[kind]} {lead}: {example}")
         return "\n".join(lines)
 
 
 def search(
-    template: Callable[..., Any],
-    *args: Any,
-    target: Any = None,
+    template: Template,
+    *args: object,
+    target: AnyTarget | str | None = None,
     trials: int = 48,
     log: File | None = None,
     strategy: str = "guided",
     timeout: float = 10,
     constants: Sequence[str] = (),
-    cost: Callable[..., float] | None = None,
-    executor: Any = None,
+    cost: CostFunction | None = None,
+    executor: Executor | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> Search:
@@ -112,7 +121,7 @@ def search(
     if not made.config_space.dims:
         raise ArgumentError(f"`{made.name}` has no knobs to search.", "Declare some on tune.get_config().")
     tuner = _STRATEGIES[strategy](made, seed=seed)
-    callbacks: list[Any] = [] if log is None else [callback.log_to_file(log)]
+    callbacks: list[Callback] = [] if log is None else [callback.log_to_file(log)]
     tuner.load_history(log)
     if progress:
         callbacks += [

@@ -26,7 +26,7 @@ class ConfigSpace:
         self.space_map = dict(declared.knobs)
         self.dims = [len(knob) for knob in self.space_map.values()]
         self.range_length = math.prod(self.dims)
-        self.joint_filter = declared.joint_filter
+        self.joint_filters = list(declared.joint_filters)
 
     def point2knob(self, point: int) -> list[int]:
         """The position of each knob at a point."""
@@ -44,7 +44,7 @@ class ConfigSpace:
         return point
 
     def _config(self, index: int) -> Config:
-        config = Config({})
+        config = Config({}, strict=False)
         config.index = index
         for knob, position in zip(self.space_map.values(), self.point2knob(index), strict=True):
             config[knob.name] = knob[position]
@@ -53,7 +53,7 @@ class ConfigSpace:
     def is_index_valid(self, index: int) -> bool:
         """Whether `index` is in range, and passes the template's `multi_filter`."""
         in_range = 0 <= index < self.range_length
-        return in_range and (self.joint_filter is None or bool(self.joint_filter(self._config(index).entities)))
+        return in_range and all(keeps(self._config(index).entities) for keeps in self.joint_filters)
 
     def get(self, index: int) -> Config:
         """The setting with this number."""
@@ -65,7 +65,7 @@ class ConfigSpace:
 
     @cached_property
     def _count(self) -> int:
-        if self.joint_filter is None:
+        if not self.joint_filters:
             return self.range_length
         return sum(map(self.is_index_valid, listable(self.range_length, "counting what multi_filter keeps")))
 

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
 
 from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
-from tekit.dsl.tensor import ComputeOp, upstream
+from tekit.dsl.tensor import ComputeOp, Tensor, upstream
 from tekit.errors import ArgumentError, ScheduleError
 from tekit.tune.config import Config
-from tekit.tune.dispatch import all_arguments, get_config, name_of, template, templates
+from tekit.tune.dispatch import Template, Workload, all_arguments, get_config, name_of, template, templates
+from tekit.tune.fingerprint import digest, template_fingerprint
 from tekit.tune.flop import count_flop
 from tekit.tune.plain import code_of, plain
 from tekit.tune.space import ConfigSpace
+from tekit.tune.targets import AnyTarget
 
 __all__ = ["Task", "create", "get_config", "template"]
 
@@ -24,8 +24,8 @@ _FIRST_RUNS = 32
 
 
 def instantiate(
-    func: Callable[..., Any], args: Sequence[Any], target: Any, config: Config
-) -> tuple[Schedule, list[Any]]:
+    func: Template, args: Sequence[object], target: AnyTarget, config: Config
+) -> tuple[Schedule, list[Tensor]]:
     """Run a template for a target, under a config."""
     if not isinstance(config, Config):
         raise ArgumentError(f"{config!r} is not a config.", "Use task.config_space.get(n) or tune.Config(values).")
@@ -39,17 +39,18 @@ def instantiate(
 class Task:
     """Made by `tune.task.create`. `config_space` numbers its settings, and `instantiate` schedules one."""
 
-    def __init__(self, func: Callable[..., Any], args: Sequence[Any], target: Any) -> None:
+    def __init__(self, func: Template, args: Sequence[object], target: AnyTarget | str | None) -> None:
         self.func, self.name, self.args = func, name_of(func), tuple(args)
         self.target = Target.of(target) if target is None or isinstance(target, str) else target
-        self.workload = (self.name, *all_arguments(func, self.args, {}))
+        self.workload: Workload = (self.name, *all_arguments(func, self.args, {}))
         declared, schedule = self._first_run()
         self.config_space = ConfigSpace(declared)
         self.flop = declared.flop or count_flop(schedule)
-        # Editing a template makes its old measurements stale, so logs carry this digest of what it does.
+        # Editing a template makes its old trials stale, so logs carry digests of its code and of what that makes.
+        self.code = template_fingerprint(func, self.workload[1:])
         rules = [str(value) for op in upstream(schedule.outputs) if isinstance(op, ComputeOp) for value in op.body]
         knobs = [(knob.name, len(knob), plain(knob.choices[:50])) for knob in declared.knobs.values()]
-        self.revision = hashlib.sha256(repr([schedule, rules, knobs, code_of(func)]).encode()).hexdigest()[:12]
+        self.revision = digest(repr([schedule, rules, knobs, code_of(func)]))
 
     def _first_run(self) -> tuple[Config, Schedule]:
         """A refusal would hide the knobs that are declared after it, so then other settings are tried."""
@@ -60,10 +61,10 @@ class Task:
                 return config, self.instantiate(config)[0]
             except ScheduleError as error:
                 refusals.append(error)
-                config = Config({name: rng.choice(knob.choices) for name, knob in config.knobs.items()})
+                config = Config({name: rng.choice(knob.choices) for name, knob in config.knobs.items()}, strict=False)
         raise refusals[0]
 
-    def instantiate(self, config: Config) -> tuple[Schedule, list[Any]]:
+    def instantiate(self, config: Config) -> tuple[Schedule, list[Tensor]]:
         """The schedule and arguments that the template makes with `config`."""
         return instantiate(self.func, self.args, self.target, config)
 
@@ -71,7 +72,7 @@ class Task:
         return f"Task({self.name}{self.args} on {self.target}, {self.config_space.range_length:,} settings)"
 
 
-def create(task_name: str | Callable[..., Any], args: Sequence[Any] = (), target: Any = "cpu") -> Task:
+def create(task_name: str | Template, args: Sequence[object] = (), target: AnyTarget | str | None = "cpu") -> Task:
     """The task of calling a template, given by name or as a function, with `args` for `target`."""
     if not callable(task_name) and task_name not in templates:
         raise ArgumentError(

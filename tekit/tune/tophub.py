@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from tekit.tune.results import Record
 
 
-def load_reference_log(backend: str, model: str, workload_name: str) -> list[tuple[Any, Any]]:
+def load_reference_log(backend: str, model: str, workload_name: str) -> list[Record]:
     """No records, so `cfg.fallback_with_reference_log` leaves the template's own defaults."""
     return []

@@ -8,16 +8,16 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from numbers import Integral
-from typing import Any
 
 from tekit.errors import ArgumentError
 from tekit.tune.config import Config
 from tekit.tune.history import records_in
-from tekit.tune.model import Model
+from tekit.tune.measure import Bench
+from tekit.tune.model import GaussianProcess
 from tekit.tune.options import MeasureOption, require_positive
 from tekit.tune.options import measure_option as default_option
 from tekit.tune.plain import workload_key
-from tekit.tune.results import MeasureErrorNo, MeasureInput, MeasureResult, Record
+from tekit.tune.results import SI_PREFIXES, MeasureErrorNo, MeasureInput, MeasureResult, Record
 from tekit.tune.task import Task
 
 Callback = Callable[["Tuner", Sequence[MeasureInput], Sequence[MeasureResult]], None]
@@ -31,12 +31,16 @@ class Tuner:
             raise ArgumentError(f"a tuner needs a task, not {task!r:.60}.", "Make one with tune.task.create.")
         self.task, self.space = task, task.config_space
         self.rng = random.Random(seed)
+        self.si_prefix = "G"
+        self._history: list[Record] = []
+        self._experiment: tuple[str, str, str] | None = None  # the device, metric and method of `records`
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self.records: list[Record] = []
         self.costs: dict[int, float] = {}  # by point
         self.best_measure_pair: Record | None = None
         self.best_iter = 0
-        self.si_prefix = "G"
-        self._history: list[Record] = []
         self._taken: set[int] = set()  # measured, or about to be
         self._source: Iterator[int] | None = None
         self._next: list[int] = []
@@ -88,26 +92,33 @@ class Tuner:
     def best_flops(self) -> float:
         return self.task.flop / self.best_cost if self.best_cost else math.inf
 
-    def load_history(self, data_set: Any) -> None:
+    def load_history(self, data_set: object) -> None:
         """Resume from a log: its trials of this very task, on the device that `tune` uses, count as already made."""
         mine = workload_key(self.task.workload), self.task.revision
-        self._history += [
-            (inp, result)
-            for inp, result in records_in(data_set)
-            if (workload_key(inp.task.workload), inp.task.revision) == mine
-        ]
+        for inp, result in records_in(data_set):
+            is_edited = inp.task.code not in ("", self.task.code)
+            if (workload_key(inp.task.workload), inp.task.revision) == mine and not is_edited:
+                self._history.append((inp, result))
 
-    def _adopt_history(self, option: MeasureOption, device: str) -> None:
+    def _adopt_history(self, option: MeasureOption, experiment: tuple[str, str, str]) -> None:
+        """Count the earlier trials that were measured in this way, and set aside those that were not."""
+        if self._experiment not in (None, experiment):
+            self._history += self.records
+            self._start_afresh()
+        self._experiment = experiment
         # A timeout deserves another try under a longer limit, and so does an error that may have been mended since.
         patience = {
             MeasureErrorNo.BUILD_TIMEOUT: option.builder.timeout,
             MeasureErrorNo.RUN_TIMEOUT: option.runner.timeout,
             MeasureErrorNo.UNKNOWN_ERROR: math.inf,
         }
-        latest = {(inp.config.index, result.device, result.metric): (inp, result) for inp, result in self._history}
+        latest = {
+            inp.config.index: (inp, result)
+            for inp, result in self._history
+            if (result.device, result.metric, result.method) == experiment
+        }
         for inp, result in latest.values():
-            alike = (result.device, result.metric) == (device, option.metric(self.task.target))
-            if alike and inp.config.index not in self.costs and result.all_cost >= patience.get(result.error_no, 0):
+            if inp.config.index not in self.costs and result.all_cost >= patience.get(result.error_no, 0):
                 self.update([inp._replace(target=self.task.target, task=self.task)], [result])
 
     def tune(
@@ -125,17 +136,15 @@ class Tuner:
         With `total`, earlier trials count towards `n_trial`. Each of `callbacks` is called after every trial, as
         `callback(tuner, inputs, results)`. After an interrupt, the tuner and the log have all that was measured.
         """
-        from tekit.tune.measure import Bench
-
         option, callbacks = measure_option or default_option(), list(callbacks)
-        require_positive(Integral, n_trial=n_trial, early_stopping=early_stopping or 1)
-        if not isinstance(option, MeasureOption) or si_prefix not in ("", *"kMGTP"):
+        require_positive(Integral, n_trial=n_trial, early_stopping=1 if early_stopping is None else early_stopping)
+        if not isinstance(option, MeasureOption) or si_prefix not in SI_PREFIXES:
             raise ArgumentError("measure_option must come from tune.measure_option, and si_prefix be k, M, G, T or P.")
         self.si_prefix = si_prefix
         with ExitStack() as stack:
             bench = stack.enter_context(Bench(self.task, option))
             stack.callback(self._forget_unmeasured)
-            self._adopt_history(option, bench.find_device())
+            self._adopt_history(option, (bench.find_device(), bench.metric, bench.method))
             start = len(self.records)
             end = n_trial if total else start + n_trial
             for callback in callbacks:
@@ -143,7 +152,8 @@ class Tuner:
                     stack.enter_context(callback.watching(self, start if total else 0))
 
             def left() -> float:
-                return min(end, max(start, self.best_iter + 1) + (early_stopping or math.inf)) - len(self.records)
+                since = max(start, self.best_iter + 1)
+                return min(end, since + (early_stopping or math.inf)) - len(self.records)
 
             while left() > 0 and (configs := self.next_batch(int(min(bench.width, left())))):
                 for inp, result in bench.measure(configs):
@@ -160,7 +170,7 @@ class Tuner:
             self._taken, self._source = set(self.costs), None
 
     def shuffled(self, begin: int, end: int) -> Iterator[int]:
-        """Each point from `begin` to before `end` once, in random order: a shuffle that keeps only what it moved."""
+        """Each point of `range(begin, end)` once: a Fisher-Yates shuffle that stores only the entries it swapped."""
         moved: dict[int, int] = {}
         for place in range(begin, end):
             other = self.rng.randrange(place, end)
@@ -193,30 +203,35 @@ class RandomTuner(GridSearchTuner):
 class GuidedTuner(Tuner):
     """The template's fallback and a few random settings, and from then on whichever a model of the costs likes best.
 
-    The model rates random settings and small changes to the best ones, and gives its own doubt some credit.
+    This is Bayesian optimisation. The model scores random settings and mutations of the best ones, and the next trial
+    is the one with the highest upper confidence bound: its predicted score plus one standard deviation.
     """
 
-    WARM_UP, PARENTS, CHILDREN, STRANGERS, REMEMBERED = 8, 5, 60, 100, 150
+    WARM_UP = 8  # trials before the model is used
+    PARENTS = 5  # how many of the best settings are mutated
+    MUTATIONS = 60  # of each
+    RANDOM_SAMPLES = 100
+    TRAINING_SIZE = 150  # the most trials that the model is fitted to
 
-    def __init__(self, task: Task, seed: int | None = None, **options: Any) -> None:
+    def __init__(self, task: Task, seed: int | None = None, **options: object) -> None:
         super().__init__(task, seed)
         if options:
             warnings.warn(f"tekit has one guided search, which has no use for {', '.join(options)}.", stacklevel=2)
 
     def proposals(self) -> Iterator[int]:
         yield from self._fallback()
-        model = Model(list(self.space.space_map.values()))
+        model = GaussianProcess(list(self.space.space_map.values()))
         unseen = self.shuffled(0, self.space.range_length)
         while True:
             ranked = sorted(self.costs, key=self.costs.__getitem__)
             informed = len(ranked) >= self.WARM_UP and self.costs[ranked[0]] < self.costs[ranked[-1]]
             if informed and (pool := self._pool(ranked[: self.PARENTS])):
-                if len(ranked) > self.REMEMBERED:  # so that a step costs the same however long the search
-                    half = self.REMEMBERED // 2
+                if len(ranked) > self.TRAINING_SIZE:  # so that a step costs the same however long the search
+                    half = self.TRAINING_SIZE // 2
                     ranked = ranked[:half] + self.rng.sample(ranked[half:], half)
                 tried, rows = ([self.space.point2knob(point) for point in each] for each in (ranked, pool))
-                merit, doubt = model.predict(tried, [self.costs[point] for point in ranked], rows)
-                yield pool[(merit + doubt).argmax()]
+                mean, deviation = model.predict(tried, [self.costs[point] for point in ranked], rows)
+                yield pool[(mean + deviation).argmax()]
             elif (point := next(unseen, None)) is not None:
                 yield point
             else:
@@ -234,10 +249,10 @@ class GuidedTuner(Tuner):
         ]
 
     def _pool(self, parents: Sequence[int]) -> list[int]:
-        points = [self.rng.randrange(self.space.range_length) for _ in range(self.STRANGERS)]
+        points = [self.rng.randrange(self.space.range_length) for _ in range(self.RANDOM_SAMPLES)]
         movable = [column for column, count in enumerate(self.space.dims) if count > 1]
         for parent in parents:
-            for _ in range(self.CHILDREN):
+            for _ in range(self.MUTATIONS):
                 positions = self.space.point2knob(parent)
                 for column in self.rng.choices(movable, k=self.rng.choice((1, 1, 2, 3))):
                     positions[column] = self.rng.randrange(self.space.dims[column])

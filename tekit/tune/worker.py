@@ -7,10 +7,9 @@ import math
 import os
 import pickle
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 from tekit.backends import cpu
 from tekit.backends.build import build
@@ -20,10 +19,12 @@ from tekit.backends.verify import MismatchError, compare, parameters
 from tekit.errors import ArgumentError, LimitError, TekitError
 from tekit.lowering.passes import lower
 from tekit.tune.config import Config
-from tekit.tune.knobs import setting_of
+from tekit.tune.dispatch import Template
+from tekit.tune.knobs import Setting, setting_of
 from tekit.tune.options import MeasureOption
 from tekit.tune.results import MeasureErrorNo, device_of
 from tekit.tune.shipping import unpack
+from tekit.tune.targets import AnyTarget
 from tekit.tune.task import instantiate
 
 _GRACE_SECONDS = 30
@@ -31,12 +32,12 @@ _FLUSH_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
-class Job:
+class Assignment:
     """A task, and how to measure it."""
 
-    func: Callable[..., Any]
-    args: Sequence[Any]
-    target: Any
+    func: Template
+    args: Sequence[object]
+    target: AnyTarget
     option: MeasureOption
     threads: int
 
@@ -45,37 +46,37 @@ class Candidate:
     """Each method is a step with a time limit of its own, and leaves what the next one needs."""
 
     def load(self, packed: bytes) -> str:
-        self.job: Job = _job(packed)
-        cpu.set_num_threads(self.job.threads)
-        return device_of(self.job.target)
+        self.assignment: Assignment = _assignment(packed)
+        cpu.set_num_threads(self.assignment.threads)
+        return device_of(self.assignment.target)
 
-    def schedule(self, values: bytes) -> dict[str, Any]:
-        config = Config(pickle.loads(values))
-        self.scheduled, self.args = instantiate(self.job.func, self.job.args, self.job.target, config)
+    def schedule(self, values: bytes) -> Setting:
+        config = Config(pickle.loads(values), strict=False)
+        self.scheduled, self.args = instantiate(
+            self.assignment.func, self.assignment.args, self.assignment.target, config
+        )
         config.check()
         return setting_of(config.entities)
 
     def lower(self) -> None:
-        self.program = lower(self.scheduled, self.args, "main", self.job.option.builder.passes)
+        self.program = lower(self.scheduled, self.args, "main", self.assignment.option.builder.passes)
 
     def expect(self) -> None:
         self.trial = make_trial(self.args, needs=self.program.requirements)
 
     def build(self) -> None:
-        names = self.job.option.builder.constants
+        names = self.assignment.option.builder.constants
         constants = {tensor: array for tensor, array in self.trial.inputs.items() if tensor.name in names}
         if unknown := {*names} - {tensor.name for tensor in constants}:
             raise ArgumentError(f"constants= names `{min(unknown)}`, but the template has no such input.")
-        self.function = build(self.program, None, self.job.target, constants=constants)
+        self.function = build(self.program, None, self.assignment.target, constants=constants)
 
     def run(self) -> list[float]:
         compare(self.function, self.trial)
-        cost, runner = self.job.option.cost, self.job.option.runner
-        if cost is not None:
-            if not 0 <= (figure := float(cost(self.scheduled, self.args))) < math.inf:
-                raise ArgumentError(f"a cost must be finite and not negative, and this one is {figure}.")
-            return [figure]
-        if str(self.job.target) == "sim":  # how long the simulator itself takes says nothing about a schedule
+        if self.assignment.option.cost is not None:
+            return []  # the step `cost` follows
+        runner = self.assignment.option.runner
+        if str(self.assignment.target) == "sim":  # how long the simulator itself takes says nothing about a schedule
             traced = trace(self.function.program)
             if not traced.accesses.launches:
                 raise ArgumentError(
@@ -86,13 +87,20 @@ class Candidate:
             number=runner.number,
             repeat=runner.repeat,
             min_repeat_ms=runner.min_repeat_ms,
-            cache_flush_bytes=_FLUSH_BYTES * runner.enable_cpu_cache_flush,
+            cache_flush_bytes=_FLUSH_BYTES if runner.enable_cpu_cache_flush else 0,
         )
         return list(timer(*self.trial.arguments(parameters(self.function))).results)
 
+    def cost(self) -> list[float]:
+        assert self.assignment.option.cost is not None
+        figure = float(self.assignment.option.cost(self.scheduled, self.args))
+        if not 0 <= figure < math.inf:
+            raise ArgumentError(f"a cost must be finite and not negative, and this one is {figure}.")
+        return [figure]
 
-_job = lru_cache(maxsize=1)(unpack)
-_candidate = Candidate()
+
+_assignment = lru_cache(maxsize=1)(unpack)
+_candidate = Candidate()  # the one that this process is working on
 
 
 def start() -> None:
@@ -100,7 +108,7 @@ def start() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def step(name: str, limit: float, *args: Any) -> tuple[MeasureErrorNo, Any]:
+def step(name: str, limit: float, *args: bytes) -> tuple[MeasureErrorNo, object]:
     """Take a step. The answer is its result, or else the kind of failure and a message."""
     faulthandler.disable()  # the search reports a crash
     with open(os.devnull, "w") as nowhere:
@@ -109,9 +117,8 @@ def step(name: str, limit: float, *args: Any) -> tuple[MeasureErrorNo, Any]:
         try:
             return MeasureErrorNo.NO_ERROR, getattr(_candidate, name)(*args)
         except (Exception, SystemExit) as error:
-            return _kind(name, error), error.cause if isinstance(
-                error, TekitError
-            ) else f"{type(error).__name__}: {error}"
+            message = error.cause if isinstance(error, TekitError) else f"{type(error).__name__}: {error}"
+            return _kind(name, error), message
         finally:
             faulthandler.cancel_dump_traceback_later()
 

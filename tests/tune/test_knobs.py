@@ -1,14 +1,19 @@
 """Spaces, configs and templates. The sizes and orders here are those that TVM 0.19 gives."""
 
+import functools
 import itertools
 import math
+import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import tekit
-from tekit import te, tune
+from tekit import ops, te, tune
+from tekit.tune.knobs import setting_of
+from tekit.tune.shipping import dump
 from tests.tune.templates import double, matmul
 
 
@@ -28,6 +33,8 @@ def split(extent, parts, **options):
         ({"policy": "verbose"}, [1, 2, 3, 4, 6, 8, 12]),
         ({"filter": lambda entity: entity.size[-1] % 3 == 0}, [3, 6, 12]),
         ({"policy": "candidate", "candidate": [[3, 4], [-1, 5]]}, [4, 5]),
+        ({"policy": "candidate", "candidate": [[3, 4], [-1, 5], [2, 6]], "max_factor": 5}, [4, 5]),
+        ({"policy": "candidate", "candidate": [[3, 4], [-1, 5], [2, 6]], "no_tail": True}, [4, 6]),
     ],
 )
 def test_split_policies(options, inner):
@@ -152,6 +159,82 @@ def test_a_dependent_knob_takes_the_nearest_choice():
     assert cfg.values == {"tile": 4, "lanes": 4}
 
 
+def test_a_misspelt_knob_or_value_is_refused():
+    C = ops.matmul(te.placeholder((64, 64)), te.placeholder((64, 64)))
+    for action, words in [
+        (lambda: tune.task.create(double, (8,)).instantiate(tune.Config({"tiel": 4})), "Did you mean 'tile'"),
+        (lambda: tune.task.create(double, (8,)).instantiate(tune.Config({"tile": "4"})), "cannot be '4'"),
+        (lambda: tune.task.create(matmul, (8,)).instantiate(tune.Config({"i": [-1, 2, 2]})), "cannot be"),
+        (lambda: ops.schedule(C, "cpu", tune.Config({"row": 4})), "Did you mean 'rows'"),
+        (lambda: ops.schedule(C, "sim", tune.Config({"memory": "gloabl"})), "cannot be 'gloabl'"),
+        (lambda: ops.schedule(C, "cpu", {"rows": 4}), "not a config"),
+    ]:
+        with pytest.raises(tekit.TekitError, match=words):
+            action()
+    with pytest.raises(tekit.ScheduleError, match="takes one as config="), tune.Config({"rows": 4}):
+        ops.schedule(C)
+
+
+def test_a_space_may_set_a_knob_that_only_some_settings_declare():
+    def template():
+        cfg = tune.get_config()
+        cfg.define_knob("vectorize", [True, False])
+        if cfg["vectorize"].val:
+            cfg.define_knob("lanes", [4, 8])
+        return double(8)
+
+    task = tune.task.create(template)
+    config = task.config_space.get(1)
+    task.instantiate(config)
+    assert set(config.knobs) == {"vectorize", "tile"}
+
+
+def test_each_operator_of_a_graph_has_its_own_knobs():
+    A, B = te.placeholder((64, 64)), te.placeholder((64, 64))
+    first = ops.matmul(A, B)
+    second = ops.matmul(first, B)
+    name, declared = first.op.name, tune.Config({})
+    ops.schedule(second, "cpu", declared)
+    assert {f"{name}.rows", f"{name}#2.rows"} <= set(declared.knobs) and "rows" not in declared.knobs
+
+    config = tune.Config({f"{name}.rows": 2, f"{name}#2.rows": 3})
+    s = ops.schedule(second, "cpu", config)
+    tiles = {step.owner: step.args[2] for step in reversed(s.steps) if step.primitive == "tile"}
+    assert (tiles[s[first]], tiles[s[second]]) == (2, 3)
+    with pytest.raises(tekit.ScheduleError, match="no knob has that name"):
+        ops.schedule(second, "cpu", tune.Config({"rows": 2}))
+
+
+def test_an_untuned_graph_is_the_same_with_a_config_and_as_a_task():
+    def network():
+        x, w, v = te.placeholder((3, 16)), te.placeholder((200, 16)), te.placeholder((8, 200))
+        y = ops.softmax(ops.dense(ops.relu(ops.dense(x, w)), v))
+        return ops.schedule(y, "cpu", tune.get_config()), [x, w, v, y]
+
+    task = tune.task.create(network)
+    s, args = task.instantiate(tune.Config())
+    assert repr(s) == repr(ops.schedule(args[-1], "cpu"))
+    last = task.config_space.get(task.config_space.range_length - 1)
+    values = last.values
+    assert repr(task.instantiate(last)[0]) != repr(s) and last.values == values
+
+
+def test_functions_from_one_lambda_are_different_choices():
+    choices = [lambda x, by=by: x * by for by in (2, 3)] + [functools.partial(pow, exp=exp) for exp in (2, 3)]
+    for choice, result in zip(choices, [10, 15, 25, 125], strict=True):
+        logged = setting_of({"f": tune.OtherOptionEntity(choice)})["f"]["knob"]
+        for wanted in logged, pickle.loads(dump(choice)):
+            with tune.Config({"f": wanted}) as cfg:
+                cfg.define_knob("f", choices)
+            assert cfg["f"].val(5) == result
+
+
+def test_threads_share_no_knobs():
+    tune.get_config().define_knob("mine", [1])
+    with ThreadPoolExecutor(1) as executor:
+        assert executor.submit(lambda: list(tune.get_config())).result() == []
+
+
 def test_multi_filter_and_add_flop():
     def template():
         cfg = tune.get_config()
@@ -190,6 +273,8 @@ def test_a_triangle_counts_half_the_flop():
         (lambda cfg: cfg.define_reorder("x", [1, 2], "interval_all"), "needs `interval=`"),
         (lambda cfg: cfg.define_annotate("x", [1], "try_hard"), "no policy"),
         (lambda cfg: cfg.__setitem__("x", 4), "must be an entity"),
+        (lambda cfg: tune.ReorderEntity([1, 0]).apply(None, None, [1, 2, 3]), "orders 2 loops"),
+        (lambda cfg: tune.callback.log_to_file(None), "a file's name"),
         (lambda cfg: tune.task.create("absent"), "no template called"),
         (lambda cfg: tune.task.create(double, (1, 2)), "cannot take these arguments"),
         (lambda cfg: tune.task.create(lambda: None), r"returns \(schedule, args\)"),

@@ -1,6 +1,9 @@
 """Reading, writing and applying logs."""
 
 import json
+import subprocess
+import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -14,6 +17,15 @@ from tests.tune.templates import distance_from_four, double, gpu_matmul
 VERSION_1 = Path(__file__).with_name("version1.jsonl")
 TEXT = VERSION_1.read_text()
 BEST = {"y": [-1, 2, 1], "x": [-1, 8, 1], "k": [-1, 16], "share A": True, "share B": True}
+LIBRARY = VERSION_1.with_name("version1_library.jsonl")
+LIBRARY_CALLS = [
+    (ops.templates.matmul, (96, 64), (64, 128)),
+    (ops.templates.conv2d, (1, 8, 8, 4), (3, 3, 4, 8), 1, 1, 1, "NHWC"),
+    (ops.templates.conv2d, (1, 8, 12, 12), (8, 8, 3, 3), 1, 1, 1, "NCHW", "winograd"),
+    (ops.templates.depthwise_conv2d, (1, 8, 12, 12), (8, 1, 3, 3), 1, 1),
+    (ops.templates.pool2d, (1, 8, 12, 12), "avg", 3),
+    (ops.templates.nms, (2, 45, 6), 0.2),
+]
 
 
 def trial(task, point, cost, time=0, **fields):
@@ -82,6 +94,138 @@ def test_pick_best_keeps_what_the_output_had(tmp_path):
     assert [inp.config.values for inp, _ in record.load_from_file(out)] == [BEST, {"tile": 3}]
 
 
+FULL_DISK = """
+import resource, sys, tekit.classic, tvm
+from tvm.contrib import tedd
+from tekit.tune import record
+
+A = tvm.te.placeholder((4,))
+B = tvm.te.compute((4,), lambda i: A[i])
+s = tvm.te.create_schedule(B.op)
+module, trials = tvm.build(s, [A, B], "llvm"), list(record.load_from_file("best.log"))
+tedd.viz_dataflow_graph(s)
+resource.setrlimit(resource.RLIMIT_FSIZE, (50, -1))
+for write in [
+    lambda: record.pick_best("best.log", "best.log"),
+    lambda: record.append("new.log", trials),
+    lambda: module.save("code.ll"),
+    lambda: tedd.viz_dataflow_graph(s, dot_file_path="graph.dot"),
+]:
+    try:
+        write()
+    except tekit.ArgumentError as error:
+        print(error.cause)
+"""
+
+
+def test_a_short_write_is_reported_and_spoils_no_file(tmp_path):
+    names = ["best.log", "code.ll", "graph.dot"]
+    for name in names:
+        (tmp_path / name).write_text(TEXT)
+    done = subprocess.run([sys.executable, "-c", FULL_DISK], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.count("File too large") == 4, done.stderr
+    assert [(tmp_path / name).read_text() for name in names] == [TEXT] * 3
+    assert sorted(path.name for path in tmp_path.iterdir()) == [*names, "new.log"]
+
+
+def test_a_rewritten_log_keeps_its_links_and_permissions(tmp_path):
+    real, link = tmp_path / "real", tmp_path / "link"
+    real.touch(0o600)
+    link.symlink_to(real)
+    record.pick_best(VERSION_1, link)
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600 and real.read_text().count("\n") == 1
+
+
+CELL = """
+from tekit import te, tune
+SCALE, calls = 2, []
+
+def shape_loops(stage, tile):
+    stage.split(stage.op.axis[0], tile)
+
+@tune.template("edited")
+def scaled(n, finish=None):
+    calls.append(n)
+    A = te.placeholder((n,), name="A")
+    B = te.compute((n,), lambda i: A[i] * SCALE, name="B")
+    s, cfg = te.create_schedule(B.op), tune.get_config()
+    cfg.define_knob("tile", [1, 2, 4])
+    shape_loops(s[B], cfg["tile"].val)
+    return s, [A, B]
+"""
+
+
+def defined(source):
+    namespace = {"__name__": "cell"}
+    exec(source, namespace)
+    return namespace["scaled"]
+
+
+def tile_under(log, template, *args):
+    with tune.apply_history_best(log):
+        return template(8, *args)[0].steps[0].call.arguments["factor"]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [("* SCALE", "+ SCALE"), ("= 2, []", "= 3, []"), ("[1, 2, 4]", "[1, 2, 4, 8]"), ("tile)\n\n", "tile)[1]\n\n")],
+    ids=["definition", "global", "choices", "helper"],
+)
+def test_a_log_is_not_applied_to_an_edited_template(edit, tmp_path):
+    log, edited = tmp_path / "log", defined(CELL.replace(*edit))
+    record.append(log, [trial(tune.task.create(defined(CELL), (8,), "sim"), 2, 1.0)])
+    with pytest.warns(UserWarning, match="edited after tuning"):
+        assert tile_under(log, edited) == 1
+    record.append(log, [trial(tune.task.create(edited, (8,), "sim"), 1, 5.0, time=9)])
+    record.pick_best(log, log)
+    assert (tile_under(log, edited), tile_under(log, defined(CELL))) == (2, 4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_moving_or_commenting_a_template_is_no_edit():
+    log = [trial(tune.task.create(defined(CELL), (8,), "sim"), 2, 1.0)]
+    namespace = {"__name__": "script", "te": te, "tune": tune}
+    moved = CELL.replace("from tekit import te, tune", "\n\n").replace(
+        "    calls.", '    "Scale."  # a comment\n    calls.'
+    )
+    exec(moved, namespace)
+    assert [tile_under(log, namespace["scaled"]) for _ in range(2)] == [4, 4]
+
+
+def test_a_function_among_the_arguments_is_part_of_the_template():
+    template = defined(CELL)
+    twice, thrice = (lambda x, by=by: x * by for by in (2, 3))
+    log = [trial(tune.task.create(template, (8, twice), "sim"), 2, 1.0)]
+    assert tile_under(log, template, twice) == 4
+    with pytest.warns(UserWarning, match="edited"):
+        assert tile_under(log, template, thrice) == 1
+
+
+@pytest.mark.parametrize("code", ["", "cpython-27:0123456789ab"])
+def test_a_log_with_no_fingerprint_to_compare_is_judged_by_its_knobs(code):
+    task = tune.task.create(defined(CELL), (8,), "sim")
+    task.code = code
+    log = [trial(task, 2, 1.0)]
+    with warnings.catch_warnings(action="error"):
+        assert tile_under(log, defined(CELL)) == 4
+    with pytest.warns(UserWarning, match=r"have changed since it was tuned \(tile\)"):
+        assert tile_under(log, defined(CELL.replace("[1, 2, 4]", "[1, 3]"))) == 3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("number", range(len(LIBRARY_CALLS)))
+def test_a_version_1_log_of_the_library_still_applies(number):
+    (template, *args), (inp, _) = LIBRARY_CALLS[number], list(record.load_from_file(LIBRARY))[number]
+    with tekit.Target("sim"):
+        with tune.Config(inp.config.values):
+            by_hand = tekit.lower(*template(*args))
+        with tune.apply_history_best(LIBRARY):
+            tuned, tensors = template(*args)
+            scheduled = ops.schedule(tensors[-1], "sim")
+        untuned = tekit.lower(*template(*args))
+    assert str(tekit.lower(scheduled, tensors)) == str(tekit.lower(tuned, tensors)) == str(by_hand) != str(untuned)
+
+
 def test_only_like_is_compared_with_like():
     task, edited = (tune.task.create(double, (8,)) for _ in range(2))
     edited.revision = "edited"
@@ -101,7 +245,7 @@ def test_resuming_retries_what_may_now_work():
     task, edited = (tune.task.create(double, (8,), "sim") for _ in range(2))
     edited.revision = "edited"
     option = tune.measure_option(runner=tune.LocalRunner(timeout=20), cost=distance_from_four)
-    same = {"metric": "distance_from_four"}
+    same = {"metric": "distance_from_four", "method": option.method(double)}
     timed_out = {"error_no": tune.MeasureErrorNo.RUN_TIMEOUT, **same}
     tuner = tune.tuner.GridSearchTuner(task)
     tuner.load_history([trial(task, 0, 9.0, **same), trial(edited, 1, 9.0, **same), trial(task, 2, 9.0)])

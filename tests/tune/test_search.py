@@ -91,6 +91,29 @@ def test_an_interrupted_search_resumes_from_its_log(tmp_path, capsys):
     assert found.plot().axes[0].lines[0].get_ydata()[-1] == 1
 
 
+def test_another_cost_function_is_measured_afresh(tmp_path):
+    def search(cost):
+        return tune.search(double, 8, target="sim", trials=2, cost=cost, log=tmp_path / "log", progress=False)
+
+    assert [search(lambda s, args, cost=cost: cost).cost for cost in (5, 7, 5)] == [5, 7, 5]
+    assert (tmp_path / "log").read_text().count("\n") == 4
+
+    def reads_a_file(schedule, args):
+        return float((tmp_path / "cost").read_text())
+
+    with pytest.warns(UserWarning, match="every trial .* FileNotFoundError"):
+        search(reads_a_file)
+    (tmp_path / "cost").write_text("3")
+    assert search(reads_a_file).cost == 3
+
+
+def test_a_tuner_does_not_mix_the_costs_of_two_functions():
+    tuner = tune.tuner.GridSearchTuner(tune.task.create(double, (8,), "sim"))
+    for cost in lambda s, args: 1, lambda s, args: 2:
+        tuner.tune(1, tune.measure_option(cost=cost))
+    assert tuner.costs == {0: 2} and tuner.best_cost == 2
+
+
 @pytest.mark.parametrize("kind", ["threads", "processes"])
 def test_any_executor_serves(kind):
     spawn = multiprocessing.get_context("spawn")
