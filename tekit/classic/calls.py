@@ -3,39 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tekit import ir, tir
 from tekit.dsl import functions
 from tekit.dsl.axes import Array
+from tekit.errors import DefinitionError
 
 
-def convert(value: Any) -> Any:
+def convert(value: object) -> object:
     """An expression from a number, and an array from a list. A string stays as it is."""
     if isinstance(value, list | tuple):
         return Array(map(convert, value))
     return value if isinstance(value, str) else ir.promote.convert(value)
 
 
-def call_pure(dtype: Any, func_name: str, *args: Any) -> Any:
+def call_pure(dtype: str | None, func_name: str, *args: object) -> ir.Expr:
     """A math function in any spelling, such as "tir.exp", "expf" or CUDA's "__expf"; otherwise `call_extern`."""
     name = func_name.removeprefix("tir.")
     bare = name.removeprefix("__")
     for spelling in bare, bare.removesuffix("f"):
         if (known := "abs" if spelling == "fabs" else spelling) in functions.__all__:
-            return getattr(functions, known)(*args).astype(dtype)
+            result: ir.Expr = getattr(functions, known)(*args).astype(dtype)
+            return result
     return tir.call_extern(dtype, name, *args)
 
 
 class _CallKind(type):
     Extern, ExternCPlusPlus, PureExtern, Halide, Intrinsic, PureIntrinsic = range(6)
 
-    def __call__(cls, dtype: Any, name: str, args: Sequence[Any], *before_0_7: Any) -> Any:
+    def __call__(
+        cls,
+        dtype: str | None,
+        name: str,
+        args: Sequence[object],
+        call_type: int = 0,
+        func: None = None,
+        value_index: int = 0,
+    ) -> ir.Expr:
+        if call_type == cls.Halide or func is not None or value_index != 0:
+            raise DefinitionError(f"a Call cannot read the tensor `{name}`.", f"Index the tensor, as in {name}[i].")
         return call_pure(dtype, name, *args)
 
-    def __instancecheck__(cls, instance: Any) -> bool:
+    def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, ir.Call)
 
 
-class Call(metaclass=_CallKind):
+class CallConstructor(metaclass=_CallKind):
     """Build a call, such as the barrier "tvm_storage_sync". Its name says what it is, so its kind adds nothing."""

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tekit import te
+from tekit.files import write_atomically
 
 
 class TempDirectory:
@@ -39,7 +40,7 @@ def _tedd(graph_name: str, doc: str) -> Callable[..., str | None]:
 
         graph = getattr(graphs, graph_name)(sch)
         if dot_file_path:
-            Path(dot_file_path).write_text(graph.source, encoding="utf-8")
+            write_atomically(dot_file_path, graph.source)
         if show_svg:
             display(graphs.svg(graph))
         return str(graph.source) if output_dot_string else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import traceback
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tekit import te
@@ -15,7 +16,7 @@ _MARK = "__flat_tvm__"
 int8, int32, float32, handle = "int8", "int32", "float32", "handle"
 
 
-def mark(namespace: dict[str, Any]) -> None:
+def mark(namespace: dict[str, object]) -> None:
     """Note that a script, module or notebook has used a flat name."""
     namespace[_MARK] = True
 
@@ -30,13 +31,22 @@ def division_truncates() -> bool:
     return _MARK in frames[start].f_globals
 
 
-def compute(shape: Any, fcompute: Any, name: str = "compute", tag: str = "", attrs: Any = None) -> Any:
+def compute(
+    shape: object,
+    fcompute: Callable[..., object],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Mapping[str, object] | None = None,
+) -> Any:
     """`te.compute`, with `/` on two integers rounding toward zero."""
     return te.compute(shape, fcompute, name, tag, attrs)
 
 
-def node(type_key: str, **fields: Any) -> Any:
+def node(type_key: str, **fields: object) -> Any:
     """`tvm.make.node`, for the constants that it was used to make."""
     if type_key not in ("IntImm", "UIntImm", "FloatImm"):
         raise DefinitionError(f"make.node makes constants here, not {type_key!r}.", "Use ir_builder for statements.")
-    return constructors.IntImm(**fields)
+    made = constructors.IntImm(**fields)
+    if isinstance(made, constructors.FloatImm) != (type_key == "FloatImm"):
+        raise DefinitionError(f"{type_key} cannot have the type {made.dtype}.", "Use tvm.const(value, dtype).")
+    return made

@@ -63,10 +63,10 @@ MODULES: dict[str, dict[str, str]] = {
         "tekit.te": "Tensor TensorSlice Operation PlaceholderOp ComputeOp ScanOp ExternOp",
         _HERE + "passes": "ScheduleOps",
     },
-    "tvm.tir": {"tekit.tir": "* Expr=PrimExpr UIntImm=IntImm", _HERE + "calls": f"Call {_CALLS}"},
+    "tvm.tir": {"tekit.tir": "* Expr=PrimExpr UIntImm=IntImm", _HERE + "calls": f"Call=CallConstructor {_CALLS}"},
     "tvm.tir.ir_builder": {"tekit.dsl.ir_builder": "create IRBuilder"},
     "tvm.tir.transform": {"tekit.tir": "InjectCopyIntrin=copy_intrinsic"},
-    "tvm.make": {"tekit.dsl.constructors": "*", _HERE + "calls": "Call", _HERE + "flat": "node"},
+    "tvm.make": {"tekit.dsl.constructors": "*", _HERE + "calls": "Call=CallConstructor", _HERE + "flat": "node"},
     "tvm.ir_pass": {
         _HERE
         + "passes": "Simplify CanonicalSimplify=Simplify Equal StorageFlatten RewriteUnsafeSelect InjectCopyIntrin"
@@ -74,7 +74,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.ir": {"tekit.tir": "PrimExpr", "tekit.dsl.axes": "Array", _HERE + "passes": "structural_equal=Equal"},
     "tvm.arith": {_HERE + "passes": "Analyzer"},
     "tvm.transform": {_HERE + "options": "PassContext"},
-    "tvm.target": {_HERE + "targets": "Target create=Target current_target=Target.current cuda"},
+    "tvm.target": {_HERE + "targets": "Target=TvmTarget create=TvmTarget current_target=TvmTarget.current cuda"},
     "tvm.nd": {
         "tekit.backends.nd": "NDArray cpu",
         _HERE + "runtime": "array empty",
@@ -85,7 +85,7 @@ MODULES: dict[str, dict[str, str]] = {
         "tekit.backends.nd": "NDArray Device cpu",
         "tekit.te": "const",
         _HERE + "calls": "convert",
-        _HERE + "runtime": "Module load_module load=load_module",
+        _HERE + "runtime": "Module=RuntimeModule load_module load=load_module",
         _HERE + "targets": _DEVICES + " enabled",
     },
     "tvm.testing": {
@@ -131,6 +131,9 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.topi.vision": {_HERE + "topi": "nms"},
     "tvm.topi.vision.ssd": {"tekit.ops": "multibox_prior multibox_transform_loc multibox_detection"},
     "tvm.topi.testing": {_HERE + "references": "*"},
-    "nnpu": {_HERE + "driver": "lower", _HERE + "nnpu": "Environment get_env set_device set_dump build"},
+    "nnpu": {
+        _HERE + "driver": "lower",
+        _HERE + "nnpu": "Environment=NnpuEnvironment get_env set_device set_dump build",
+    },
     "nnpu.utils": {_HERE + "nnpu": "ScheduleProcHelper CopyHtoBuf CopyBufToH"},
 }

@@ -6,10 +6,10 @@ import functools
 import importlib
 import re
 import sys
+from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 from tekit.classic import absent, flat
 from tekit.classic.names import FLAT, MODULES, SYNONYMS
@@ -55,7 +55,7 @@ def members(path: str) -> dict[str, tuple[str, str]]:
 class Namespace(ModuleType):
     """A TVM module. It looks up each name on first use, so `import tvm` loads no back end."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         path = canonical(self.__name__)
         if name == "__all__":
             return [each for each in dir(self) if not each.startswith("_")]
@@ -73,12 +73,12 @@ class Namespace(ModuleType):
             vars(self)[name] = value
         return value
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         # `from topi.nn.pad import pad` must leave `topi.nn.pad` a function.
         if not (isinstance(value, Namespace) and name in members(canonical(self.__name__))):
             super().__setattr__(name, value)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """A template that is sent to a tuner's worker finds the module by its name there."""
         return importlib.import_module, (self.__name__,)
 
@@ -89,7 +89,9 @@ class Namespace(ModuleType):
 
 
 class _Finder(MetaPathFinder, Loader):
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if fullname.partition(".")[0] not in ROOTS:
             return None
         if canonical(fullname) not in MODULES:

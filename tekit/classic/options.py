@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
 from tekit import ir, te
+from tekit.dsl.buffers import DeclaredBuffer
 from tekit.errors import ArgumentError
 from tekit.lowering.passes import Pass
 
 # Options that tekit has no switch for, and the values that describe what it always does.
-ALWAYS: dict[str, tuple[Any, ...]] = {
+ALWAYS: dict[str, tuple[bool, ...]] = {
     "tir.instrument_bound_checkers": (True, False),  # a read that is not proved in range is checked
     "tir.LoopPartition.partition_const_loop": (True, False),  # whole tiles run without their guards
     "tir.noalias": (True, False),  # each call checks whether its arrays overlap
@@ -49,8 +50,8 @@ class PassContext:
         opt_level: int = 2,
         required_pass: Sequence[str] | None = None,
         disabled_pass: Sequence[str] | None = None,
-        instruments: Sequence[Any] | None = None,
-        config: Mapping[str, Any] | None = None,
+        instruments: Sequence[object] | None = None,
+        config: Mapping[str, object] | None = None,
     ) -> None:
         if required_pass or disabled_pass or instruments:
             raise ArgumentError(
@@ -83,15 +84,22 @@ def build_config(**options: Any) -> PassContext:
 
 
 def decl_tensor_intrin(
-    op: Any, fcompute: Any, name: str = "tensor_intrin", binds: Any = None, scalar_params: Any = None
+    op: te.ComputeOp,
+    fcompute: Callable[..., object],
+    name: str = "tensor_intrin",
+    binds: Mapping[te.Tensor, DeclaredBuffer] | None = None,
+    scalar_params: Sequence[ir.Var] | None = None,
 ) -> te.TensorIntrin:
     """`te.decl_tensor_intrin`, with `build_config`'s defaults for the buffers that `binds` leaves out."""
     return te.decl_tensor_intrin(op, fcompute, name, binds, scalar_params, PassContext.current().buffer_defaults)
 
 
-def _flattened(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _flattened(config: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     for key, value in config.items():
-        yield from [(f"{key}.{part}", value[part]) for part in value] if isinstance(value, Mapping) else [(key, value)]
+        if isinstance(value, Mapping):
+            yield from ((f"{key}.{part}", setting) for part, setting in value.items())
+        else:
+            yield key, value
 
 
 def _passes(options: dict[str, Any]) -> list[Pass]:
@@ -102,9 +110,13 @@ def _passes(options: dict[str, Any]) -> list[Pass]:
             )
     added, scalar, steps, explicit = (options.get(key) for key in _ACTING)
     passes: list[Pass] = [step for _, step in sorted(added or (), key=lambda entry: entry[0])]
-    passes += [disable_vectorize] if scalar else []
-    passes += [_under_pragma("auto_unroll_max_step", steps)] if steps else []
-    return passes + ([_under_pragma("unroll_explicit", explicit)] if explicit else [])
+    if scalar:
+        passes.append(disable_vectorize)
+    if steps:
+        passes.append(_under_pragma("auto_unroll_max_step", steps))
+    if explicit:
+        passes.append(_under_pragma("unroll_explicit", explicit))
+    return passes
 
 
 def disable_vectorize(program: ir.Program) -> ir.Program:
@@ -115,7 +127,7 @@ def disable_vectorize(program: ir.Program) -> ir.Program:
     )
 
 
-def _under_pragma(name: str, value: Any) -> Pass:
+def _under_pragma(name: str, value: int) -> Pass:
     def unroll_option(program: ir.Program) -> ir.Program:
         return replace(program, body=(ir.Pragma(name, value, program.body),))
 

@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tekit.ops.basic import get_pad_tuple
 
+Values = NDArray[Any]
+Sizes = int | Sequence[int]  # one for all sides, or one for each
 
-def conv2d_nchw_python(a_np: Any, w_np: Any, stride: Any, padding: Any, groups: int = 1) -> Any:
+
+def conv2d_nchw_python(a_np: Values, w_np: Values, stride: Sizes, padding: Sizes | str, groups: int = 1) -> Values:
     """Convolve NCHW data with OIHW weights."""
     top, left, bottom, right = map(int, get_pad_tuple(padding, w_np.shape[2:]))
     down, across = np.broadcast_to(stride, 2)
@@ -25,23 +29,23 @@ def conv2d_nchw_python(a_np: Any, w_np: Any, stride: Any, padding: Any, groups: 
     return result.astype(a_np.dtype) if a_np.dtype.kind == "f" else result
 
 
-def conv2d_nhwc_python(a_np: Any, w_np: Any, stride: Any, padding: Any, groups: int = 1) -> Any:
+def conv2d_nhwc_python(a_np: Values, w_np: Values, stride: Sizes, padding: Sizes | str, groups: int = 1) -> Values:
     """Convolve NHWC data with HWIO weights."""
     nchw = conv2d_nchw_python(a_np.transpose(0, 3, 1, 2), w_np.transpose(3, 2, 0, 1), stride, padding, groups)
     return nchw.transpose(0, 2, 3, 1)
 
 
-def conv2d_hwcn_python(a_np: Any, w_np: Any, stride: Any, padding: Any) -> Any:
+def conv2d_hwcn_python(a_np: Values, w_np: Values, stride: Sizes, padding: Sizes | str) -> Values:
     """Convolve HWCN data with HWIO weights."""
     return conv2d_nhwc_python(a_np.transpose(3, 0, 1, 2), w_np, stride, padding).transpose(1, 2, 3, 0)
 
 
-def depthwise_conv2d_python_nchw(input_np: Any, filter_np: Any, stride: Any, padding: Any) -> Any:
+def depthwise_conv2d_python_nchw(input_np: Values, filter_np: Values, stride: Sizes, padding: Sizes | str) -> Values:
     """Convolve each channel of NCHW data with its own filters, given as (channel, multiplier, height, width)."""
     return conv2d_nchw_python(input_np, filter_np.reshape(-1, 1, *filter_np.shape[2:]), stride, padding, len(filter_np))
 
 
-def depthwise_conv2d_python_nhwc(input_np: Any, filter_np: Any, stride: Any, padding: Any) -> Any:
+def depthwise_conv2d_python_nhwc(input_np: Values, filter_np: Values, stride: Sizes, padding: Sizes | str) -> Values:
     """The same for NHWC data, and filters given as (height, width, channel, multiplier)."""
     nchw = depthwise_conv2d_python_nchw(
         input_np.transpose(0, 3, 1, 2), filter_np.transpose(2, 3, 0, 1), stride, padding
@@ -49,7 +53,7 @@ def depthwise_conv2d_python_nhwc(input_np: Any, filter_np: Any, stride: Any, pad
     return nchw.transpose(0, 2, 3, 1)
 
 
-def dilate_python(input_np: Any, strides: Sequence[int], dilation_value: float = 0.0) -> Any:
+def dilate_python(input_np: Values, strides: Sequence[int], dilation_value: float = 0.0) -> Values:
     """Spread the elements `strides` apart."""
     shape = [(extent - 1) * stride + 1 for extent, stride in zip(input_np.shape, strides, strict=True)]
     result = np.full(shape, dilation_value, input_np.dtype)
@@ -57,12 +61,13 @@ def dilate_python(input_np: Any, strides: Sequence[int], dilation_value: float =
     return result
 
 
-def log_softmax_python(a_np: Any, axis: int = 1) -> Any:
+def log_softmax_python(a_np: Values, axis: int = 1) -> Values:
     """The logarithm of the softmax along `axis`."""
     shifted = a_np - a_np.max(axis, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    result: Values = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return result
 
 
-def softmax_python(a_np: Any, axis: int = 1) -> Any:
+def softmax_python(a_np: Values, axis: int = 1) -> Values:
     """The softmax along `axis`."""
     return np.exp(log_softmax_python(a_np, axis))

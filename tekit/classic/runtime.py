@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsIndex
+
+from numpy.typing import ArrayLike, DTypeLike
 
 import tekit
 from tekit.backends import nd
 from tekit.backends.function import Function
+from tekit.classic.keywords import either
 from tekit.errors import ArgumentError
+from tekit.files import write_atomically
 
 _SOURCE_KINDS = {"ll": "llvm", "s": "asm", "cl": "opencl", "cu": "opencl"}
 
@@ -31,32 +35,36 @@ for _class, _name, _meaning in [
     setattr(_class, _name, _meaning)
 
 
-def array(arr: Any, device: nd.Device = nd.HOST, *, ctx: nd.Device | None = None) -> nd.NDArray:
+def array(arr: ArrayLike | nd.NDArray, device: nd.Device | None = None, *, ctx: nd.Device | None = None) -> nd.NDArray:
     """A copy of `arr` on a device."""
-    return nd.array(arr, ctx or device)
+    return nd.array(arr, either(device=device, ctx=ctx) or nd.HOST)
 
 
 def empty(
-    shape: Any, dtype: Any = "float32", device: nd.Device = nd.HOST, *, ctx: nd.Device | None = None
+    shape: int | Sequence[SupportsIndex],
+    dtype: DTypeLike = "float32",
+    device: nd.Device | None = None,
+    *,
+    ctx: nd.Device | None = None,
 ) -> nd.NDArray:
     """An unwritten array on a device."""
-    return nd.empty(shape, dtype, ctx or device)
+    return nd.empty(shape, dtype, either(device=device, ctx=ctx) or nd.HOST)
 
 
-class Module:
+class RuntimeModule:
     """What `tvm.build` returns. `function` is tekit's own, and answers for whatever is not listed here."""
 
     def __init__(self, function: Function) -> None:
         self.function = function
 
-    def __call__(self, *args: Any) -> None:
+    def __call__(self, *args: object) -> None:
         self.function(*args)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "function"), name)
 
     def get_function(self, name: str, query_imports: bool = False) -> Function:
-        """The module's one function, by the name that it was built with."""
+        """The module's one function, by the name that it was built with. Its imports hold no other to query."""
         if name != self.function.entry_name:
             raise ArgumentError(f"this module's function is named {self.function.entry_name!r}, not {name!r}.")
         return self.function
@@ -72,19 +80,21 @@ class Module:
         return "llvm" if str(self.function.target) == "cpu" else str(self.function.target)
 
     @property
-    def imported_modules(self) -> list[Module]:
+    def imported_modules(self) -> list[RuntimeModule]:
         """The device's code. tekit has no host code beside it, so that is this same module."""
         return [] if self.type_key == "llvm" else [self]
 
     def get_source(self, fmt: str = "") -> str:
         """The generated code: LLVM IR or "asm" for the CPU, and OpenCL C for any GPU."""
-        return self.function.get_source(_SOURCE_KINDS.get(fmt, fmt) or "llvm" * (self.type_key == "llvm"))
+        if not fmt and self.type_key == "llvm":
+            fmt = "llvm"
+        return self.function.get_source(_SOURCE_KINDS.get(fmt, fmt))
 
     def time_evaluator(
-        self, func_name: str, dev: Any = None, *args: Any, ctx: Any = None, **options: Any
+        self, func_name: str, dev: nd.Device | None = None, *args: Any, ctx: nd.Device | None = None, **options: Any
     ) -> Callable[..., Any]:
         """A timer that takes the function's arguments; see `Function.time_evaluator`."""
-        return self.function.time_evaluator(func_name, ctx or dev, *args, **options)
+        return self.function.time_evaluator(func_name, either(dev=dev, ctx=ctx), *args, **options)
 
     def export_library(self, file_name: str | os.PathLike[str]) -> None:
         """Write a file for `load_module`. Whatever its name ends in, it holds the lowered program, not machine code."""
@@ -98,14 +108,12 @@ class Module:
                 f"tekit cannot save a module as {kind!r}: it links no object files.",
                 "Use export_library(path), and load_module(path) to get it back.",
             )
-        source = self.get_source(kind)
-        with open(file_name, "w", encoding="utf-8") as file:
-            file.write(source)
+        write_atomically(file_name, self.get_source(kind))
 
     def __repr__(self) -> str:
         return repr(self.function)
 
 
-def load_module(path: str | os.PathLike[str]) -> Module:
+def load_module(path: str | os.PathLike[str]) -> RuntimeModule:
     """Build again what `export_library` wrote."""
-    return Module(tekit.load(path))
+    return RuntimeModule(tekit.load(path))

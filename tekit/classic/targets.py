@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import TypeAlias
 
 from tekit.backends import cpu, nd
 from tekit.backends import target as native
 from tekit.errors import TargetError
+from tekit.tune.targets import AnyTarget
 
 BACK_ENDS = {
     **dict.fromkeys(["llvm", "cpu", "c", "stackvm"], "cpu"),
@@ -22,15 +23,19 @@ DEVICE_TYPES = {1: "cpu", 2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "
 _LIMITS = ("max_num_threads", "thread_warp_size")
 _PROCESSOR = ("mcpu", "mattr", "arch", "model", "device", "keys", "mtriple", "target")
 
-_entered: ContextVar[tuple[Target, ...]] = ContextVar("classic targets", default=())
+Spelling: TypeAlias = "TvmTarget | AnyTarget | str | Mapping[str, object] | None"
+
+_entered: ContextVar[tuple[TvmTarget, ...]] = ContextVar("classic targets", default=())
 
 
-class Target:
+class TvmTarget:
     """A target as TVM spells it, such as "llvm -mcpu=skylake". `native` is what tekit builds for."""
 
-    def __init__(self, target: Any, host: Any = None) -> None:
+    def __init__(self, target: Spelling, host: Spelling = None) -> None:
         if isinstance(target, Mapping):
-            target = " ".join([target["kind"], *[f"-{key}={target[key]}" for key in target if key != "kind"]])
+            target = _as_text(target)
+        if isinstance(target, TvmTarget) and host is None:
+            host = target.host
         name, *options = str(target).split() or [""]
         if name not in BACK_ENDS:
             raise TargetError(
@@ -40,25 +45,28 @@ class Target:
         self.text = str(target)
         self.kind, self.target_name = native.Kind(name), name
         self.attrs = {key: value for key, _, value in (option.lstrip("-").partition("=") for option in options)}
-        self.host = to_host(host)
+        self.host: TvmTarget | None = to_host(host)
         self.model, self.mcpu = self.attrs.get("model", "unknown"), self.attrs.get("mcpu", "")
         _check_options(self.attrs)
         limits = {key: int(self.attrs[key]) for key in _LIMITS if key in self.attrs}
         self.native = native.Target(BACK_ENDS[name], model=self.model, **limits)
         self.max_num_threads, self.thread_warp_size = self.native.max_num_threads, self.native.thread_warp_size
-        self.keys = ["cpu"] if self.native.name == "cpu" else [name, "gpu"]
+        given = [*self.attrs.get("keys", "").split(","), self.attrs.get("device", "")]
+        usual = ["cpu"] if self.native.name == "cpu" else [name, "gpu"]
+        self.keys = list(dict.fromkeys(key for key in given + usual if key))
 
     @staticmethod
-    def current(allow_none: bool = True) -> Target | None:
+    def current(allow_none: bool = True) -> TvmTarget | None:
         """The target of the innermost `with` block, whichever spelling entered it."""
         found, entered = native.Target.current(allow_none), _entered.get()
         if found is None:
             return None
         if entered and entered[-1].native is found:
             return entered[-1]
-        return Target(f"{'llvm' if found.name == 'cpu' else found.name} -model={'_'.join(found.model.split())}")
+        limits = {key: getattr(found, key) for key in _LIMITS if getattr(found, key) != getattr(native.Target, key)}
+        return TvmTarget({"kind": "llvm" if found.name == "cpu" else found.name, "model": found.model, **limits})
 
-    def __enter__(self) -> Target:
+    def __enter__(self) -> TvmTarget:
         self.native.__enter__()
         _entered.set((*_entered.get(), self))
         return self
@@ -69,6 +77,16 @@ class Target:
 
     def __repr__(self) -> str:
         return self.text
+
+
+def _as_text(options: Mapping[str, object]) -> str:
+    """{"kind": "llvm", "keys": ["arm", "cpu"]} is "llvm -keys=arm,cpu"."""
+    words = [str(options.get("kind", ""))]
+    for key, value in options.items():
+        text = ",".join(value) if isinstance(value, list | tuple) else "_".join(str(value).split())
+        if key != "kind":
+            words.append(f"-{key}={text}")
+    return " ".join(words)
 
 
 def _check_options(options: Mapping[str, str]) -> None:
@@ -85,30 +103,31 @@ def _check_options(options: Mapping[str, str]) -> None:
             raise TargetError(f"tekit's targets have no option -{key}.", "Leave it out.")
 
 
-def to_native(target: Any) -> Any:
+def to_native(target: Spelling) -> AnyTarget | None:
     """What `tekit.build` takes for a target in any spelling."""
     if isinstance(target, str | Mapping):
-        target = Target(target)
-    return target.native if isinstance(target, Target) else target
+        return TvmTarget(target).native
+    return target.native if isinstance(target, TvmTarget) else target
 
 
-def to_host(host: Any) -> Target | None:
+def to_host(host: Spelling) -> TvmTarget | None:
     """A checked host target: kernels are launched from this machine's CPU, whatever it is called."""
-    found = None if host is None else Target(host)
+    found = None if host is None else TvmTarget(host)
     if found and found.native.name != "cpu":
         raise TargetError(f"`{host}` cannot be the host, which is always this machine's CPU.", 'Use "llvm".')
     return found
 
 
-def cuda(model: str = "unknown", arch: str | None = None, options: str | None = None) -> Target:
+def cuda(model: str = "unknown", arch: str | None = None, options: str | None = None) -> TvmTarget:
     """The OpenCL device, under CUDA's name."""
-    return Target(f"cuda -model={'_'.join(model.split())} {f'-arch={arch}' if arch else ''} {options or ''}")
+    return TvmTarget(f"cuda -model={'_'.join(model.split())} {f'-arch={arch}' if arch else ''} {options or ''}")
 
 
-def device(dev_type: Any, dev_id: int = 0) -> nd.Device:
+def device(dev_type: Spelling | int, dev_id: int = 0) -> nd.Device:
     """The device for a target, or for one of DLPack's numbers. Device 0 is the one that `build` uses."""
     target = DEVICE_TYPES.get(dev_type, str(dev_type)) if isinstance(dev_type, int) else dev_type
-    return nd.device(to_native(target), dev_id or None)
+    found = to_native(target) or native.Target.of(None)
+    return nd.device(found if isinstance(found, native.Target) else nd.cpu(dev_id), dev_id or None)
 
 
 def gpu(dev_id: int = 0) -> nd.Device:
@@ -116,7 +135,7 @@ def gpu(dev_id: int = 0) -> nd.Device:
     return device("opencl", dev_id)
 
 
-def enabled(target: Any) -> bool:
+def enabled(target: Spelling) -> bool:
     """Whether programs built for `target` can run here."""
     return str(target).partition(" ")[0] in BACK_ENDS and device(target).exist
 

@@ -261,6 +261,44 @@ def test_a_stripe_that_crosses_rows_is_explained():
         match_body()
 
 
+def dot_rows(scale, wanted):
+    """Sums over rows of 3, tensorized four rows at a time. `wanted` is what the intrinsic multiplies by."""
+    x, r = tvm.placeholder((1, 4, 3), name="x"), tvm.reduce_axis((0, 3), "r")
+    z = tvm.compute((1, 4), lambda n, i: tvm.sum(x[n, i, r] * wanted, axis=r), name="z")
+    scalars = [wanted] if isinstance(wanted, tvm.expr.Var) else None
+    intrinsic = tvm.decl_tensor_intrin(
+        z.op, lambda ins, outs: tvm.call_packed("rows", *ins, *outs), scalar_params=scalars
+    )
+    A, k = tvm.placeholder((2, 8, 3), name="A"), tvm.reduce_axis((0, 3), "k")
+    B = tvm.compute((2, 8), lambda n, i: tvm.sum(A[n, i, k] * scale, axis=k), name="B")
+    s = tvm.create_schedule(B.op)
+    s[B].tensorize(s[B].split(B.op.axis[1], factor=4)[1], intrinsic)
+    return s, s[B], intrinsic
+
+
+def test_the_matched_body_is_the_stages_own():
+    infer, match = (tvm.get_global_func(f"test.op.{name}") for name in ("InferTensorizeRegion", "MatchTensorizeBody"))
+    for wanted, is_equal in (3.0, True), (tvm.var("factor", "float32"), False):
+        s, stage, intrinsic = dot_rows(3.0, wanted)
+        (body,) = match(stage, *infer(stage, tvm.schedule.InferBound(s)), intrinsic)
+        assert tvm.ir_pass.Equal(body, intrinsic.op.body[0]) == is_equal
+        assert "3.0" in str(body) and "x[" in str(body)
+    s, stage, intrinsic = dot_rows(3.0, 2.0)
+    with pytest.raises(tekit.TensorizeError):
+        match(stage, {}, {}, intrinsic)
+
+
+def test_the_tensorize_hooks_check_the_ranges_that_they_are_passed():
+    infer, match = (tvm.get_global_func(f"test.op.{name}") for name in ("InferTensorizeRegion", "MatchTensorizeBody"))
+    s, stage, intrinsic = dot_rows(3.0, 3.0)
+    written, read = infer(stage, tvm.schedule.InferBound(s))
+    with pytest.raises(tvm.TVMError, match="InferBound"):
+        infer(stage, {})
+    for given in ({}, read), (written, {tensor: region[::-1] for tensor, region in read.items()}):
+        with pytest.raises(tvm.TVMError, match="InferTensorizeRegion"):
+            match(stage, *given, intrinsic)
+
+
 def test_a_stripe_that_divides_rows_matches_and_runs():
     @tekit.register_func("pairs")
     def pairs(z, x, width):

@@ -9,7 +9,7 @@ from nnpu.utils import ScheduleProcHelper
 from tests.classic.running import same
 
 
-def pooling(kind, shape, cell, tiled):
+def pooling(kind, shape, cell, tiled, **scopes):
     env, helper = nnpu.get_env(), ScheduleProcHelper()
     lanes, dtype = env.cfg["vector_unit"]["size"], env.cfg["dtype_w"]
     image = tvm.placeholder(shape, dtype, "image")
@@ -32,7 +32,7 @@ def pooling(kind, shape, cell, tiled):
     step, unit = s[pooled].split(dx, factor=1)
     vector, lane = s[pooled].split(pooled.op.axis[2], factor=lanes)
     s[pooled].reorder(dy, step, vector, unit, lane)
-    s[pooled].tensorize(unit, env.intrins.get(merge, scope_out="buffer1", mode="w"))
+    s[pooled].tensorize(unit, env.intrins.get(merge, mode="w", **{"scope_out": "buffer1"} | scopes))
     if kind == "mean":
         divide = env.intrins.get("VDivI", imm_value=area.value, mode="w")
         s[last].tensorize(s[last].split(last.op.axis[2], factor=lanes)[1], divide)
@@ -55,6 +55,16 @@ def test_pooling_equals_numpy(kind, shape, cell, tiled, high):
     module(tvm.nd.array(image, ctx), found)
     same(found.asnumpy(), right)
     assert all("Memset" in module.imported_modules[0].get_source(form) for form in ("ir", "uop"))
+
+
+def test_an_instruction_holds_its_operands_to_the_scratchpads_named():
+    pooling("max", (4, 4, 16), 2, False, scope_in="buffer0")
+    for scopes in {"scope_out": "buffer0"}, {"scope_in": "buffer1"}, {"scope_in1": "buffer1"}:
+        with pytest.raises(tvm.TVMError, match=r"must be in npu\.buffer"):
+            pooling("max", (4, 4, 16), 2, False, **scopes)
+    for option in "scope_in2", "scope_uot":
+        with pytest.raises(tvm.TVMError, match=f"takes no {option}"):
+            nnpu.get_env().intrins.get("VAddMerge", **{option: "buffer0"})
 
 
 def test_an_environment_holds_inside_its_block(tmp_path):

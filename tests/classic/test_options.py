@@ -68,6 +68,12 @@ def test_added_passes_run_in_the_order_of_their_phases():
         (lambda: tvm.build(*doubler(), "sim")["other"], "default_function"),
         (lambda: tvm.build(*doubler(), "sim").save("doubler.o"), "export_library"),
         (lambda: tvm.lower(doubler()[0]), "arguments"),
+        (lambda: tvm.lower(*doubler(), sch=doubler()[0]), "`inp` and `sch`"),
+        (lambda: tvm.build(tvm.lower(*doubler()), doubler()[1]), "has its arguments already"),
+        (lambda: tvm.build(tvm.lower(*doubler()), "sim", "llvm"), "only one"),
+        (lambda: tvm.nd.empty((2,), device=tvm.cpu(), ctx=tvm.cpu()), "`device` and `ctx`"),
+        (lambda: tvm.make.Call("float32", "A", [0], tvm.expr.Call.Halide, None, 0), "Index the tensor"),
+        (lambda: tvm.make.node("IntImm", dtype="float32", value=1), "cannot have the type"),
         (lambda: tvm.topi.nn.pool2d(te.placeholder((1, 1, 8, 8)), 2, 2, (2, 2), 0, "max"), "dilation"),
     ],
 )
@@ -76,11 +82,50 @@ def test_what_tekit_cannot_do_is_refused(action, words):
         action()
 
 
-def test_binds_may_only_repeat_what_a_tensor_says():
+@pytest.mark.parametrize(
+    "bind",
+    [
+        lambda s, args, binds: tvm.lower(s, args, binds=binds),
+        lambda s, args, binds: tvm.build(s, args, "sim", binds=binds).program,
+        lambda s, args, binds: tvm.build(tvm.lower(s, args), args, "sim", binds=binds).program,
+        lambda s, args, binds: tvm.ir_pass.StorageFlatten(tvm.schedule.ScheduleOps(s), binds, 64),
+    ],
+    ids=["lower", "build", "build a program", "StorageFlatten"],
+)
+def test_binds_may_only_repeat_what_a_tensor_says(bind):
     s, (A, B) = doubler()
-    assert str(tvm.lower(s, [A, B], binds={A: tvm.tir.decl_buffer(A.shape)})) == str(tvm.lower(s, [A, B]))
-    with pytest.raises(tvm.TVMError, match="strides"):
-        tvm.lower(s, [A, B], binds={A: tvm.tir.decl_buffer(A.shape, strides=[8, 1])})
+    cache = s.cache_read(A, "local", [B])
+    bound = bind(s, [A, B], {A: tvm.tir.decl_buffer(A.shape, scope="global")})
+    assert str(bound).splitlines()[1:] == str(tvm.lower(s, [A, B])).splitlines()[1:]
+    for binds, words in [
+        ({A: tvm.tir.decl_buffer(A.shape, strides=[8, 1])}, "strides"),
+        ({A: tvm.tir.decl_buffer(A.shape, elem_offset=3)}, "an offset"),
+        ({A: tvm.tir.decl_buffer(A.shape, scope="shared")}, "cannot be bound to 'shared'"),
+        ({cache: tvm.tir.decl_buffer(A.shape)}, "not an argument"),
+        ({A: B}, "Bind a tensor to"),
+    ]:
+        with pytest.raises(tvm.TVMError, match=words):
+            bind(s, [A, B], binds)
+
+
+def test_lowering_by_hand_checks_what_it_is_passed():
+    s, (A, B) = doubler()
+    early = tvm.schedule.InferBound(s)
+    s[s.cache_read(A, "local", [B])].compute_at(s[B], s[B].split(B.op.axis[0], factor=2)[0])
+    bounds = tvm.schedule.InferBound(s)
+    stmt = tvm.schedule.ScheduleOps(s, bounds)
+    for wrong in early, bounds | {B.op.axis[1]: bounds[B.op.axis[0]]}, tvm.schedule.InferBound(doubler()[0]), 3:
+        with pytest.raises(tvm.TVMError, match="Pass what InferBound returns"):
+            tvm.schedule.ScheduleOps(s, wrong)
+    with pytest.raises(tvm.TVMError, match="lines of 64 bytes"):
+        tvm.ir_pass.StorageFlatten(stmt, {}, 128)
+
+
+def test_a_target_keeps_what_it_was_given():
+    target = tvm.target.Target(tvm.target.Target("opencl -device=mali", host="llvm"))
+    assert target.keys == ["mali", "opencl", "gpu"] and target.host.kind.name == "llvm"
+    with tekit.Target("opencl", max_num_threads=64):
+        assert tvm.target.Target.current().max_num_threads == 64
 
 
 def test_the_current_target_is_seen_from_both_sides():
