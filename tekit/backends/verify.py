@@ -8,18 +8,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tekit.backends.build import build
 from tekit.backends.function import Function
-from tekit.backends.oracle.rounding import Value, gap
-from tekit.backends.oracle.trial import Trial, make_trial, too_loose
+from tekit.backends.inputs.kinds import InputKind
+from tekit.backends.inputs.sizes import Data, placeholders
+from tekit.backends.oracle.approximation import Approximation, gap, too_loose
+from tekit.backends.oracle.trial import GivenInputs, GivenSizes, Trial, make_trials
+from tekit.dsl.extern import ExternOp
 from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.schedule import Schedule
-from tekit.dsl.tensor import PlaceholderOp, Tensor, upstream
+from tekit.dsl.tensor import Tensor, upstream
 from tekit.errors import ArgumentError, TekitError
-from tekit.ir.stmt import Buffer
+from tekit.ir.expr import Var
+from tekit.ir.stmt import Intrinsic, Program
+from tekit.ir.visit import walk
 from tekit.lowering.intrinsic_test import trial_schedules
 from tekit.lowering.passes import Pass
+
+_FIRST_KINDS = (InputKind.SMALL, InputKind.GIVEN)
 
 
 class MismatchError(TekitError):
@@ -27,12 +35,14 @@ class MismatchError(TekitError):
 
     tensor: Tensor
     element: tuple[int, ...]  # the first that is wrong
-    found: Any
-    expected: Any
+    found: Data
+    expected: Data
+    inputs: dict[Tensor, Data]  # on which it went wrong
+    kind: InputKind
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class Agreement:
     """How one output agreed with its definition."""
 
     name: str
@@ -42,25 +52,29 @@ class Comparison:
     loose: int  # elements that are not in those two figures, since rounding or a tie could make them nearly anything
 
     def __str__(self) -> str:
-        how = f"within {self.difference:.2g}" if self.difference else "exactly"
-        how += f" (rounding allows {self.tolerance:.2g})" if self.tolerance else ""
-        rest = f"; rounding or ties leave {self.loose:,} more hardly tested" if self.loose else ""
-        sharp = self.elements - self.loose
-        return f"{self.name}: {sharp:,} {'element agrees' if sharp == 1 else 'elements agree'} {how}{rest}"
+        tested = self.elements - self.loose
+        text = f"{self.name}: {tested:,} {'element agrees' if tested == 1 else 'elements agree'}"
+        text += f" within {self.difference:.2g}" if self.difference else " exactly"
+        if self.tolerance:
+            text += f" (rounding allows {self.tolerance:.2g})"
+        if self.loose:
+            text += f"; rounding or ties leave {self.loose:,} more hardly tested"
+        return text
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Report:
-    """What `verify` compared, all of which agreed."""
+    """What `verify` compared, all of which agreed. `outputs` and `sizes` are those of the first kind of input."""
 
     target: str
-    outputs: tuple[Comparison, ...]
-    sizes: tuple[tuple[str, Any], ...]
+    outputs: tuple[Agreement, ...]
+    sizes: tuple[tuple[str, float], ...]
+    kinds: tuple[InputKind, ...]
     intrinsics: tuple[str, ...] = ()  # those that were also run alone
 
     @property
     def exact(self) -> bool:
-        """Whether every element had to match, and did, to the last bit."""
+        """Whether, on the first kind of input, every element had to match to the last bit."""
         return not any(output.tolerance or output.loose for output in self.outputs)
 
     def _heading(self) -> str:
@@ -68,7 +82,11 @@ class Report:
         return f"Matches its definition on {self.target}{f', with {sizes}' if sizes else ''}."
 
     def _lines(self) -> list[str]:
-        return [*map(str, self.outputs), *[f"{name}: computes what it declares" for name in self.intrinsics]]
+        first, *further = self.kinds
+        lines = [str(output) for output in self.outputs]
+        if further:
+            lines.append(f"That was on {first}. Within rounding, it also agrees on {_listed(further)}.")
+        return lines + [f"{name}: computes what it declares" for name in self.intrinsics]
 
     def __repr__(self) -> str:
         return "\n  ".join([self._heading(), *self._lines()])
@@ -80,13 +98,13 @@ class Report:
 
 
 def verify(
-    schedule: Any,
-    args: Iterable[Any] | None = None,
+    schedule: Schedule | Program | Function | TensorIntrin,
+    args: Iterable[Tensor | Var] | Any = None,
     target: Any = None,
     *,
-    inputs: Mapping[Any, Any] | None = None,
-    sizes: Mapping[Any, Any] | None = None,
-    constants: Mapping[Any, Any] | None = None,
+    inputs: GivenInputs | None = None,
+    sizes: GivenSizes | None = None,
+    constants: Mapping[Tensor, ArrayLike] | None = None,
     passes: Sequence[Pass] = (),
     seed: int = 0,
 ) -> Report:
@@ -95,8 +113,9 @@ def verify(
         tekit.verify(s, [A, B, C])
 
     A difference that rounding cannot explain raises a `MismatchError`. A built function or a lowered program may
-    stand in for the schedule and its arguments. Inputs are small signed whole numbers and symbolic sizes are unequal
-    primes, but for those in `inputs={A: array}` and `sizes={n: 100}`. `constants` and `passes` are `build`'s.
+    stand in for the schedule and its arguments. It runs on small whole numbers, fractions, the types' extremes and
+    values around the definition's constants, and symbolic sizes are unequal primes. `inputs={A: array}` and
+    `sizes={n: 100}` fix some. `constants` and `passes` are `build`'s.
     Each tensor intrinsic of the schedule is also run against its declaration, as `verify(intrinsic)` does alone.
     """
     if isinstance(schedule, TensorIntrin):
@@ -108,59 +127,75 @@ def verify(
             raise ArgumentError("a built function already has its target and passes.", "Verify the schedule instead.")
         function = schedule
     else:
-        args = list(args) if isinstance(schedule, Schedule) and isinstance(args, Iterable) else args
         function = build(schedule, args, target, constants=constants, passes=passes)
     # First, because a faulty intrinsic is easier to understand alone.
-    tried = [_verify_intrinsic(each, function.target, passes, seed) for each in _intrinsics(schedule)]
-    params = parameters(function)
-    tensors = [param for param in params if isinstance(param, Tensor)]
-    fixed = dict(constants or {})
+    intrinsics = intrinsics_of(schedule) if isinstance(schedule, Schedule) else []
+    for intrinsic in intrinsics:
+        _verify_intrinsic(intrinsic, function.target, passes, seed)
+    params, fixed = parameters(function), dict(constants or {})
     if function.constants:
-        _constants_are_known(tensors, fixed)
-    trial = make_trial(
-        [*params, *fixed.keys() - {*params}], {**(inputs or {}), **fixed}, sizes, seed, function.program.requirements
-    )
-    return replace(compare(function, trial), intrinsics=tuple(name for each in tried for name in each.intrinsics))
+        _check_constants_are_given(params, fixed)
+    params += [tensor for tensor in fixed if tensor not in set(params)]
+    trials = make_trials(params, {**(inputs or {}), **fixed}, sizes, seed, function.program.requirements)
+    return replace(compare_all(function, trials), intrinsics=tuple(intrinsic.name for intrinsic in intrinsics))
 
 
-def _intrinsics(schedule: Any) -> list[TensorIntrin]:
-    marks = [mark for stage in getattr(schedule, "stages", ()) for mark in stage.marks.values()]
+def intrinsics_of(schedule: Schedule) -> list[TensorIntrin]:
+    """Those that a schedule tensorizes with, each once."""
+    marks = [mark for stage in schedule.stages for mark in stage.marks.values()]
     return list(dict.fromkeys(mark.target for mark in marks if mark.kind == "tensorized"))
 
 
 def _verify_intrinsic(intrinsic: TensorIntrin, target: Any, passes: Sequence[Pass], seed: int) -> Report:
-    outputs: list[Comparison] = []
+    reports = []
     for schedule, args in trial_schedules(intrinsic):
         # These schedules bind no threads, so the simulator stands in for a GPU.
         function = build(schedule, args, "sim" if str(target) == "opencl" else target, passes=passes)
         try:
-            outputs += compare(function, make_trial(args, seed=seed)).outputs
+            reports.append(compare_all(function, make_trials(args, seed=seed)))
         except MismatchError as error:
-            error.cause = (
-                f"the intrinsic `{intrinsic.name}` does not compute what it declares. On a few tiles, {error.cause}"
-            )
-            error.remedy = "Check that it uses its buffers' strides and offsets, and that its body resets the result."
+            after_passes = ", after your passes," if passes else ""
+            claim = f"the intrinsic `{intrinsic.name}`{after_passes} does not compute what it declares"
+            error.cause = f"{claim}. On a few tiles, {error.cause}"
+            if passes:
+                error.remedy = "Verify the intrinsic without the passes, to see which of them is at fault."
+            elif error.kind in _FIRST_KINDS:
+                error.remedy = "Check that it uses its buffers' strides and offsets, and resets the result."
+            else:
+                error.remedy = "It is right on small numbers, so check the types that it computes in, and its limits."
             raise
-    return Report(str(function.target), tuple(outputs), (), (intrinsic.name,))
+    outputs = tuple(output for report in reports for output in report.outputs)
+    return replace(reports[0], outputs=outputs, sizes=(), intrinsics=(intrinsic.name,))
 
 
-def parameters(function: Function) -> list[Any]:
+def parameters(function: Function) -> list[Tensor | Var]:
     """The tensors and scalars that a built function is called with."""
     program = function.program
-    params = program.params[: len(program.params) - len(function.constants)]
-    if any(isinstance(param, Buffer) and param.tensor is None for param in params):
-        raise ArgumentError(f"`{program.name}` was not made from tensors, so it has no definition to compare with.")
-    return [param.tensor if isinstance(param, Buffer) else param for param in params]
+    found: list[Tensor | Var] = []
+    for param in program.params[: len(program.params) - len(function.constants)]:
+        if isinstance(param, Var):
+            found.append(param)
+        elif param.tensor is None:
+            raise ArgumentError(f"`{program.name}` was not made from tensors, so it has no definition to compare with.")
+        else:
+            found.append(param.tensor)
+    return found
 
 
-def _constants_are_known(tensors: Sequence[Tensor], constants: Mapping[Any, Any]) -> None:
-    ops = upstream(tensor.op for tensor in tensors)
-    states = [state for op in ops for state in getattr(op, "state_placeholder", ())]
-    for op in ops:
-        if isinstance(op, PlaceholderOp) and op.output(0) not in {*tensors, *constants, *states}:
+def _check_constants_are_given(params: Sequence[Tensor | Var], constants: Iterable[Tensor]) -> None:
+    tensors = [param for param in params if isinstance(param, Tensor)]
+    known = {*tensors, *constants}
+    for source in placeholders(upstream(tensor.op for tensor in tensors)):
+        if source not in known:
             raise ArgumentError(
-                f"this function was built with `{op.name}` as a constant.", "Give `verify` the same constants=."
+                f"this function was built with `{source.name}` as a constant.", "Give `verify` the same constants=."
             )
+
+
+def compare_all(function: Function, trials: Iterable[Trial]) -> Report:
+    """Run `function` on each trial. The report has the figures of the first."""
+    reports = [compare(function, trial) for trial in trials]
+    return replace(reports[0], kinds=tuple(dict.fromkeys(kind for report in reports for kind in report.kinds)))
 
 
 def compare(function: Function, trial: Trial) -> Report:
@@ -170,38 +205,74 @@ def compare(function: Function, trial: Trial) -> Report:
     function(*arguments)
     outputs = []
     for param, found in zip(params, arguments, strict=True):
+        if isinstance(param, Var):
+            continue
         if param in trial.expected:
-            outputs.append(_compare(param, found, trial.expected[param], trial, function.target))
-        elif param in trial.inputs:
-            _compare(param, found, Value(trial.inputs[param]), trial, function.target)
-    return Report(str(function.target), tuple(outputs), tuple((var.name, value) for var, value in trial.sizes.items()))
+            outputs.append(_compare(function, trial, param, np.asarray(found), trial.expected[param]))
+        else:
+            _compare(function, trial, param, np.asarray(found), Approximation(trial.inputs[param]))
+    sizes = tuple((var.name, value) for var, value in trial.sizes.items())
+    return Report(str(function.target), tuple(outputs), sizes, (trial.kind,))
 
 
-def _compare(tensor: Tensor, found: Any, expected: Value, trial: Trial, target: Any) -> Comparison:
-    if expected.error is None and np.array_equal(found, expected.data):
-        return Comparison(tensor.name, found.size, 0.0, 0.0, 0)
+def _compare(function: Function, trial: Trial, tensor: Tensor, found: Data, expected: Approximation) -> Agreement:
+    if expected.error is None and found.tobytes() == expected.data.tobytes():
+        return Agreement(tensor.name, found.size, 0.0, 0.0, 0)
     with np.errstate(all="ignore"):
-        difference = np.asarray(gap(found, expected.data))
-    allowed = np.zeros(found.shape) if expected.error is None else expected.error
+        difference = gap(found, expected.data)
+    allowed = np.broadcast_to(0.0 if expected.error is None else expected.error, found.shape)
     wrong = difference > allowed
-    if not wrong.any():
-        sharp = np.broadcast_to(~too_loose(expected), found.shape)
-        largest = [float(each.max(where=sharp, initial=0.0)) for each in (difference, allowed)]
-        return Comparison(tensor.name, found.size, largest[0], largest[1], int(found.size - sharp.sum()))
+    if wrong.any():
+        raise _mismatch(function, trial, tensor, found, Approximation(expected.data, allowed), wrong)
+    tested = np.broadcast_to(~too_loose(expected), found.shape)
+    largest_difference = float(difference.max(where=tested, initial=0.0))
+    largest_allowed = float(allowed.max(where=tested, initial=0.0))
+    return Agreement(tensor.name, found.size, largest_difference, largest_allowed, int(found.size - tested.sum()))
 
+
+def _mismatch(
+    function: Function, trial: Trial, tensor: Tensor, found: Data, expected: Approximation, wrong: Data
+) -> MismatchError:
     at = tuple(map(int, np.unravel_index(wrong.argmax(), found.shape)))
     element = f"{tensor.name}[{', '.join(map(str, at))}]" if at else tensor.name
     if tensor in trial.inputs:
         cause = f"the input `{element}` was {expected.data[at]!s}, and the program changed it to {found[at]!s}"
     else:
-        untouched = tensor.dtype != "bool" and found[at] == trial.arguments([tensor])[0][at]
-        slack = f" (rounding allows {allowed[at]:.2g})" if allowed[at] else ""
-        cause = f"`{element}` is {found[at]!s}{', as it was before the call,' * bool(untouched)} on {target}, "
-        cause += f"but its definition gives {expected.data[at]!s}{slack}"
-    sizes = "".join(f", {var.name} = {value}" for var, value in trial.sizes.items())
-    error = MismatchError(
-        f"{cause}. That is the first of {wrong.sum():,} wrong elements in {found.size:,}{sizes}.",
-        "Look first at what tekit cannot prove: intrinsics, passes and hand-written IR. tekit.trace finds their races.",
-    )
+        cause = f"`{element}` is {found[at]!s}"
+        if tensor.dtype != "bool" and found[at] == trial.array(tensor)[at]:
+            cause += ", as it was before the call,"
+        cause += f" on {function.target}, but its definition gives {expected.data[at]!s}"
+        if expected.error is not None and expected.error[at]:
+            cause += f" (rounding allows {expected.error[at]:.2g})"
+    count = wrong.sum()
+    cause += f". That is the first of {count:,} wrong elements" if count > 1 else ". That is the only wrong element"
+    cause += f" in {found.size:,}"
+    cause += "".join(f", {var.name} = {value}" for var, value in trial.sizes.items())
+    if trial.kind not in _FIRST_KINDS:
+        cause += f", when tried on {trial.kind}"
+    error = MismatchError(f"{cause}.", _where_to_look(function))
     error.tensor, error.element, error.found, error.expected = tensor, at, found, expected.data.copy()
-    raise error
+    error.inputs = {source: trial.array(source) for source in trial.inputs}
+    error.kind = trial.kind
+    return error
+
+
+def _where_to_look(function: Function) -> str:
+    """Name the parts of this program that tekit cannot prove right."""
+    program = function.program
+    intrinsics = dict.fromkeys(stmt.name for stmt in walk(program) if isinstance(stmt, Intrinsic))
+    suspects = [f"the intrinsic `{name}`" for name in intrinsics]
+    # A person's pass is listed under its function's name, and tekit's own under a phrase.
+    suspects += [f"the pass `{name}`" for name, _ in program.passes if " " not in name]
+    ops = upstream(param.op for param in parameters(function) if isinstance(param, Tensor))
+    suspects += [f"the hand-written IR of `{op.name}`" for op in ops if isinstance(op, ExternOp)]
+    if program.passes and not function.constants and program.body != program.passes[-1][1].body:
+        suspects.append("the changes made to the lowered program")
+    if not suspects:
+        return "No schedule may change the answer, so the fault is in tekit or in a driver. Please report it."
+    return f"Look first at what tekit cannot prove: {_listed(suspects)}. tekit.trace finds races."
+
+
+def _listed(phrases: Sequence[str]) -> str:
+    *others, last = phrases
+    return f"{', '.join(others)} and {last}" if others else str(last)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, overload
 
 from tekit import ir, te
 from tekit.api import lower
 from tekit.backends.build import build
 from tekit.backends.function import Function
+from tekit.backends.inputs.sizes import Data
 from tekit.backends.sim import Model, Trace, trace
 from tekit.dsl.axes import several
 from tekit.dsl.intrinsics import TensorIntrin
@@ -19,8 +20,16 @@ from tekit.dsl.tensor import PlaceholderOp, Tensor, upstream
 from tekit.errors import TekitError
 from tekit.lowering.passes import Pass
 
-# Takes the answer and the problem's tensors, and gives (schedule, args) or (schedule, args, passes).
-Writes = Callable[..., tuple[Any, ...]]
+if TYPE_CHECKING:
+    from tekit.backends.npu import Environment
+    from tekit.backends.npu.timeline import Timeline
+
+Argument = Tensor | ir.Var
+Shape = tuple[Any, ...]  # whatever an exercise's problem takes: usually sizes
+Answer = Callable[..., Any]  # a student's function, which may return anything
+Scheduled = tuple[Schedule, Sequence[Argument]] | tuple[Schedule, Sequence[Argument], Sequence[Pass]]
+Writes = Callable[..., Scheduled]  # takes the answer and the problem's tensors
+_Statement = TypeVar("_Statement", bound=ir.Stmt)
 
 
 class AnswerError(TekitError):
@@ -35,13 +44,13 @@ class AnswerError(TekitError):
 class Attempt:
     """An answer at one shape: what a goal looks at. Each part is worked out when first asked for."""
 
-    shape: tuple[Any, ...]
+    shape: Shape
     schedule: Schedule
-    args: Sequence[Any]
+    args: Sequence[Argument]
     passes: Sequence[Pass] = ()
-    target: Any = "cpu"
+    target: str | Environment = "cpu"
     model: Model | None = None
-    inputs: dict[Tensor, Any] = field(default_factory=dict)
+    inputs: dict[Tensor, Data] = field(default_factory=dict)
 
     @cached_property
     def program(self) -> ir.Program:
@@ -59,18 +68,23 @@ class Attempt:
         return trace(self.program, inputs=self.inputs, model=self.model)
 
     @cached_property
-    def timeline(self) -> Any:
+    def timeline(self) -> Timeline:
         """The NPU's cycles and stalls."""
         if not hasattr(self.function, "timeline"):
             raise TekitError(f"{self.target} counts no cycles.", "Give the exercise an npu.Environment as its target.")
-        return self.function.timeline()
+        timeline: Timeline = self.function.timeline()
+        return timeline
 
     @property
     def scratch_bytes(self) -> int:
         """The sizes of all the buffers that the program allocates, added up."""
         return sum(int(buffer.bytes) for buffer in {stmt.buffer for stmt in self.statements(ir.Allocate)})
 
-    def statements(self, kind: type[ir.Stmt] = ir.Stmt) -> list[Any]:
+    @overload
+    def statements(self) -> Sequence[ir.Stmt]: ...
+    @overload
+    def statements(self, kind: type[_Statement]) -> Sequence[_Statement]: ...
+    def statements(self, kind: type[ir.Stmt] = ir.Stmt) -> Sequence[ir.Stmt]:
         """The program's statements of one class, such as `ir.Store`, in the order printed."""
         return [stmt for stmt in ir.walk(self.program) if isinstance(stmt, kind)]
 
@@ -83,47 +97,59 @@ class Attempt:
         return [loop for loop in self.loops() if stmt in ir.walk(loop.body)]
 
 
-def is_result(arg: Any) -> bool:
+def inputs_among(args: Sequence[Argument]) -> list[Tensor]:
+    """The placeholders."""
+    return [arg for arg in args if isinstance(arg, Tensor) and isinstance(arg.op, PlaceholderOp)]
+
+
+def is_result(arg: object) -> TypeGuard[Tensor]:
     """Whether an argument is computed rather than given."""
     return isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp)
 
 
-def arguments(tensors: Sequence[Any]) -> list[Any]:
+def results_among(args: Sequence[object]) -> list[Tensor]:
+    """The computed tensors."""
+    return [arg for arg in args if is_result(arg)]
+
+
+def arguments(tensors: Sequence[Argument]) -> list[Argument]:
     """A problem's inputs and results. An argument is always computed whole, so the stages between are left out."""
-    read = {source for op in upstream(each.op for each in tensors if is_result(each)) for source in op.input_tensors}
-    return [each for each in tensors if not (is_result(each) and each in read)]
+    computed = results_among(tensors)
+    read = {source for op in upstream(tensor.op for tensor in computed) for source in op.input_tensors}
+    between = read.intersection(computed)
+    return [each for each in tensors if each not in between]
 
 
-def _plain(tensors: Sequence[Any]) -> Schedule:
-    return te.create_schedule([each for each in tensors if is_result(each)])
-
-
-def schedule(answer: Callable[..., Any], *tensors: Any) -> tuple[Any, ...]:
+def schedule(answer: Answer, *tensors: Argument) -> tuple[Schedule, list[Argument]]:
     """The student writes `answer(s, *tensors)`, which changes the plain schedule `s` or returns another."""
     args = arguments(tensors)
-    plain = _plain(args)
-    made = answer(plain, *tensors)
-    return next((each for each in several(made) if isinstance(each, Schedule)), plain), args
+    plain = te.create_schedule(results_among(args))
+    returned = [each for each in several(answer(plain, *tensors)) if isinstance(each, Schedule)]
+    return (returned[0] if returned else plain), args
 
 
-def definition(answer: Callable[..., Any], *tensors: Any) -> tuple[Any, ...]:
+def definition(answer: Answer, *tensors: Argument) -> tuple[Schedule, list[Argument]]:
     """The student writes `answer(*inputs)`, which returns the results, or `(schedule, results)`.
 
     They may come from `te.compute`, or from `te.extern` for hand-written IR.
     """
-    given = [tensor for tensor in tensors if not is_result(tensor)]
+    computed = set(results_among(tensors))
+    given = [each for each in tensors if each not in computed]
     made = answer(*given)
-    scheduled = isinstance(made, tuple | list) and len(made) == 2 and isinstance(made[0], Schedule)
-    results = [each for each in several(made[1] if scheduled else made) if not any(each is own for own in given)]
+    has_schedule = isinstance(made, tuple | list) and len(made) == 2 and isinstance(made[0], Schedule)
+    own_schedule, returned = made if has_schedule else (None, made)
+    results = [each for each in several(returned) if not any(each is own for own in given)]
     if not results or not all(map(is_result, results)):
         raise AnswerError(f"your function returned {made!r:.60}.", "Return the tensor that it computes.")
-    return made[0] if scheduled else _plain(results), [*given, *results]
+    if own_schedule is None:
+        own_schedule = te.create_schedule(results)
+    return own_schedule, [*given, *results]
 
 
-def intrinsic(use: Callable[..., Any]) -> Writes:
+def intrinsic(use: Callable[..., object]) -> Writes:
     """The student writes `answer()`, which returns an intrinsic for `use(s, *tensors, intrinsic)` to tensorize with."""
 
-    def writes(answer: Callable[..., Any], *tensors: Any) -> tuple[Any, ...]:
+    def writes(answer: Answer, *tensors: Argument) -> Scheduled:
         made = answer()
         if not isinstance(made, TensorIntrin):
             raise AnswerError(f"your function returned {made!r:.60}.", "Return what te.decl_tensor_intrin gives.")
@@ -132,6 +158,6 @@ def intrinsic(use: Callable[..., Any]) -> Writes:
     return writes
 
 
-def pass_over(prepare: Callable[..., Any] = lambda s, *tensors: None) -> Writes:
+def pass_over(prepare: Callable[..., object] = lambda s, *tensors: None) -> Writes:
     """The student writes the pass `answer(program)`. It runs on what the schedule `prepare(s, *tensors)` lowers to."""
     return lambda answer, *tensors: (*schedule(prepare, *tensors), [answer])

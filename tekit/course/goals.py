@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Literal
 
-from tekit.course.attempts import Attempt
+from tekit.course.attempts import Attempt, Shape
 from tekit.course.verdicts import Finding
 from tekit.errors import ArgumentError
 
-Measure = Callable[[Attempt], Any]
+Measure = Callable[[Attempt], float]
 Limit = float | Callable[..., float]
 
 _TRACED = (
@@ -34,7 +34,7 @@ class Goal:
     what: str
     measure: Measure
     hint: str = ""
-    side: str = ""  # "at most", "at least", or "" for a plain condition
+    side: Literal["at most", "at least", ""] = ""  # "" for a plain condition
     limit: Limit = 0
 
     @property
@@ -42,22 +42,21 @@ class Goal:
         """A limit that is a number was chosen for one shape: the exercise's first."""
         return not self.side or callable(self.limit)
 
-    def wording(self, shape: tuple[Any, ...]) -> str:
+    def wording(self, shape: Shape) -> str:
         """For example "cache misses: at most 1,200"."""
         return f"{self.what}: {self.side} {_number(self._limit(shape))}" if self.side else self.what
 
-    def judge(self, attempt: Attempt) -> Finding:
+    def check(self, attempt: Attempt) -> Finding:
         """Whether an attempt meets this goal, and by how much."""
         found = self.measure(attempt)
         if not self.side:
             return Finding(bool(found), self.what, self.hint)
         limit = self._limit(attempt.shape)
         met = found <= limit if self.side == "at most" else found >= limit
-        return Finding(
-            bool(met), f"{self.what}: {_number(found)} (the goal is {self.side} {_number(limit)})", self.hint
-        )
+        text = f"{self.what}: {_number(found)} (the goal is {self.side} {_number(limit)})"
+        return Finding(bool(met), text, self.hint)
 
-    def _limit(self, shape: tuple[Any, ...]) -> float:
+    def _limit(self, shape: Shape) -> float:
         return self.limit(*shape) if callable(self.limit) else self.limit
 
 
@@ -78,9 +77,9 @@ def at_least(what: str, limit: Limit, measure: Measure | None = None, *, hint: s
     return Goal(what, measure or _count(what), hint, "at least", limit)
 
 
-def must(what: str, condition: Measure, *, hint: str = "") -> Goal:
+def must(what: str, condition: Callable[[Attempt], object], *, hint: str = "") -> Goal:
     """A condition on the attempt, at every shape: `must("a loop is parallel", lambda a: a.loops("parallel"))`."""
-    return Goal(what, condition, hint)
+    return Goal(what, lambda attempt: bool(condition(attempt)), hint)
 
 
 def _count(what: str) -> Measure:

@@ -35,7 +35,11 @@ def shorten(name):
 def test_an_exact_match_says_so(target):
     report = tekit.verify(*matmul(), target)
     assert report.exact
-    assert repr(report) == f"Matches its definition on {target}.\n  C: 221 elements agree exactly"
+    assert repr(report).splitlines() == [
+        f"Matches its definition on {target}.",
+        "  C: 221 elements agree exactly",
+        "  That was on small numbers. Within rounding, it also agrees on fractions, many magnitudes and extremes.",
+    ]
 
 
 @pytest.mark.parametrize("finish", [lambda x: x, lambda x: x * 0.1, te.tanh], ids=["exact", "scaled", "tanh"])

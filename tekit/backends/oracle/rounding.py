@@ -1,4 +1,4 @@
-"""Arithmetic on arrays that also tracks how far from the result a correct back end may land.
+"""Running error analysis: each operation's result, and how far from it a correct back end may land.
 
 Back ends may fuse a multiply with an add, and have math libraries of their own. So an operation that had to round
 adds to the error, and one that was exact does not: small whole numbers stay exact to the end.
@@ -7,85 +7,38 @@ adds to the error, and one that was exact does not: small whole numbers stay exa
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
-from tekit.ir.dtypes import BOOL, FLOATS
+from tekit.backends.inputs.sizes import Data
+from tekit.backends.oracle.approximation import (
+    FALSE,
+    TRUE,
+    Approximation,
+    choose,
+    finite_size,
+    gap,
+    total,
+    unbounded,
+    unless_zero,
+    worst,
+)
+from tekit.dsl.tensor import PlaceholderOp
+from tekit.ir.dtypes import FLOATS, INTEGERS
 from tekit.ir.evaluate import operate
-from tekit.ir.expr import Cast, Expr, Op, Select, Sum
-from tekit.ir.operators import convert_array
+from tekit.ir.expr import Cast, Const, Expr, Load, Op, Select, Sum
 
 # What an inexact operation may be off by, in units in the last place. The rest are library functions.
-_NEVER_ROUND = ("neg", "abs", "min", "max", "floor", "ceil", "trunc", "rint", "round", "copysign", "fmod")
-_ULPS = dict.fromkeys(_NEVER_ROUND, 0) | {"add": 1, "sub": 1, "mul": 1, "cast": 1, "div": 3, "sqrt": 3}
+NEVER_ROUND = frozenset({"neg", "abs", "min", "max", "floor", "ceil", "trunc", "rint", "round", "copysign", "fmod"})
+_ULPS = dict.fromkeys(NEVER_ROUND, 0) | {"add": 1, "sub": 1, "mul": 1, "cast": 1, "div": 3, "sqrt": 3}
 _LIBRARY_ULPS = 16
-# An uncertain integer that goes through any other operator may become anything.
-_STEADY_ON_INTEGERS = ("mul", "neg", "abs", "min", "max", "lt", "le", "cast")
+# The operands that can tell 0.0 from -0.0.
+_READS_SIGN_OF_ZERO = {"div": (1,), "copysign": (1,), "pow": (0,), "atan2": (0, 1)}
 
 
-@dataclass(slots=True, eq=False)
-class Value:
-    """Arrays that broadcast together. None stands for zeros."""
-
-    data: Any
-    error: Any = None  # a correct result is within this of `data`; a truth value with an error may go either way
-    fault: Any = None  # where not 0, the number of a bad read or division that this needed
-
-    def map(self, change: Callable[[Any], Any]) -> Value:
-        """The same selection or rearrangement of each array."""
-        return Value(*[None if part is None else change(part) for part in (self.data, self.error, self.fault)])
-
-
-def worst(arrays: Iterable[Any]) -> Any:
-    """The largest of errors, or of faults."""
-    present = [array for array in arrays if array is not None]
-    return reduce(np.maximum, present) if present else None
-
-
-def total(errors: Iterable[Any]) -> Any:
-    """The sum of errors."""
-    present = [error for error in errors if error is not None]
-    return reduce(np.add, present) if present else None
-
-
-def unless_zero(array: Any) -> Any:
-    return array if array is not None and array.any() else None
-
-
-def gap(a: Any, b: Any) -> Any:
-    """How far apart two arrays are. NaN is close only to NaN."""
-    distance = np.abs(np.subtract(a, b, dtype=np.float64))
-    if np.asarray(a).dtype.kind in "iu":  # float64 cannot tell large neighbours apart
-        return np.maximum(distance, a != b)
-    if not np.isnan(distance).any():
-        return distance
-    return np.where((a == b) | ((a != a) & (b != b)), 0.0, np.where(np.isnan(distance), np.inf, distance))
-
-
-def choose(condition: Value, then: Value, otherwise: Value) -> Value:
-    """A select. Only the branch taken can fault."""
-
-    def taken(a: Any, b: Any) -> Any:
-        if a is None and b is None:
-            return None
-        return unless_zero(np.where(condition.data, 0 if a is None else a, 0 if b is None else b))
-
-    error = taken(then.error, otherwise.error)
-    if condition.error is not None:
-        either = total([gap(then.data, otherwise.data), worst([then.error, otherwise.error])])
-        error = unless_zero(np.where(condition.error > 0, either, 0.0 if error is None else error))
-    fault = worst([condition.fault, taken(then.fault, otherwise.fault)])
-    return Value(np.where(condition.data, then.data, otherwise.data), error, fault)
-
-
-TRUE, FALSE = Value(np.True_), Value(np.False_)
-
-
-def apply(node: Expr, operands: Sequence[Value]) -> Value:
+def apply(node: Expr, operands: Sequence[Approximation]) -> Approximation:
     """The value of a node that touches no memory."""
     match node:
         case Select():
@@ -96,71 +49,173 @@ def apply(node: Expr, operands: Sequence[Value]) -> Value:
             return choose(operands[0], TRUE, operands[1])
     data = np.asarray(operate(node, [operand.data for operand in operands]))
     name = node.name if isinstance(node, Op) else "cast"
-    error = _inherited(node, name, operands, data) if any(each.error is not None for each in operands) else None
-    if node.type in FLOATS and operands and _ULPS.get(name) != 0:
-        error = total([error, _rounded(node, name, operands, data, error)])
-    return Value(data, error, worst(operand.fault for operand in operands))
+    error = None
+    if any(operand.error is not None for operand in operands):
+        error = _propagated(node, name, operands, data)
+    if node.type in FLOATS and operands:
+        if name not in NEVER_ROUND:
+            error = total([error, _rounding(node, name, operands, data, error)])
+            error = total([error, _possible_overflow(node, name, operands, data, error)])
+        error = total([error, _unknown_sign(node, name, operands, data)])
+    return Approximation(data, error, worst(operand.fault for operand in operands))
 
 
-def _wide(data: Any) -> Any:
+def _wide(data: Data) -> Data:
     return data.astype(np.float64, copy=False) if data.dtype.kind == "f" else data
 
 
-def _inherited(node: Expr, name: str, operands: Sequence[Value], data: Any) -> Any:
-    """How far the operands' errors can move the result: usually, its distance at the ends of their ranges."""
-    errors = [operand.error for operand in operands]
+def _in_float64(node: Expr, operands: Sequence[Approximation]) -> Data:
+    return np.asarray(operate(node, [_wide(operand.data) for operand in operands]))
+
+
+def _error_of(value: Approximation) -> Data:
+    return np.zeros(()) if value.error is None else value.error
+
+
+def _propagated(node: Expr, name: str, operands: Sequence[Approximation], data: Data) -> Data | None:
+    """How far the operands' errors can move the result."""
+    errors = [_error_of(operand) for operand in operands]
+    together = np.asarray(reduce(np.add, errors))
     if isinstance(node, Sum):
-        return total(
-            abs(step) * error for step, error in zip(node.coefficients, errors, strict=True) if error is not None
-        )
-    if name in ("add", "sub", "neg", "not"):
-        return total(errors)
-    if name in ("eq", "ne"):
-        slack = total(errors)
-        if node.args[0] is node.args[1]:  # a test for NaN
-            return unless_zero(np.isinf(slack) * 1.0)
-        return unless_zero(((slack > 0) & (gap(operands[0].data, operands[1].data) <= slack)) * 1.0)
-    if node.args[0].type not in FLOATS and name not in _STEADY_ON_INTEGERS:
-        return np.where(worst(errors) > 0, np.inf, 0.0)
+        return total(abs(step) * error for step, error in zip(node.coefficients, errors, strict=True))
+    if name in ("eq", "ne") and node.args[0] is node.args[1]:  # a test for NaN
+        return unless_zero(np.isinf(together).astype(np.float64))
+    if name in ("eq", "ne", "lt", "le"):
+        could_turn = (together > 0) & (gap(operands[0].data, operands[1].data) <= together)
+        return unless_zero(could_turn.astype(np.float64))
+    if node.args[0].type not in FLOATS:
+        return _propagated_by_integers(node, name, operands, data, together)
+    if name in ("add", "sub", "neg"):
+        return together
+    if name in ("sin", "cos"):  # whose slope is at most 1
+        return np.where(np.isinf(together), np.inf, np.minimum(together, 2.0))
 
-    def ends(operand: Value) -> list[Any]:
-        middle = _wide(operand.data)
-        if operand.error is None:
-            return [middle]
-        if middle.dtype.name == BOOL:
-            return [middle, middle ^ (operand.error > 0)]
-        moved = [convert_array(middle + side * operand.error, middle.dtype) for side in (-1, 1)]
-        return [np.where(operand.error > 0, end, middle) for end in moved]
-
-    centre = operate(node, [_wide(operand.data) for operand in operands])
-    error = worst(gap(operate(node, corner), centre) for corner in itertools.product(*map(ends, operands)))
-    lost = np.isinf(worst(errors))
-    if name == "div" and errors[1] is not None:
-        lost = lost | (np.abs(operands[1].data) < errors[1])
-    return unless_zero(np.where(lost, np.inf, error))
+    # The rest are monotonic between their singularities, so they move furthest at a corner of the operands' ranges.
+    centre = _in_float64(node, operands)
+    corners = itertools.product(*[_ends(operand) for operand in operands])
+    error = worst(gap(operate(node, corner), centre) for corner in corners)
+    lost = np.isinf(together) | ((together > 0) & _near_singularity(name, operands))
+    return unless_zero(total([error, unbounded(lost)]))
 
 
-def is_short(data: Any) -> Any:
-    """Where a float has so few digits that it is surely no product of rounding."""
-    return (data == data.astype(np.float32)) | ((data == np.rint(data)) & (np.abs(data) < 2.0**53))
+def _ends(operand: Approximation) -> list[Data]:
+    middle = _wide(operand.data)
+    if operand.error is None:
+        return [middle]
+    return [np.where(operand.error > 0, middle + side * operand.error, middle) for side in (-1, 1)]
 
 
-def _rounded(node: Expr, name: str, operands: Sequence[Value], data: Any, inherited: Any) -> Any:
+def _near_singularity(name: str, operands: Sequence[Approximation]) -> Data:
+    """Where a pole, a jump or the whole domain may lie between the ends of the operands' ranges."""
+    first, last = _wide(operands[0].data), _wide(operands[-1].data)
+    first_error, last_error = _error_of(operands[0]), _error_of(operands[-1])
+    match name:
+        case "div":
+            near = np.abs(last) < last_error
+        case "tan":
+            near = np.abs(np.cos(first)) <= first_error
+        case "pow":
+            near = ((np.abs(first) < first_error) & (last <= 0)) | ((first < 0) & (last_error > 0))
+        case "fmod":
+            quotients = [np.trunc(a / b) for a, b in itertools.product(*map(_ends, operands))]
+            near = reduce(np.minimum, quotients) != reduce(np.maximum, quotients)
+        case "asin" | "acos" | "atanh":
+            near = first_error >= 1
+        case _:
+            near = np.array(False)
+    return np.asarray(near)
+
+
+def _propagated_by_integers(
+    node: Expr, name: str, operands: Sequence[Approximation], data: Data, together: Data
+) -> Data | None:
+    """Integers and truth values are uncertain only where they come from uncertain floats, or from a tie."""
+    error = together
+    if name == "mul":
+        a, b = (finite_size(operand.data) for operand in operands)
+        a_error, b_error = map(_error_of, operands)
+        error = np.where(np.isinf(together), np.inf, a * b_error + b * a_error + a_error * b_error)
+    elif name not in ("add", "sub", "neg", "abs", "min", "max", "not", "cast"):
+        return unbounded(together > 0)
+    if node.type in INTEGERS and name not in ("min", "max"):
+        return total([error, possible_wrap(data, error)])
+    return error
+
+
+def possible_wrap(data: Data, error: Data) -> Data | None:
+    """Allow anything where an uncertain integer may have wrapped around."""
+    limits = np.iinfo(data.dtype)
+    return unbounded((error > 0) & ((data + error > limits.max) | (data - error < limits.min)))
+
+
+def underflow_error(dtype: np.dtype[np.floating]) -> float:
+    """What a result near zero may be off by. A GPU may flush subnormal numbers, but computes float16 in float32."""
+    limits = np.finfo(dtype)
+    return float(limits.smallest_subnormal if limits.bits == 16 else limits.tiny)
+
+
+def _has_few_digits(data: Data) -> Data:
+    """Where a float64 has so few digits that it is surely no product of rounding."""
+    is_whole = (data == np.rint(data)) & (np.abs(data) < 2.0**53)
+    return np.asarray(is_whole | (data == data.astype(np.float32)))
+
+
+def _rounding(
+    node: Expr, name: str, operands: Sequence[Approximation], data: Data, propagated: Data | None
+) -> Data | None:
     """What this operation's own rounding adds."""
-    inexact: Any
     if name not in _ULPS:
-        inexact = np.True_
+        inexact = np.array(True)
     elif isinstance(node, Cast):
-        inexact = np.False_  # every back end rounds one number alike
+        inexact = np.array(False)  # every back end rounds one number alike
     elif node.type == "float64":
-        inexact = ~reduce(np.logical_and, [is_short(each.data) for each in operands], is_short(data))
+        inexact = ~reduce(np.logical_and, [_has_few_digits(each.data) for each in operands], _has_few_digits(data))
     else:
-        inexact = operate(node, [_wide(operand.data) for operand in operands]) != data
-    if inherited is not None:
-        inexact = inexact | (inherited > 0)
+        inexact = _in_float64(node, operands) != data
+    underflow = underflow_error(data.dtype)
+    inexact = inexact | ((data != 0) & (np.abs(data) < underflow))
+    if propagated is not None:
+        inexact = inexact | (propagated > 0)
+    inexact = inexact & np.isfinite(data)
     if not inexact.any():
         return None
-    half = node.type == "float16"  # which is computed in float32, and rounded once
-    limits, ulps = np.finfo(node.type), 1 if half else _ULPS.get(name, _LIBRARY_ULPS)
-    least = float(limits.smallest_subnormal if half else limits.tiny)
-    return np.where(inexact & np.isfinite(data), ulps * float(limits.eps) * np.abs(_wide(data)) + least, 0.0)
+    # float16 is computed in float32, and rounded once.
+    ulps = 1 if node.type == "float16" else _ULPS.get(name, _LIBRARY_ULPS)
+    return np.where(inexact, ulps * float(np.finfo(data.dtype).eps) * np.abs(_wide(data)) + underflow, 0.0)
+
+
+def _possible_overflow(
+    node: Expr, name: str, operands: Sequence[Approximation], data: Data, error: Data | None
+) -> Data | None:
+    """Allow anything where one correct back end may overflow and another may not."""
+    largest = float(np.finfo(data.dtype).max)
+    known = np.zeros(()) if error is None else error
+    unsure = np.array(False) if error is None else error > largest - finite_size(data)
+    overflowed = np.isinf(data)
+    if overflowed.any():
+        for operand in operands:
+            overflowed = overflowed & np.isfinite(operand.data)
+        # A fused multiply-add never rounds its product, so that cannot overflow. `x / 0.5` may become a product too.
+        if name == "mul" or (name == "div" and isinstance(node.args[1], Const)):
+            unsure = unsure | overflowed
+        elif name in ("add", "sub", "cast"):  # which all back ends round alike, if they have the same operands
+            unsure = unsure | (overflowed & (known > 0))
+        else:
+            least = np.abs(_in_float64(node, operands)) - known
+            unsure = unsure | (overflowed & ~(least > 1.01 * largest) & np.isfinite(least))
+    return unbounded(unsure)
+
+
+def _unknown_sign(node: Expr, name: str, operands: Sequence[Approximation], data: Data) -> Data | None:
+    """Allow for either sign of a computed zero or NaN: `max(0.0, -0.0)` may give either, and so may a sum."""
+    errors = []
+    for position in _READS_SIGN_OF_ZERO.get(name, ()):
+        arg, value = node.args[position], operands[position].data
+        is_input = isinstance(arg, Load) and isinstance(arg.source.op, PlaceholderOp)
+        signless = (value == 0) | np.isnan(value)
+        if is_input or isinstance(arg, Const) or not signless.any():
+            continue
+        flipped = [operand.data for operand in operands]
+        flipped[position] = np.where(signless, -value, value)
+        errors.append(unless_zero(gap(operate(node, flipped), data)))
+    return total(errors)

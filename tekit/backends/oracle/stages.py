@@ -1,55 +1,41 @@
-"""Work out whole tensors from their definitions, one after another, with no schedule in sight."""
+"""Evaluate whole tensors from their definitions, one after another, with no schedule in sight."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from tekit.backends import nd
 from tekit.backends.build import build
-from tekit.backends.oracle.points import Box, Memory, Points, tile_sizes, tiles
-from tekit.backends.oracle.reductions import Reduction
-from tekit.backends.oracle.rounding import Value, gap, total, unless_zero
-from tekit.backends.sizes import value_of
+from tekit.backends.inputs.sizes import Data, shape_of
+from tekit.backends.oracle.approximation import Approximation, finite_size, gap, total, unless_zero
+from tekit.backends.oracle.points import Domain, Points, Workspace, tile_sizes, tiles
+from tekit.backends.oracle.reductions import reduce_tiles
+from tekit.backends.sizes import Sizes, value_of
 from tekit.dsl.compute import placeholder
 from tekit.dsl.extern import ExternOp
 from tekit.dsl.scan import ScanOp, cell
 from tekit.dsl.schedule import Schedule
-from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, upstream
-from tekit.ir.dtypes import size_of
-from tekit.ir.expr import Var
-from tekit.ir.operators import convert_array
+from tekit.dsl.tensor import ComputeOp, Operation, Tensor, upstream
 from tekit.ir.rewrite import nodes
 
 
-def shape_of(tensor: Tensor, sizes: Mapping[Var, Any]) -> tuple[int, ...]:
-    """A tensor's shape at these sizes, if memory can hold it."""
-    shape = tuple(max(value_of(extent, sizes), 0) for extent in tensor.shape)
-    size = int(np.prod(shape, dtype=object)) * size_of(tensor.dtype)
-    nd.check_allocation(size, f"`{tensor.name}`", "Verify at smaller sizes.", tensor.op.location)
-    return shape
-
-
-def rubbish(shape: tuple[int, ...], dtype: str, other: bool = False) -> Any:
-    """An array of a value that no telling input leads to, or of another."""
+def rubbish(shape: tuple[int, ...], dtype: str, other: bool = False) -> Data:
+    """An array full of a value that no result is likely to have. `other` gives a second such value."""
+    if dtype == "bool":
+        return np.full(shape, not other)
     if np.dtype(dtype).kind == "f":
         return np.full(shape, 23456.789 if other else -12345.678, dtype)
-    return np.full(shape, not other if dtype == "bool" else np.int64(0x2D3C4B5A6978 + other).astype(dtype), dtype)
+    return np.full(shape, np.int64(0x2D3C4B5A6979 if other else 0x2D3C4B5A6978).astype(dtype))
 
 
-def placeholders(ops: Sequence[Operation]) -> list[Tensor]:
-    """The inputs among `ops`. A scan's state is none."""
-    states = {state for op in ops if isinstance(op, ScanOp) for state in op.state_placeholder}
-    return [op.output(0) for op in ops if isinstance(op, PlaceholderOp) and op.output(0) not in states]
-
-
-def work_out(wanted: Sequence[Tensor], inputs: Mapping[Tensor, Any], sizes: Mapping[Var, Any]) -> list[Value]:
-    """The values of `wanted`, each with the error that rounding allows."""
+def evaluate_tensors(
+    wanted: Sequence[Tensor], inputs: Mapping[Tensor, Data], sizes: Sizes, strict: bool = False
+) -> list[Approximation]:
+    """The values of `wanted`, each with the error that rounding allows. `strict` is the `Workspace`'s."""
     ops = upstream(tensor.op for tensor in wanted)
-    memory = Memory(sizes, {tensor: Value(array) for tensor, array in inputs.items()})
+    workspace = Workspace(sizes, strict, {tensor: Approximation(array) for tensor, array in inputs.items()})
     cells = {op: cell(op, upstream([op])) for op in ops if isinstance(op, ScanOp)}
     in_cells = {step for steps in cells.values() for step in steps}
     readers = Counter([*wanted, *[tensor for op in ops for tensor in op.input_tensors]])
@@ -58,25 +44,26 @@ def work_out(wanted: Sequence[Tensor], inputs: Mapping[Tensor, Any], sizes: Mapp
             if op in in_cells:
                 continue
             if isinstance(op, ScanOp):
-                _scan(memory, op, cells[op])
+                _scan(workspace, op, cells[op])
             elif isinstance(op, ComputeOp):
-                _allocate(memory, op)
-                _compute(memory, op)
+                _allocate(workspace, op)
+                _compute(workspace, op)
             elif isinstance(op, ExternOp):
-                _simulate(memory, op)
+                _simulate(workspace, op)
             for tensor in op.input_tensors:
                 readers[tensor] -= 1
                 if not readers[tensor]:
-                    del memory.tensors[tensor]
-    return [memory.tensors[tensor] for tensor in wanted]
+                    del workspace.tensors[tensor]
+    return [workspace.tensors[tensor] for tensor in wanted]
 
 
-def _allocate(memory: Memory, op: Operation) -> None:
+def _allocate(workspace: Workspace, op: Operation) -> None:
     for tensor in op.outputs:
-        memory.tensors[tensor] = Value(np.zeros(shape_of(tensor, memory.sizes), tensor.dtype))
+        workspace.tensors[tensor] = Approximation(np.zeros(shape_of(tensor, workspace.sizes), tensor.dtype))
 
 
-def _store(stored: Value, place: Any, value: Value) -> None:
+def _store(workspace: Workspace, tensor: Tensor, place: tuple[slice, ...], value: Approximation) -> None:
+    stored = workspace.tensors[tensor]
     stored.data[place] = value.data
     if value.error is not None:
         if stored.error is None:
@@ -84,66 +71,77 @@ def _store(stored: Value, place: Any, value: Value) -> None:
         stored.error[place] = value.error
 
 
-def _elementwise(memory: Memory, op: ComputeOp, box: Box) -> Iterator[tuple[Box, list[Value]]]:
-    for tile in tiles(box, tile_sizes(box, [node.free for node in nodes(op.body)])):
-        points = Points(memory, tile)
-        yield tile, [memory.check(op, points.value(value)) for value in op.body]
+def _elementwise(workspace: Workspace, op: ComputeOp, domain: Domain) -> Iterator[tuple[Domain, list[Approximation]]]:
+    for tile in tiles(domain, tile_sizes(domain, [node.free for node in nodes(op.body)])):
+        points = Points(workspace, tile)
+        yield tile, [workspace.check(op, points.value(value)) for value in op.body]
 
 
-def _compute(memory: Memory, op: ComputeOp, row: int | None = None) -> None:
-    shape = memory.tensors[op.output(0)].data.shape
-    box = {axis.var: range(extent) for axis, extent in zip(op.axis, shape, strict=True)}
+def _compute(workspace: Workspace, op: ComputeOp, row: int | None = None) -> None:
+    shape = workspace.tensors[op.output(0)].data.shape
+    domain = {axis.var: range(extent) for axis, extent in zip(op.axis, shape, strict=True)}
     if row is not None:
-        box[op.axis[0].var] = range(shape[0])[row : row + 1]
+        domain[op.axis[0].var] = range(shape[0])[row : row + 1]
     if 0 in shape:
         return
-    for tile, values in _elementwise(memory, op, box) if op.reduction is None else Reduction(memory, op, box).results():
+    results = _elementwise(workspace, op, domain) if op.reduction is None else reduce_tiles(workspace, op, domain)
+    for tile, values in results:
+        place = tuple(slice(span.start, span.stop) for span in tile.values())
         for tensor, value in zip(op.outputs, values, strict=True):
-            _store(memory.tensors[tensor], tuple(slice(span.start, span.stop) for span in tile.values()), value)
+            _store(workspace, tensor, place, value)
 
 
-def _scan(memory: Memory, op: ScanOp, steps: Sequence[Any]) -> None:
+def _scan(workspace: Workspace, op: ScanOp, steps: Sequence[Operation]) -> None:
     for each in [op, *steps]:
-        _allocate(memory, each)
-    first, rows = value_of(op.first_row, memory.sizes), len(memory.tensors[op.output(0)].data)
+        _allocate(workspace, each)
+    first, rows = value_of(op.first_row, workspace.sizes), len(workspace.tensors[op.output(0)].data)
     for result, init, update, state in zip(op.outputs, op.init, op.update, op.state_placeholder, strict=True):
-        _store(memory.tensors[result], slice(first), memory.tensors[init].map(lambda array: array[:rows]))
-        memory.tensors[update] = memory.tensors[state] = memory.tensors[result]
+        _store(workspace, result, (slice(first),), workspace.tensors[init].map(lambda array: array[:rows]))
+        workspace.tensors[update] = workspace.tensors[state] = workspace.tensors[result]
     for row in range(first, rows):
         for step in steps:
-            _compute(memory, step, row)
+            assert isinstance(step, ComputeOp)
+            _compute(workspace, step, row)
 
 
-def _simulate(memory: Memory, op: ExternOp) -> None:
+def _simulate(workspace: Workspace, op: ExternOp) -> None:
     """Hand-written IR has no definition but itself, so the simulator runs it."""
     stand_ins = [placeholder(tensor.shape, tensor.dtype, tensor.name) for tensor in op.inputs]
     alone = ExternOp(op.name, op.tag, op.attrs, stand_ins, op.input_placeholders, op.output_placeholders, op.body)
-    function = build(Schedule(alone), [*stand_ins, *alone.outputs, *memory.sizes], "sim")
-    given = [memory.tensors[tensor] for tensor in op.inputs]
+    function = build(Schedule(alone), [*stand_ins, *alone.outputs, *workspace.sizes], "sim")
+    given = [workspace.tensors[tensor] for tensor in op.inputs]
 
-    def run(arrays: Sequence[Any], other: bool) -> list[Any]:
-        outputs = [rubbish(shape_of(tensor, memory.sizes), tensor.dtype, other) for tensor in op.outputs]
-        function(*[np.array(array) for array in arrays], *outputs, *memory.sizes.values())
+    def run(arrays: Sequence[Data], other_rubbish: bool) -> list[Data]:
+        outputs = [rubbish(shape_of(tensor, workspace.sizes), tensor.dtype, other_rubbish) for tensor in op.outputs]
+        function(*[np.array(array) for array in arrays], *outputs, *workspace.sizes.values())
         return outputs
 
-    results = again = run([value.data for value in given], False)
-    unwritten = [result == rubbish((), result.dtype.name) for result in results]
+    results = again = run([value.data for value in given], other_rubbish=False)
+    still_rubbish = [result == rubbish((), result.dtype.name) for result in results]
     # A second run shows what the inputs' errors can change, and which elements are never written.
-    if any(value.error is not None for value in given) or any(each.any() for each in unwritten):
-        again = run([_shaken(value) for value in given], True)
-    for tensor, result, second, blank in zip(op.outputs, results, again, unwritten, strict=True):
-        error = np.where(blank & (second != result), np.inf, 4 * gap(result, second))
-        if result.dtype.kind == "f":
-            size = np.where(blank | ~np.isfinite(result), 0.0, np.abs(result.astype(np.float64)))
-            # Results that leave their last digits unused were surely never rounded.
-            if (np.ldexp(np.frexp(size)[0], np.finfo(result.dtype).nmant - 4) % 1).any():
-                ulps = 64 if result.itemsize > 2 else 4
-                error = total([error, ulps * float(np.finfo(result.dtype).eps) * (size + size.mean())])
-        memory.tensors[tensor] = Value(result, unless_zero(error))
+    if any(value.error is not None for value in given) or any(each.any() for each in still_rubbish):
+        again = run([_perturbed(value) for value in given], other_rubbish=True)
+    for tensor, result, second, suspect in zip(op.outputs, results, again, still_rubbish, strict=True):
+        unwritten = suspect & (second != result)
+        error = np.where(unwritten, np.inf, 4 * gap(result, second))
+        rounding = _guessed_rounding(np.where(suspect, 0, result)) if result.dtype.kind == "f" else None
+        workspace.tensors[tensor] = Approximation(result, unless_zero(total([error, rounding])))
 
 
-def _shaken(value: Value) -> Any:
+def _guessed_rounding(result: Data) -> Data | None:
+    """Results that all leave their last four bits unused were surely never rounded."""
+    limits, size = np.finfo(result.dtype), finite_size(result)
+    mantissas, _ = np.frexp(size)
+    last_bits = np.ldexp(mantissas, limits.nmant - 4) % 1
+    if not last_bits.any():
+        return None
+    ulps = 4 if limits.bits == 16 else 64
+    return np.asarray(ulps * float(limits.eps) * (size + size.mean()))
+
+
+def _perturbed(value: Approximation) -> Data:
+    """Each element moved to one end of its error, at random."""
     if value.error is None or value.data.dtype.kind != "f":
         return value.data
     sides = np.random.default_rng(0).choice([-1.0, 1.0], value.data.shape)
-    return convert_array(value.data + sides * np.where(np.isfinite(value.error), value.error, 0.0), value.data.dtype)
+    return np.asarray(value.data + sides * finite_size(value.error), value.data.dtype)

@@ -8,20 +8,13 @@ from typing import Any
 import numpy as np
 
 from tekit import course, ir, ops, te
+from tekit.course.attempts import inputs_among
 from tekit.dsl.tensor import upstream
 
 
 def _filtered(signal: Any, taps: Any) -> Any:
     """A row of outputs for each row of the signal."""
     return np.lib.stride_tricks.sliding_window_view(signal, len(taps), axis=1) @ taps
-
-
-def _whole_numbers(points: int, taps: int) -> Callable[..., dict[str, Any]]:
-    def inputs(rng: np.random.Generator, tiles: int) -> dict[str, Any]:
-        signs = rng.choice([-1, 1], taps)
-        return {"d": rng.integers(-9, 10, (tiles, points)).astype("f"), "g": (signs * [3, 7, 2][:taps]).astype("f")}
-
-    return inputs
 
 
 def two_taps(tiles: int) -> list[te.Tensor]:
@@ -34,7 +27,7 @@ def three_taps(tiles: int) -> list[te.Tensor]:
 
 def products(attempt: course.Attempt) -> int:
     """How often the definition multiplies something made of the data by something made of the filter."""
-    inputs = {tensor.op for tensor in attempt.args[:2]}
+    inputs = {tensor.op for tensor in inputs_among(attempt.args)}
 
     @functools.cache
     def made_of(value: ir.Expr) -> set[Any]:
@@ -77,7 +70,6 @@ four_products = course.Exercise(
     hidden=[7],
     writes=course.definition,
     reference=_filtered,
-    inputs=_whole_numbers(points=4, taps=2),
     hint="With the matrices of F(3, 2), a tile's outputs are AT @ ((G @ g) * (BT @ d)).",
     goals=[
         course.at_most(
@@ -95,13 +87,12 @@ points = course.Exercise(
     shapes=[5],
     writes=_with_points,
     reference=_filtered,
-    inputs=_whole_numbers(points=8, taps=3),
     hint='Return seven different numbers. Write a fraction as text, such as "1/3".',
     goals=[
         course.at_most(
             "growth",
             40,
-            lambda attempt: attempt.args[-1].op.attrs["growth"],
+            lambda attempt: attempt.schedule.outputs[0].attrs["growth"],
             hint="Points are raised to high powers, so keep them near 1 in size, yet well apart. Try fractions.",
         )
     ],

@@ -1,0 +1,1 @@
+"""Test inputs for a definition: `sizes` chooses its sizes, `uses` and `thresholds` study it, and `values` draws."""

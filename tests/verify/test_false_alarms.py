@@ -1,0 +1,12 @@
+"""A few seeds of each kind of right program."""
+
+import pytest
+
+from tests.verify.false_alarms import check
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("kind", ["elementwise", "reduction"])
+@pytest.mark.parametrize("target", ["cpu", "opencl"])
+def test_right_programs_are_accepted(target, kind, seed):
+    assert len(check(kind, seed, target).kinds) >= 4
