@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
-from typing import Any
+from typing import TypeVar, cast
 
 from tekit import te, tir
 from tekit.errors import DefinitionError
+from tekit.ops.aliases import Extent
+
+Item = TypeVar("Item")
 
 
-def need_tensor(operator: str, *things: Any) -> None:
+def need_tensor(operator: str, *things: object) -> None:
     """Refuse anything but tensors, such as the NumPy arrays that belong in the built function's call."""
     for thing in things:
         if not isinstance(thing, te.Tensor):
@@ -20,19 +23,19 @@ def need_tensor(operator: str, *things: Any) -> None:
             )
 
 
-def known(extent: Any) -> int | None:
+def known(extent: object) -> int | None:
     """The number that an extent is, or None if it is symbolic."""
     if isinstance(extent, tir.PrimExpr):
         return int(extent.lo) if extent.lo == extent.hi else None
     return int(extent) if isinstance(extent, Integral) else None
 
 
-def as_list(things: Any) -> list[Any]:
+def as_list(things: Item | Iterable[Item]) -> list[Item]:
     """A list, from a sequence or from one thing alone."""
-    return list(things) if isinstance(things, Iterable) and not isinstance(things, str) else [things]
+    return list(things) if isinstance(things, Iterable) and not isinstance(things, str) else [cast(Item, things)]
 
 
-def axis_number(operator: str, axis: Any, rank: int) -> int:
+def axis_number(operator: str, axis: int, rank: int) -> int:
     """`axis` counted from the front; a negative one counts from the back."""
     number = known(axis)
     if number is None or not -rank <= number < rank:
@@ -43,7 +46,7 @@ def axis_number(operator: str, axis: Any, rank: int) -> int:
     return number % rank
 
 
-def axis_numbers(operator: str, axes: Any, rank: int) -> list[int]:
+def axis_numbers(operator: str, axes: int | Sequence[int], rank: int) -> list[int]:
     """One axis or several, each counted from the front."""
     numbers = [axis_number(operator, axis, rank) for axis in as_list(axes)]
     if len(set(numbers)) < len(numbers):
@@ -51,9 +54,11 @@ def axis_numbers(operator: str, axes: Any, rank: int) -> list[int]:
     return numbers
 
 
-def one_for_each_dimension(operator: str, what: str, given: Any, data: te.Tensor, least: int) -> list[Any]:
+def one_for_each_dimension(
+    operator: str, what: str, given: Sequence[Extent], data: te.Tensor, least: int
+) -> list[Extent]:
     """`given` as a list of whole numbers or sizes, none below `least`."""
-    entries = as_list(given)
+    entries: list[Extent] = as_list(given)
     fits = [isinstance(each, tir.PrimExpr | Integral) and te.const(each).hi >= least for each in entries]
     if len(entries) != data.ndim or not all(fits):
         raise DefinitionError(

@@ -8,10 +8,10 @@ from typing import Any
 from tekit import te
 from tekit.errors import DefinitionError
 from tekit.ops import winograd, winograd_choice
-from tekit.ops.layouts import Filters, Layout, differ
-from tekit.ops.linear import converted, sum_type
+from tekit.ops.conversions import accumulator_type, converted
+from tekit.ops.layouts import Filters, ImageLayout, differ
 from tekit.ops.scheduling import described, shape_of
-from tekit.ops.windows import Window
+from tekit.ops.windows import SlidingWindow
 from tekit.te import Tensor
 
 ALGORITHMS = ("direct", "im2col", "winograd", "auto")
@@ -38,10 +38,10 @@ def conv2d(
     padding: one number, (rows, columns), (top, left, bottom, right), "SAME" or "VALID".
     algorithm: "direct", "im2col", "winograd", or "auto", which takes Winograd where it is clearly faster.
         Winograd mixes the pixels of a tile, so a large or infinite one spoils outputs whose windows do not hold it.
-    out_dtype: the type of the sums. Integers of 8 and 16 bits give int32.
+    out_dtype: the result's type. Without it, integers of 8 and 16 bits give int32.
     tile, points: for "winograd", the m of F(m, r) and the finite points to interpolate at.
     """
-    images = Layout.of(x, layout)
+    images = ImageLayout.of(x, layout)
     filters = Filters(w, images)
     _, channels, *image = images.sizes(x)
     _, expected, *kernel = filters.sizes
@@ -54,8 +54,8 @@ def conv2d(
         raise DefinitionError(f"there is no algorithm called {algorithm!r}.", f"Use {', '.join(ALGORITHMS)}.")
     if algorithm != "winograd" and (tile is not None or points is not None):
         raise DefinitionError("`tile` and `points` belong to Winograd's algorithm.", 'Pass algorithm="winograd" too.')
-    window = Window.over(x.name, tuple(image), tuple(kernel), stride, padding, dilation, output=output_size)
-    wide, result = sum_type(x, w, out_dtype)
+    window = SlidingWindow.over(x.name, tuple(image), tuple(kernel), stride, padding, dilation, output=output_size)
+    wide, result = accumulator_type("conv2d", x, w, out_dtype)
     if algorithm == "auto":
         algorithm = "winograd" if winograd_choice.pays(x, filters, window, wide) else "direct"
     if algorithm == "winograd":
@@ -68,7 +68,7 @@ def conv2d(
     return converted((_direct if algorithm == "direct" else _im2col)(x, filters, window, wide, workload), result)
 
 
-def _direct(x: Tensor, filters: Filters, window: Window, dtype: str, workload: tuple[Any, ...]) -> Tensor:
+def _direct(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, workload: tuple[Any, ...]) -> Tensor:
     """Each output is the sum over its window and all channels."""
     images = filters.images
     batch, channels, _, _ = images.sizes(x)
@@ -85,7 +85,7 @@ def _direct(x: Tensor, filters: Filters, window: Window, dtype: str, workload: t
     return filters.results.compute((batch, filters.sizes[0], *window.output), element, "conv2d", **about)
 
 
-def _im2col(x: Tensor, filters: Filters, window: Window, dtype: str, workload: tuple[Any, ...]) -> Tensor:
+def _im2col(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, workload: tuple[Any, ...]) -> Tensor:
     """Write each window out as a row of a matrix, and the convolution is one matrix product."""
     images = filters.images
     batch, channels, _, _ = images.sizes(x)
@@ -135,11 +135,11 @@ def depthwise_conv2d(
     `w` is (channels, multiplier, rows, columns) for NCHW, (rows, columns, channels, multiplier) for NHWC and HWCN,
     and (channels / block, multiplier, rows, columns, block) for NCHWc. The options are those of `conv2d`.
     """
-    images = Layout.of(x, layout)
+    images = ImageLayout.of(x, layout)
     # The filters are laid out like images, one for each multiple.
     order = {"NCHW": "CNHW", "NCHWc": "CNHWc"}.get(images.name, "HWCN")
-    Layout.of(w, "NCHWc" if images.block else "HWCN")
-    filters = Layout(order, int(w.shape[4]) if images.block else 0)
+    ImageLayout.of(w, "NCHWc" if images.block else "HWCN")
+    filters = ImageLayout(order, int(w.shape[4]) if images.block else 0)
     batch, channels, *image = images.sizes(x)
     multiplier, expected, *kernel = filters.sizes(w)
     if differ(channels, expected):
@@ -147,8 +147,8 @@ def depthwise_conv2d(
             f"`{x.name}` has {channels} channels as {images.name}, but `{w.name}` has filters for {expected}.",
             f"Its dimensions must be in the order {order.replace('N', 'M')}, where M is the multiplier.",
         )
-    window = Window.over(x.name, tuple(image), tuple(kernel), stride, padding, dilation)
-    wide, result = sum_type(x, w, out_dtype)
+    window = SlidingWindow.over(x.name, tuple(image), tuple(kernel), stride, padding, dilation)
+    wide, result = accumulator_type("depthwise_conv2d", x, w, out_dtype)
     padded = window.padded(x, images)
     ry, rx = window.taps()
 

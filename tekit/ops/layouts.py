@@ -9,8 +9,10 @@ from typing import Any
 
 from tekit import te
 from tekit.errors import DefinitionError
+from tekit.ops.aliases import Extent
 from tekit.ops.checks import known, need_tensor
 from tekit.te import Tensor
+from tekit.tir import PrimExpr
 
 
 def plain(extent: Any) -> Any:
@@ -24,28 +26,28 @@ def differ(a: Any, b: Any) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class ImageLayout:
     """An order of dimensions. Operators speak of (n, c, h, w), and the layout puts those in their places."""
 
     name: str  # "NCHW", "NHWC", "HWCN" or "NCHWc"
     block: int = 0  # in NCHWc, how many channels lie side by side in the last dimension
 
     @staticmethod
-    def of(x: Tensor, name: str) -> Layout:
+    def of(x: Tensor, name: str) -> ImageLayout:
         """The layout called `name`, checked against the images `x`."""
         blocked = re.fullmatch(r"NCHW(\d*)c", name) if isinstance(name, str) else None
         if not blocked and name not in ("NCHW", "NHWC", "HWCN"):
             raise DefinitionError(f"there is no layout called {name!r}.", "Use NCHW, NHWC, HWCN or NCHWc.")
         has_rank(x, 5 if blocked else 4, f"images in {name}")
         if not blocked:
-            return Layout(name)
+            return ImageLayout(name)
         block = plain(x.shape[4])
         if not isinstance(block, int) or block < 1 or block != int(blocked[1] or block):
             raise DefinitionError(
                 f"`{x.name}` ends in a block of {block} channels, which does not fit the layout {name}.",
                 "A block is a positive constant; the name NCHWc takes it from the shape.",
             )
-        return Layout("NCHWc", block)
+        return ImageLayout("NCHWc", block)
 
     def sizes(self, x: Tensor) -> tuple[Any, ...]:
         """The batch, channels, height and width of `x`."""
@@ -62,17 +64,23 @@ class Layout:
             x(*self._placed(n, c // self.block, h, w), c % self.block) if self.block else x(*self._placed(n, c, h, w))
         )
 
-    def compute(self, sizes: Sequence[Any], rule: Callable[..., Any], name: str, **options: Any) -> Tensor:
-        """Images of `sizes = (batch, channels, height, width)` in this layout, from `rule(n, c, h, w)`."""
+    def shape(self, sizes: Sequence[Extent]) -> tuple[Extent, ...]:
+        """The shape of images of `sizes = (batch, channels, height, width)`."""
         n, c, h, w = sizes
-        shape = (n, c // self.block, h, w, self.block) if self.block else self._placed(n, c, h, w)
+        return (n, c // self.block, h, w, self.block) if self.block else self._placed(n, c, h, w)
 
-        def element(*at: Any) -> Any:
-            n, c, h, w = self.named(at)
-            return rule(n, c * self.block + at[4] if self.block else c, h, w)
+    def logical_indices(self, at: Sequence[PrimExpr]) -> tuple[PrimExpr, ...]:
+        """The (n, c, h, w) of the element that lies at the indices `at`."""
+        n, c, h, w = self.named(at)
+        return n, c * self.block + at[4] if self.block else c, h, w
 
+    def compute(
+        self, sizes: Sequence[Extent], body: Callable[..., PrimExpr], name: str, tag: str = "", attrs: object = None
+    ) -> Tensor:
+        """Images of `sizes` in this layout, from `body(n, c, h, w)`."""
+        shape = self.shape(sizes)
         names = [*self.name[:4].lower(), "lane"][: len(shape)]
-        result: Tensor = te.compute(shape, element, name, varargs_names=names, **options)
+        result: Tensor = te.compute(shape, lambda *at: body(*self.logical_indices(at)), name, tag, attrs, names)
         return result
 
     def _placed(self, *nchw: Any) -> tuple[Any, ...]:
@@ -84,7 +92,7 @@ class Filters:
     """Weights, read as (out, in, row, column): OIHW with NCHW images, OIHWio with NCHWc, and else HWIO."""
 
     tensor: Tensor
-    images: Layout
+    images: ImageLayout
 
     def __post_init__(self) -> None:
         has_rank(self.tensor, len(self.order), f"filters for {self.images.name} images ({self.order})")
@@ -102,9 +110,9 @@ class Filters:
         return side["O"] * side.get("o", 1), side["I"] * side.get("i", 1), side["H"], side["W"]
 
     @property
-    def results(self) -> Layout:
+    def results(self) -> ImageLayout:
         """The layout of a convolution's output."""
-        return Layout("NCHWc", int(self.tensor.shape[5])) if self.images.block else self.images
+        return ImageLayout("NCHWc", int(self.tensor.shape[5])) if self.images.block else self.images
 
     def read(self, o: Any, i: Any, row: Any, column: Any) -> Any:
         """One weight."""

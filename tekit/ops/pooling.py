@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tekit import te
 from tekit.errors import DefinitionError
-from tekit.ops.layouts import Layout
+from tekit.ops.aliases import Padding, Sides, Workload
+from tekit.ops.checks import known
+from tekit.ops.conversions import is_float, working_type
+from tekit.ops.layouts import ImageLayout, differ
 from tekit.ops.scheduling import described, shape_of
-from tekit.ops.windows import Window, pair
+from tekit.ops.summation import is_long, long_sum
+from tekit.ops.windows import SlidingWindow, pair
 from tekit.te import Tensor
+from tekit.tir import IterVar, PrimExpr
 
 
 def pool2d(
     x: Tensor,
     kind: str,
-    window: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    window: Sides,
+    stride: Sides | None = None,
+    padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     layout: str = "NCHW",
@@ -30,12 +35,12 @@ def pool2d(
     window, stride: one number or (down, across). The stride is the window's size unless given.
     padding: as for `conv2d`. It never wins a maximum, and counts in an average only if `count_include_pad`.
     ceil_mode: also keep a last window that overhangs the padded image; the overhang never counts.
-    Integer averages are summed in a wide type and rounded toward zero.
+    Integer averages never overflow, and are rounded toward zero.
     """
-    images = Layout.of(x, layout)
+    images = ImageLayout.of(x, layout)
     kernel = pair(window, "window")
     stride = kernel if stride is None else stride
-    sliding = Window.over(x.name, images.sizes(x)[2:], kernel, stride, padding, ceil_mode=ceil_mode)
+    sliding = SlidingWindow.over(x.name, images.sizes(x)[2:], kernel, stride, padding, ceil_mode=ceil_mode)
     if any(side >= size for side, size in zip(sliding.padding, kernel * 2, strict=True)):
         raise DefinitionError(
             f"a padding of {padding!r} leaves some windows of {kernel[0]} x {kernel[1]} with nothing of `{x.name}`.",
@@ -46,50 +51,102 @@ def pool2d(
 
 def global_pool2d(x: Tensor, kind: str, layout: str = "NCHW") -> Tensor:
     """The "max" or "avg" of each whole channel, as images of 1 x 1."""
-    images = Layout.of(x, layout)
+    images = ImageLayout.of(x, layout)
     image = images.sizes(x)[2:]
-    return _pool(x, kind, Window.over(x.name, image, image, 1, 0), images, False, True)
+    return _pool(x, kind, SlidingWindow.over(x.name, image, image, 1, 0), images, False, True)
 
 
-def _pool(x: Tensor, kind: str, window: Window, images: Layout, ceil_mode: bool, count_include_pad: bool) -> Tensor:
+def _pool(
+    x: Tensor, kind: str, window: SlidingWindow, images: ImageLayout, ceil_mode: bool, count_include_pad: bool
+) -> Tensor:
     if kind not in ("max", "avg"):
         raise DefinitionError(f"there is no pooling called {kind!r}.", 'Use "max" or "avg".')
-    is_float = np.dtype(x.dtype).kind == "f"
-    padded = window.padded(x, images, 0 if kind == "avg" else -math.inf if is_float else te.min_value(x.dtype))
+    options = (window.kernel, window.stride, window.padding, ceil_mode, count_include_pad, images.name, x.dtype)
+    workload = ("pool2d", shape_of(x), kind, *options)
+    if kind == "max":
+        padded = window.padded(x, images, -math.inf if is_float(x.dtype) else te.min_value(x.dtype))
+        return _reduce_windows(padded, window, images, te.max, "max_pool", workload)
+
+    dtype = _sum_type(x.dtype, window)
+    if is_float(dtype) and is_long(window.kernel):
+        sums = _long_window_sums(x, window, images, workload)
+    else:
+        sums = _reduce_windows(
+            window.padded(x, images),
+            window,
+            images,
+            lambda pixel, taps: te.sum(pixel.astype(dtype), taps),
+            "window_sum",
+            workload,
+        )
+    high_sums = None
+    if x.dtype in ("int64", "uint64"):  # no type is wider, so a second sum keeps what the first loses as it wraps
+        high_sums = _reduce_windows(
+            window.padded(x, images), window, images, lambda pixel, taps: te.sum(pixel >> 32, taps), "high_sum", None
+        )
+
+    def average(n: PrimExpr, c: PrimExpr, h: PrimExpr, w: PrimExpr) -> PrimExpr:
+        count = _counted(window, 0, h, count_include_pad) * _counted(window, 1, w, count_include_pad)
+        total = images.read(sums, n, c, h, w)
+        if high_sums is None:
+            return te.div(total, count.astype(dtype)).astype(x.dtype)
+        return _long_division(total, images.read(high_sums, n, c, h, w), count.astype(dtype))
+
+    return images.compute(images.sizes(sums), average, "avg_pool", tag="elemwise")
+
+
+def _reduce_windows(
+    padded: Tensor,
+    window: SlidingWindow,
+    images: ImageLayout,
+    reducer: Callable[[PrimExpr, list[IterVar]], PrimExpr],
+    name: str,
+    workload: Workload | None,
+) -> Tensor:
+    """One stage of `reducer(pixel, taps)`. With no workload, it is scheduled like any other reduction."""
     ry, rx = window.taps()
 
-    def element(n: Any, c: Any, h: Any, w: Any) -> Any:
-        pixel = images.read(padded, n, c, *window.under(h, w, ry, rx))
-        if kind == "max":
-            return te.max(pixel, axis=[ry, rx])
-        return te.sum(pixel.astype(_wide_type(x.dtype, window)), axis=[ry, rx])
+    def element(n: PrimExpr, c: PrimExpr, h: PrimExpr, w: PrimExpr) -> PrimExpr:
+        return reducer(images.read(padded, n, c, *window.under(h, w, ry.var, rx.var)), [ry, rx])
 
-    options = (window.kernel, window.stride, window.padding, ceil_mode, count_include_pad, images.name, x.dtype)
-    parts = {"padded": padded}
-    about = described(
-        "pool2d", ("pool2d", shape_of(x), kind, *options), parts, layout=images, window=window, data=padded
+    about = (
+        described("pool2d", workload, {"padded": padded}, layout=images, window=window, data=padded) if workload else {}
     )
-    sizes = (*images.sizes(x)[:2], *window.output)
-    pooled = images.compute(sizes, element, "max_pool" if kind == "max" else "window_sum", **about)
-    if kind == "max":
-        return pooled
-
-    def average(n: Any, c: Any, h: Any, w: Any) -> Any:
-        count = _counted(window, 0, h, count_include_pad) * _counted(window, 1, w, count_include_pad)
-        return te.div(images.read(pooled, n, c, h, w), count.astype(pooled.dtype)).astype(x.dtype)
-
-    return images.compute(sizes, average, "avg_pool", tag="elemwise")
+    return images.compute((*images.sizes(padded)[:2], *window.output), element, name, **about)
 
 
-def _wide_type(dtype: str, window: Window) -> str:
-    """A type that holds the sum of a window."""
-    narrow, taps = np.dtype(dtype), window.kernel[0] * window.kernel[1]
-    if narrow.kind == "f" or narrow.itemsize == 8:
-        return "float32" if dtype == "float16" else dtype
-    return "int32" if isinstance(taps, int) and taps << 8 * narrow.itemsize < 1 << 31 else "int64"
+def _long_window_sums(x: Tensor, window: SlidingWindow, images: ImageLayout, workload: Workload) -> Tensor:
+    """The sums of windows of floats so large that one running total would drift."""
+    pixel = window.padded_reader(x, images, window.reach)
+
+    def term(at: Sequence[PrimExpr], taps: Sequence[PrimExpr]) -> PrimExpr:
+        n, c, h, w = images.logical_indices(at)
+        return pixel(n, c, *window.under(h, w, *taps)).astype(working_type(x.dtype))
+
+    contiguous = 0
+    if images.name == "NCHW" and known(window.output[1]) == 1:  # else vectors run across neighbouring windows
+        contiguous = 1 if differ(window.kernel[1], window.image[1]) else 2
+    shape = images.shape((*images.sizes(x)[:2], *window.output))
+    return long_sum(shape, window.kernel, term, contiguous, "window_sum", workload)
 
 
-def _counted(window: Window, side: int, position: Any, with_padding: bool) -> Any:
+def _sum_type(dtype: str, window: SlidingWindow) -> str:
+    """A type that holds the sum of a window, or else the widest that there is."""
+    if is_float(dtype) or dtype == "uint64":
+        return working_type(dtype)
+    taps, largest = known(window.kernel[0] * window.kernel[1]), 2 ** (8 * np.dtype(dtype).itemsize)
+    return "int32" if taps is not None and taps * largest < 2**31 else "int64"
+
+
+def _long_division(wrapped: PrimExpr, high: PrimExpr, count: PrimExpr) -> PrimExpr:
+    """The average of 64-bit integers, rounded toward zero, from their wrapped sum and the sum of their high halves."""
+    low = wrapped - (high << 32)
+    rest, divisor = ((high % count << 32) + low).astype("uint64"), count.astype("uint64")
+    floor = (high // count << 32) + (rest // divisor).astype(high.dtype)
+    return floor + te.all(floor < 0, rest % divisor != 0).astype(high.dtype)
+
+
+def _counted(window: SlidingWindow, side: int, position: PrimExpr, with_padding: bool) -> PrimExpr:
     """How many rows (side 0) or columns (side 1) of the window at `position` count in its average."""
     before, after = window.padding[side::2]
     start = position * window.stride[side] - before

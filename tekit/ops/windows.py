@@ -10,7 +10,7 @@ from tekit import te
 from tekit.errors import DefinitionError
 from tekit.ops.basic import get_pad_tuple
 from tekit.ops.checks import as_list, known
-from tekit.ops.layouts import Layout, plain
+from tekit.ops.layouts import ImageLayout, plain
 from tekit.te import Tensor
 
 
@@ -40,7 +40,7 @@ def infer_stride(size: Any, kernel: Any, output: Any) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Window:
+class SlidingWindow:
     """Each field is (height, width), but for `padding`, which is (top, left, bottom, right)."""
 
     image: tuple[Any, ...]
@@ -61,7 +61,7 @@ class Window:
         *,
         ceil_mode: bool = False,
         output: Any = None,
-    ) -> Window:
+    ) -> SlidingWindow:
         """Check the options of a window over the images `name`, and count its positions."""
         dilation = pair(dilation, "dilation")
         span = tuple((side - 1) * gap + 1 for side, gap in zip(kernel, dilation, strict=True))
@@ -87,7 +87,7 @@ class Window:
                 f"a stride of {stride} gives {counts[0]} x {counts[1]} positions, not {output}.",
                 "Pass stride=None to have it inferred.",
             )
-        return Window(image, kernel, stride, dilation, padding, tuple(counts))
+        return SlidingWindow(image, kernel, stride, dilation, padding, tuple(counts))
 
     def taps(self) -> tuple[Any, Any]:
         """Reduction axes over the kernel's rows and columns."""
@@ -108,14 +108,14 @@ class Window:
         overhang = [known(reach - side) for reach, side in zip(self.reach, self.image, strict=True)]
         return self.padding[:2] != (0, 0) or any(each is None or each > 0 for each in overhang)
 
-    def padded(self, x: Tensor, layout: Layout, value: Any = 0) -> Tensor:
+    def padded(self, x: Tensor, layout: ImageLayout, value: Any = 0) -> Tensor:
         """`x` with a border of `value`, which also covers a last window that overhangs."""
         room = [self.image[side] + self.padding[side] + self.padding[side + 2] for side in (0, 1)]
         sides = [te.max(te.const(0) + a, b) for a, b in zip(room, self.reach, strict=True)]
         pixel = self.padded_reader(x, layout, sides, value)
         return layout.compute((*layout.sizes(x)[:2], *sides), pixel, f"{x.name}.padded", tag="pad")
 
-    def padded_reader(self, x: Tensor, layout: Layout, sides: Sequence[Any], value: Any = 0) -> Callable[..., Any]:
+    def padded_reader(self, x: Tensor, layout: ImageLayout, sides: Sequence[Any], value: Any = 0) -> Callable[..., Any]:
         """Reads (n, c, h, w) of `x` padded out to `sides` with `value`, and tests only the edges that it can cross."""
 
         def pixel(n: Any, c: Any, *place: Any) -> Any:

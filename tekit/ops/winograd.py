@@ -8,16 +8,16 @@ from typing import Any
 
 from tekit import te
 from tekit.ops.cook_toom import Matrix, Transforms
-from tekit.ops.layouts import Filters, Layout
+from tekit.ops.layouts import Filters, ImageLayout
 from tekit.ops.scheduling import described
-from tekit.ops.windows import Window
+from tekit.ops.windows import SlidingWindow
 from tekit.te import Tensor
 
 Term = tuple[Fraction, Any]  # a weight, and what it multiplies
 
 
 def convolve(
-    x: Tensor, filters: Filters, window: Window, dtype: str, transforms: Transforms, workload: tuple[Any, ...]
+    x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, transforms: Transforms, workload: tuple[Any, ...]
 ) -> Tensor:
     """Each m x m tile of the output is A^T (sum over channels of (G g G^T) * (B^T d B)) A."""
     images, m, size = filters.images, transforms.tile, len(transforms.data)
@@ -30,7 +30,9 @@ def convolve(
     # Padded out to whole tiles, and with the channels last, as in all the stages that follow.
     sides = down * m + taps - 1, across * m + taps - 1
     read = window.padded_reader(x, images, sides)
-    padded = Layout("NHWC").compute((batch, channels, *sides), lambda *at: read(*at).astype(dtype), f"{x.name}.padded")
+    padded = ImageLayout("NHWC").compute(
+        (batch, channels, *sides), lambda *at: read(*at).astype(dtype), f"{x.name}.padded"
+    )
 
     def pixel(p: Any, i: Any, j: Any, c: Any) -> Any:
         return padded[p // across // down, p // across % down * m + i, p % across * m + j, c]

@@ -11,7 +11,7 @@ from tekit.ops.checks import known
 from tekit.ops.cook_toom import Transforms, winograd_matrices
 from tekit.ops.layouts import Filters
 from tekit.ops.sizing import ceil_div, size
-from tekit.ops.windows import Window
+from tekit.ops.windows import SlidingWindow
 from tekit.te import Tensor
 
 # For each count of points, the largest error measured in float32, as a share of the largest output and for each
@@ -21,7 +21,7 @@ _ERROR = {3: 1e-7, 4: 1e-7, 5: 1e-6, 6: 1e-6, 7: 1.5e-6, 8: 1.5e-6}
 _MOST_ERROR = 0.5e-4
 
 
-def pays(x: Tensor, filters: Filters, window: Window, dtype: str) -> bool:
+def pays(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str) -> bool:
     """Whether some tile is both accurate enough and clearly faster than the direct sums."""
     is_wide = all(each in ("float32", "float64") for each in (x.dtype, filters.tensor.dtype, dtype))
     if not is_wide or _obstacle(window, dtype) or None in map(known, (*filters.sizes, *window.output)):
@@ -31,7 +31,7 @@ def pays(x: Tensor, filters: Filters, window: Window, dtype: str) -> bool:
 
 
 def transforms_for(
-    x: Tensor, filters: Filters, window: Window, dtype: str, tile: int | None, points: Sequence[Any] | None
+    x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, tile: int | None, points: Sequence[Any] | None
 ) -> Transforms:
     """The matrices for this convolution, which is refused unless Winograd's algorithm computes it."""
     if obstacle := _obstacle(window, dtype):
@@ -44,7 +44,7 @@ def transforms_for(
     return winograd_matrices(tile, taps, points)
 
 
-def _obstacle(window: Window, dtype: str) -> str:
+def _obstacle(window: SlidingWindow, dtype: str) -> str:
     rows, columns = window.kernel
     if known(rows) is None or known(rows) != known(columns):
         return f"the filters are {rows} x {columns}, not a square of constant size"
@@ -53,14 +53,14 @@ def _obstacle(window: Window, dtype: str) -> str:
     return "" if dtype.startswith("float") else f"its matrices hold fractions, which {dtype} sums cannot"
 
 
-def _best_tile(x: Tensor, filters: Filters, window: Window, dtype: str) -> int:
+def _best_tile(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str) -> int:
     """The fastest tile among those that are accurate enough, or 1 if there is none."""
     spread = 0 if dtype == "float64" else math.sqrt(size(filters.sizes[1:2]))
     tiles = [points - window.kernel[0] + 1 for points, error in _ERROR.items() if error * spread <= _MOST_ERROR]
     return min([tile for tile in tiles if tile > 1], key=lambda tile: _cost(x, filters, window, tile), default=1)
 
 
-def _cost(x: Tensor, filters: Filters, window: Window, tile: int) -> float:
+def _cost(x: Tensor, filters: Filters, window: SlidingWindow, tile: int) -> float:
     """Roughly the time with this tile, counted in multiply-adds. A tile of 1 stands for the direct sums."""
     outputs, channels = (size([extent]) for extent in filters.sizes[:2])
     points = tile + window.kernel[0] - 1

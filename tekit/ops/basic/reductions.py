@@ -2,130 +2,183 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
 
 from tekit import te
 from tekit.errors import DefinitionError
-from tekit.ops.basic import pointwise
+from tekit.ops.aliases import Axes, Extent
+from tekit.ops.basic.pointwise import exp, log
 from tekit.ops.checks import axis_number, axis_numbers, known, need_tensor
+from tekit.ops.conversions import as_index, converted, is_float, working_type
+from tekit.ops.summation import is_long, long_sum
+from tekit.te import Tensor
+from tekit.tir import IterVar, PrimExpr
 
 _product = te.comm_reducer(lambda x, y: x * y, lambda dtype: 1, "prod")
 
 
-def _reduced_axes(operator: str, data: te.Tensor, axis: Any) -> list[int]:
-    need_tensor(operator, data)
-    numbers = list(range(data.ndim)) if axis is None else sorted(axis_numbers(operator, axis, data.ndim))
-    if operator.endswith(("max", "min")) and 0 in [known(data.shape[number]) for number in numbers]:
-        raise DefinitionError(f"{operator} has no answer over an empty axis of `{data!r}`.", "Check its shape.")
-    return numbers
+@dataclass(frozen=True, slots=True, eq=False)
+class AxisReduction:
+    """A reduction of `data` over the dimensions `reduced`, by the operator of that name."""
+
+    operator: str
+    data: Tensor
+    reduced: list[int]
+    kept: list[int]  # the dimensions of the result; with `keepdims`, the reduced ones are among them
+
+    @staticmethod
+    def of(operator: str, data: Tensor, axis: Axes, keepdims: bool) -> AxisReduction:
+        need_tensor(operator, data)
+        reduced = list(range(data.ndim)) if axis is None else sorted(axis_numbers(operator, axis, data.ndim))
+        if operator.endswith(("max", "min")) and 0 in [known(data.shape[number]) for number in reduced]:
+            raise DefinitionError(f"{operator} has no answer over an empty axis of `{data!r}`.", "Check its shape.")
+        kept = [number for number in range(data.ndim) if keepdims or number not in reduced]
+        return AxisReduction(operator, data, reduced, kept)
+
+    @property
+    def name(self) -> str:
+        return f"{self.data.name}_{self.operator}"
+
+    @property
+    def shape(self) -> list[Extent]:
+        return [1 if number in self.reduced else self.data.shape[number] for number in self.kept]
+
+    @property
+    def extents(self) -> list[Extent]:
+        return [self.data.shape[number] for number in self.reduced]
+
+    def element(self, at: Sequence[PrimExpr], over: Sequence[PrimExpr]) -> PrimExpr:
+        """The element of `data` for the result's indices `at`, at the positions `over` of the reduced axes."""
+        indices = dict(zip(self.kept, at, strict=True)) | dict(zip(self.reduced, over, strict=True))
+        return self.data(*[indices[number] for number in range(self.data.ndim)])
+
+    def compute(self, body: Callable[[PrimExpr, list[IterVar]], object]) -> Tensor:
+        """One stage of `body(element, reduction axes)`. If that gives a tuple, this is its first tensor."""
+        axes = [te.reduce_axis((0, self.data.shape[number]), f"k{number}") for number in self.reduced]
+        over, names = [axis.var for axis in axes], [f"ax{number}" for number in self.kept]
+        made = te.compute(
+            self.shape, lambda *at: body(self.element(at, over), axes), self.name, "comm_reduce", None, names
+        )
+        result: Tensor = made[0] if isinstance(made, tuple) else made
+        return result
+
+    def sum(self, dtype: str) -> Tensor:
+        """The sum, with each element converted to `dtype` first."""
+        if not is_float(dtype) or not is_long(self.extents):
+            return self.compute(lambda x, axes: te.sum(x.astype(dtype), axes))
+        others = [
+            number for number, extent in enumerate(self.data.shape) if number not in self.reduced and known(extent) != 1
+        ]
+        contiguous = len([number for number in self.reduced if number > builtins.max(others, default=-1)])
+        return long_sum(
+            self.shape, self.extents, lambda at, over: self.element(at, over).astype(dtype), contiguous, self.name
+        )
 
 
-def _reduce(operator: str, rule: Callable[[Any, list[Any]], Any], data: te.Tensor, axis: Any, keepdims: bool) -> Any:
-    """A tensor of `rule(element, reduction axes)`, over the axes that `axis` names."""
-    numbers = _reduced_axes(operator, data, axis)
-    over = {number: te.reduce_axis((0, data.shape[number]), f"k{number}") for number in numbers}
-    kept = [number for number in range(data.ndim) if keepdims or number not in over]
-
-    def element(*at: Any) -> Any:
-        places = dict(zip(kept, at, strict=True)) | over
-        return rule(data(*[places[number] for number in range(data.ndim)]), list(over.values()))
-
-    shape = [1 if number in over else data.shape[number] for number in kept]
-    return te.compute(shape, element, f"{data.name}_{operator}", "comm_reduce", None, [f"ax{n}" for n in kept])
-
-
-def sum(data: te.Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+def sum(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum over one axis, several or all, in the type of `data`. `keepdims` leaves each with an extent of 1."""
-    return _reduce("sum", te.sum, data, axis, keepdims)
+    total = AxisReduction.of("sum", data, axis, keepdims).sum(working_type(data.dtype))
+    return converted(total, data.dtype) if is_float(data.dtype) else total
 
 
-def prod(data: te.Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+def prod(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The product over one axis, several or all, in the type of `data`."""
-    return _reduce("prod", _product, data, axis, keepdims)
+    reduction = AxisReduction.of("prod", data, axis, keepdims)
+    return converted(reduction.compute(lambda x, axes: _product(x.astype(working_type(x.dtype)), axes)), data.dtype)
 
 
-def max(data: te.Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+def max(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The largest element over one axis, several or all; NaN if there is one."""
-    return _reduce("max", te.max, data, axis, keepdims)
+    return AxisReduction.of("max", data, axis, keepdims).compute(te.max)
 
 
-def min(data: te.Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+def min(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The smallest element over one axis, several or all; NaN if there is one."""
-    return _reduce("min", te.min, data, axis, keepdims)
+    return AxisReduction.of("min", data, axis, keepdims).compute(te.min)
 
 
-def all(data: te.Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+def all(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether every element is true, over one axis, several or all."""
-    return _reduce("all", lambda x, over: te.min(x.astype("bool"), over), data, axis, keepdims)
+    return AxisReduction.of("all", data, axis, keepdims).compute(lambda x, axes: te.min(x.astype("bool"), axes))
 
 
-def any(data: te.Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+def any(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether some element is true, over one axis, several or all."""
-    return _reduce("any", lambda x, over: te.max(x.astype("bool"), over), data, axis, keepdims)
+    return AxisReduction.of("any", data, axis, keepdims).compute(lambda x, axes: te.max(x.astype("bool"), axes))
 
 
-def mean(data: te.Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+def mean(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The average over one axis, several or all. It is summed in float32 at least, and integers give float32."""
-    count = math.prod(data.shape[number] for number in _reduced_axes("mean", data, axis))
-    wide = "float64" if data.dtype == "float64" else "float32"
-    total = _reduce("sum", lambda x, over: te.sum(x.astype(wide), over), data, axis, keepdims)
-    dtype = data.dtype if data.dtype.startswith("float") else wide
-    return te.compute(total.shape, lambda *at: (total(*at) / count).astype(dtype), f"{data.name}_mean", "elemwise")
+    reduction = AxisReduction.of("mean", data, axis, keepdims)
+    dtype = data.dtype if is_float(data.dtype) else "float32"
+    total = replace(reduction, operator="sum").sum(working_type(dtype))
+    count = te.const(math.prod(reduction.extents), total.dtype)
+    result: Tensor = te.compute(total.shape, lambda *at: (total(*at) / count).astype(dtype), reduction.name, "elemwise")
+    return result
 
 
-def _place_of(largest: bool, data: te.Tensor, axis: Any, keepdims: bool, last: bool) -> Any:
-    """Ties go by position, so the answer is the same under every schedule."""
-    operator = "argmax" if largest else "argmin"
+def _arg_extreme(operator: str, data: Tensor, axis: Axes, keepdims: bool, last: bool) -> Tensor:
+    """argmax or argmin. Ties go by position, so the answer is the same under every schedule."""
+    reduction = AxisReduction.of(operator, data, axis, keepdims)
+    count = math.prod(reduction.extents)
+    dtype = "int64" if (known(count) or 0) > 2**31 else "int32"
 
-    def better(a: Sequence[Any], b: Sequence[Any]) -> tuple[Any, Any]:
+    def better(a: Sequence[PrimExpr], b: Sequence[PrimExpr]) -> tuple[PrimExpr, PrimExpr]:
+        """Each side is a position and its value. The identity has the position -1."""
         (i, x), (j, y) = a, b
-        beats = te.any(x > y if largest else x < y, te.all(te.isnan(x), y == y))
+        beats = te.any(x > y if operator == "argmax" else x < y, te.all(te.isnan(x), y == y))
         ties = te.any(x == y, te.all(te.isnan(x), te.isnan(y)))
-        wins = te.any(j < 0, te.all(i >= 0, te.any(beats, te.all(ties, i > j if last else i < j))))
+        wins_the_tie = te.all(ties, i > j if last else i < j)
+        wins = te.any(j < 0, te.all(i >= 0, te.any(beats, wins_the_tie)))
         return te.if_then_else(wins, i, j), te.if_then_else(wins, x, y)
 
-    def rule(value: Any, over: list[Any]) -> Any:
-        position = 0
-        for each in over:
-            position = position * each.dom.extent + each
-        return te.comm_reducer(better, lambda *_: (-1, 0), operator)((position, value), over)
+    def body(value: PrimExpr, axes: list[IterVar]) -> object:
+        position = te.const(0)
+        for each, extent in zip(axes, reduction.extents, strict=True):
+            position = position * extent + each
+        return te.comm_reducer(better, lambda *_: (-1, 0), operator)((position.astype(dtype), value), axes)
 
-    places, _ = _reduce(operator, rule, data, axis, keepdims)
-    return pointwise.identity(places)
-
-
-def argmax(data: te.Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Any:
-    """Where the first largest element is, as int32, counted row-major over several axes. NaN is the largest."""
-    return _place_of(True, data, axis, keepdims, select_last_index)
+    positions = reduction.compute(body)
+    result: Tensor = te.compute(
+        positions.shape, lambda *at: as_index(operator, positions(*at), count, dtype), reduction.name, "elemwise"
+    )
+    return result
 
 
-def argmin(data: te.Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Any:
-    """Where the first smallest element is, as int32, counted row-major over several axes. NaN is the smallest."""
-    return _place_of(False, data, axis, keepdims, select_last_index)
+def argmax(data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False) -> Tensor:
+    """Where the first largest element is, counted row-major over several axes. NaN is the largest.
+
+    The result is int32, or int64 where constant extents need that.
+    """
+    return _arg_extreme("argmax", data, axis, keepdims, select_last_index)
 
 
-def _below_peak(operator: str, x: te.Tensor, axis: int) -> Any:
+def argmin(data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False) -> Tensor:
+    """Where the first smallest element is, as for `argmax`. NaN is the smallest."""
+    return _arg_extreme("argmin", data, axis, keepdims, select_last_index)
+
+
+def _less_the_maximum(operator: str, x: Tensor, axis: int) -> Tensor:
     """`x` less its largest element along `axis`, so that no exponential overflows."""
     need_tensor(operator, x)
-    if not x.dtype.startswith("float"):
+    if not is_float(x.dtype):
         raise DefinitionError(f"{operator} needs floats, and `{x.name}` is {x.dtype}.", "Convert it with ops.cast.")
-    wide = pointwise.cast(x, "float32") if x.dtype == "float16" else x
-    return wide - max(wide, axis_number(operator, axis, x.ndim), keepdims=True)
+    wide = converted(x, working_type(x.dtype))
+    shifted: Tensor = wide - max(wide, axis_number(operator, axis, x.ndim), keepdims=True)
+    return shifted
 
 
-def _rounded(result: te.Tensor, dtype: str) -> Any:
-    return result if result.dtype == dtype else pointwise.cast(result, dtype)
-
-
-def softmax(x: te.Tensor, axis: int = -1) -> Any:
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
-    powers = pointwise.exp(_below_peak("softmax", x, axis))
-    return _rounded(powers / sum(powers, axis, keepdims=True), x.dtype)
+    powers = exp(_less_the_maximum("softmax", x, axis))
+    return converted(powers / sum(powers, axis, keepdims=True), x.dtype)
 
 
-def log_softmax(x: te.Tensor, axis: int = -1) -> Any:
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of `softmax(x, axis)`, which stays finite where that is too small to hold."""
-    shifted = _below_peak("log_softmax", x, axis)
-    return _rounded(shifted - pointwise.log(sum(pointwise.exp(shifted), axis, keepdims=True)), x.dtype)
+    shifted = _less_the_maximum("log_softmax", x, axis)
+    total = sum(exp(shifted), axis, keepdims=True)
+    return converted(shifted - log(total), x.dtype)

@@ -12,6 +12,7 @@ import numpy as np
 from tekit import te
 from tekit.errors import DefinitionError
 from tekit.ops.checks import as_list, axis_number, axis_numbers, known, need_tensor, one_for_each_dimension
+from tekit.ops.conversions import as_element
 
 
 def _moved(shape: Sequence[Any], rule: Callable[..., Any], name: str, tag: str = "injective") -> te.Tensor:
@@ -47,13 +48,17 @@ def pad(
     need_tensor("pad", data)
     before = one_for_each_dimension("pad", "padding", pad_before, data, 0)
     after = before if pad_after is None else one_for_each_dimension("pad", "padding", pad_after, data, 0)
+    filler = as_element("pad", "pad_value", pad_value, data.dtype)
 
     def element(*at: Any) -> Any:
         source = [place - first for place, first in zip(at, before, strict=True)]
         inside = []
         for place, extent, first, last in zip(source, data.shape, before, after, strict=True):
-            inside += [place >= 0] * (known(first) != 0) + [place < extent] * (known(last) != 0)
-        return te.if_then_else(te.all(*inside), data(*source), te.const(pad_value, data.dtype))
+            if known(first) != 0:
+                inside.append(place >= 0)
+            if known(last) != 0:
+                inside.append(place < extent)
+        return te.if_then_else(te.all(*inside), data(*source), filler)
 
     shape = [first + extent + last for first, extent, last in zip(before, data.shape, after, strict=True)]
     result: te.Tensor = te.compute(shape, element, name, "injective,pad", attrs)
@@ -82,11 +87,12 @@ def dilate(data: te.Tensor, strides: Sequence[Any], dilation_value: Any = 0.0, n
     """`data` with its elements `strides[d]` apart in each dimension `d`, and `dilation_value` between them."""
     need_tensor("dilate", data)
     steps = one_for_each_dimension("dilate", "strides", strides, data, 1)
+    filler = as_element("dilate", "dilation_value", dilation_value, data.dtype)
 
     def element(*at: Any) -> Any:
         on_grid = te.all(*[place % step == 0 for place, step in zip(at, steps, strict=True)])
         source = [place // step for place, step in zip(at, steps, strict=True)]
-        return te.if_then_else(on_grid, data(*source), te.const(dilation_value, data.dtype))
+        return te.if_then_else(on_grid, data(*source), filler)
 
     shape = [0 if known(n) == 0 else (n - 1) * step + 1 for n, step in zip(data.shape, steps, strict=True)]
     return _moved(shape, element, name, "injective,dilate")

@@ -8,7 +8,7 @@ from tekit.ops.cpu import machine
 from tekit.ops.cpu.loops import reduce_tiles, spread
 from tekit.ops.cpu.products import Product
 from tekit.ops.cpu.tiles import Matrix, in_panels, laid_out, pack, unroll_steps
-from tekit.ops.layouts import Layout
+from tekit.ops.layouts import ImageLayout
 from tekit.ops.scheduling import rule
 from tekit.ops.sizing import even_part, knob, size
 from tekit.te import Schedule, Tensor
@@ -103,11 +103,11 @@ def im2col(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
         patches.parallel(pixel)
 
 
-def _pixels_by_channels(layout: Layout) -> Matrix:
+def _pixels_by_channels(layout: ImageLayout) -> Matrix:
     n, c, h, w = layout.named(range(4))
     return Matrix([n, h, w], [c, 4] if layout.block else [c])
 
 
-def _adjacent_channels(layout: Layout) -> int:
+def _adjacent_channels(layout: ImageLayout) -> int:
     """How many of a pixel's channels lie side by side, or 0 for all."""
     return 0 if layout.name == "NHWC" else layout.block or 1

@@ -18,6 +18,8 @@ FEW_ROWS = 24
 def any_stage(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     """A reduction runs in vectors across its results or along itself, whichever reads memory in order."""
     op, lanes = result.op, machine.lanes(result.dtype)
+    if s[result].attachment:  # its consumer's rule has placed it
+        return
     if not op.reduce_axis:
         spread(s, last)
         return

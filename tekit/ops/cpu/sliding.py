@@ -36,8 +36,8 @@ def sliding(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
         sums = _from_a_copy(s, result, last, tile, threads)
     else:
         s[padded].compute_inline()
-        is_maximum = result.op.reduction.combiner.name == "max"
-        if is_maximum and size(window.kernel[:1]) > size(window.stride[:1]) and steps * taps <= _MOST_UNROLLED:
+        shares_rows = size(window.kernel[:1]) > size(window.stride[:1])
+        if _is_maximum(result) and shares_rows and steps * taps <= _MOST_UNROLLED:
             _row_by_row(s, result, last, tile, threads)
             return
         sums = reduce_tiles(s, result, last, tile, threads)
@@ -45,6 +45,10 @@ def sliding(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
         steps *= size([axis.dom.extent])
         if steps <= _MOST_UNROLLED:
             sums.unroll(axis)
+
+
+def _is_maximum(result: Tensor) -> bool:
+    return bool(result.op.reduction.combiner.name == "max")
 
 
 def _in_one_set(images: Tensor) -> bool:
@@ -80,7 +84,10 @@ def _patch(cfg: Any, result: Tensor, overlap: float, staged: bool) -> Tile:
     elif overlap > 4:
         rows, columns, vectors = room // 4, 3 if pixel <= 8 * machine.line(result.dtype) else 2, 1
     else:
-        rows, columns, vectors = 2, 1, min(ceil_div(min(pixel, 2 * machine.line(result.dtype)), lanes), room // 2)
+        rows, columns = 2, 1
+        # Overlapping maxima also keep each row's own maximum in a register.
+        most = room // 4 if overlap > 1 and _is_maximum(result) else room // 2
+        vectors = min(ceil_div(min(pixel, 2 * machine.line(result.dtype)), lanes), most)
     tile = {h: knob(cfg, "rows", range(1, 9), even_part(size([result.shape[h]]), rows))}
     if columns:
         tile[w] = knob(cfg, "columns", range(1, 9), even_part(size([result.shape[w]]), columns))

@@ -14,7 +14,7 @@ from typing import Any
 from tekit import te
 from tekit.ops.detection.boxes import Box, allocate_boxes, drops, greater, lesser, load_box
 from tekit.ops.detection.idioms import Builder, counting_sort, in_vectors, read_index, variable
-from tekit.ops.detection.suppression import Job
+from tekit.ops.detection.suppression import SuppressionScope
 
 # The grid is laid over this many boxes. Any that lie outside it go to the cells at its edge.
 _SAMPLES = 64
@@ -45,7 +45,9 @@ class _Ruler:
         return ib.let(name, lesser(inside, self.last).astype("int32"))
 
 
-def _lay_out(ib: Builder, job: Job, image: Any, count: Any, band_cost: int) -> tuple[_Ruler, _Ruler, _Ruler]:
+def _lay_out(
+    ib: Builder, job: SuppressionScope, image: Any, count: Any, band_cost: int
+) -> tuple[_Ruler, _Ruler, _Ruler]:
     """Rulers for the class, the band and the column, with no more cells in all than boxes."""
     fields = ("label", "y1", "x1")
     lows = [variable(ib, f"{field}.low", job.dtype, math.inf) for field in fields]
@@ -79,7 +81,7 @@ def _reach(ib: Builder, ruler: _Ruler, name: str, start: Any, stop: Any, thresho
     return first, ruler.step(ib, f"last.{name}", start + side * (1 - t))
 
 
-def by_grid(ib: Builder, job: Job, *, lanes: int, band_cost: int) -> None:
+def by_grid(ib: Builder, job: SuppressionScope, *, lanes: int, band_cost: int) -> None:
     """Images run in parallel. Memory is linear in the number of boxes."""
     blocks = te.ceildiv(job.most, lanes)
     with ib.for_range(0, job.images, "image", kind="parallel") as image:

@@ -14,6 +14,7 @@ from tekit import te, tir
 from tekit.errors import DefinitionError
 from tekit.ops import basic
 from tekit.ops.checks import axis_number, need_tensor
+from tekit.ops.conversions import as_index, indices_fit
 from tekit.ops.detection.idioms import Builder, Memory, counting_sort, in_vectors, kernel, read_index, variable
 from tekit.ops.scheduling import described
 from tekit.te import Tensor
@@ -33,6 +34,7 @@ def argsort(
     axis = axis_number("argsort", axis, data.ndim)
     others, length = data.shape[:axis] + data.shape[axis + 1 :], data.shape[axis]
     rows = math.prod(others)
+    indices_fit("argsort", length + 1, "int32")  # the sort counts in int32
     if valid_count is None:
         counts = basic.full([rows], "int32", length)
     else:
@@ -45,7 +47,10 @@ def argsort(
         lines = basic.reshape(basic.transpose(data, moved), [rows, length])
         order = basic.reshape(Sort(lines, counts, bool(is_ascend)).order(), [*others, length])
         order = basic.transpose(order, np.argsort(moved).tolist())
-    return order if dtype == order.dtype else basic.cast(order, dtype)
+    dtype = te.const(0, dtype).dtype
+    if dtype == order.dtype:
+        return order
+    return te.compute(order.shape, lambda *at: as_index("argsort", order(*at), length, dtype), "T_cast", "elemwise")
 
 
 def check_counts(operator: str, counts: Tensor, shape: Any) -> None:

@@ -78,12 +78,12 @@ class Suppression:
     force: bool
     top_k: int
 
-    def kept(self, write: Callable[[Builder, Job], None]) -> Any:
+    def kept(self, write: Callable[[Builder, SuppressionScope], None]) -> Any:
         """The tensor of kept rows' indices, as `write` finds them."""
 
         def body(ins: list[Any], outs: list[Any]) -> Any:
             ib = tir.ir_builder.create()
-            write(ib, Job(self, ib, *map(ib.buffer_ptr, ins + outs)))
+            write(ib, SuppressionScope(self, ib, *map(ib.buffer_ptr, ins + outs)))
             return ib.get()
 
         workload = ("nms", shape_of(self.boxes), self.threshold, self.force, self.top_k, self.boxes.dtype)
@@ -96,7 +96,7 @@ class Suppression:
         return self.boxes.shape[1] if self.top_k < 0 else te.min(self.boxes.shape[1], self.top_k)
 
 
-class Job:
+class SuppressionScope:
     """What a version of NMS works with. It knows a box by its rank: its place in score order."""
 
     def __init__(self, call: Suppression, ib: Builder, boxes: Memory, counts: Memory, order: Memory, kept: Memory):
@@ -127,7 +127,7 @@ class Job:
             self.kept[image, i] = -1
 
 
-def one_by_one(ib: Builder, job: Job) -> None:
+def one_by_one(ib: Builder, job: SuppressionScope) -> None:
     """The definition: each box that is still alive is kept, and is tested against every later one."""
     with ib.for_range(0, job.images, "image") as image:
         count, total = job.count(image), variable(ib, "total", "int32", 0)

@@ -11,12 +11,12 @@ from typing import Any
 from tekit import te, tir
 from tekit.ops.detection.boxes import allocate_boxes, drops, load_box
 from tekit.ops.detection.idioms import Builder, Memory, kernel, read_index, variable
-from tekit.ops.detection.suppression import Job
+from tekit.ops.detection.suppression import SuppressionScope
 
 _WORD = 32
 
 
-def by_tiles(ib: Builder, job: Job, *, tile: int) -> None:
+def by_tiles(ib: Builder, job: SuppressionScope, *, tile: int) -> None:
     """`tile` is the number of threads in a block, a multiple of 32. Memory is linear in the number of boxes."""
     tiles = te.ceildiv(job.most, tile)
     alive = ib.allocate("bool", (job.images, job.rows), "alive")
@@ -49,7 +49,7 @@ def by_tiles(ib: Builder, job: Job, *, tile: int) -> None:
 
 def _settle(
     ib: Builder,
-    job: Job,
+    job: SuppressionScope,
     image: Any,
     number: Any,
     thread: Any,

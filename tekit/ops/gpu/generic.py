@@ -5,18 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from tekit import ir, te
-from tekit.ops.gpu.grids import THREADS, WARP, in_local_memory, most_threads, over_threads, spread
+from tekit.ops.gpu.grids import ENOUGH_THREADS, THREADS, WARP, in_local_memory, most_threads, over_threads, spread
 from tekit.ops.scheduling import rule
 from tekit.ops.sizing import knob, size
 from tekit.te import Schedule, Stage, Tensor
 
-_ENOUGH_THREADS = 4096  # to keep a GPU busy
 _PARTS = 64
 
 
 @rule("gpu", "*")
 def any_stage(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     op = result.op
+    if s[result].attachment:  # its consumer's rule has placed it
+        return
     if not op.reduce_axis:
         spread(s, last)
         return
@@ -27,7 +28,7 @@ def any_stage(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
         is_plain
         and op.reduction.combiner.built_in
         and steps >= 2 * WARP
-        and (results < _ENOUGH_THREADS or _runs_along_rows(op))
+        and (results < ENOUGH_THREADS or _runs_along_rows(op))
     ):
         block_for_each(s, cfg, result, last)
         return
@@ -48,7 +49,7 @@ def block_for_each(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     widths = [WARP, 2 * WARP, 4 * WARP, THREADS]
     useful = max([WARP] + [each for each in widths if each * 4 <= steps])
     width = knob(cfg, "reducing_threads", widths, min(useful, most_threads()))
-    if steps >= 4 * _PARTS * THREADS and size(result.shape) * THREADS < _ENOUGH_THREADS:
+    if steps >= 4 * _PARTS * THREADS and size(result.shape) * THREADS < ENOUGH_THREADS:
         stage = s[result]
         parts = s.rfactor(result, stage.split(stage.fuse(*stage.op.reduce_axis), nparts=_PARTS)[0])
         _share_steps(s[parts], s[parts], width)

@@ -15,6 +15,7 @@ from tekit.te import Schedule, Stage, Tensor
 THREADS = 256  # in a block: enough to hide waits for memory
 SHARED_BYTES = 16 << 10  # half of the least that OpenCL promises, so that two blocks fit at once
 WARP = 32
+ENOUGH_THREADS = 4096  # to keep a GPU busy
 
 
 def most_threads() -> int:

@@ -12,7 +12,8 @@ from typing import Any
 
 from tekit import te, tune
 from tekit.errors import DefinitionError
-from tekit.ops import convolution, linear
+from tekit.ops import convolution
+from tekit.ops.conversions import accumulator_type, converted
 from tekit.ops.gpu import sliding
 from tekit.ops.gpu.grids import Side, spread, tile, tile_knobs
 from tekit.ops.sizing import knob
@@ -83,12 +84,12 @@ def texture_matmul(rows: int, depth: int, columns: int, dtype: str = "float32") 
     """A matrix product whose operands are first copied to textures. One read of A then serves four steps of the sum."""
     A, B = te.placeholder((rows, depth), dtype, "A"), te.placeholder((depth, columns), dtype, "B")
     left, right, k = _as_texels(A), _as_texels(B), te.reduce_axis((0, depth), "k")
-    wide, narrow = linear.sum_type(A, B, None)
+    wide, narrow = accumulator_type("texture_matmul", A, B, None)
 
     def element(i: Any, j: Any) -> Any:
         return te.sum(left[i, k // 4, k % 4].astype(wide) * right[k, j // 4, j % 4].astype(wide), axis=k)
 
-    C = linear.converted(te.compute((rows, columns), element, "C"), narrow)
+    C = converted(te.compute((rows, columns), element, "C"), narrow)
     s, cfg, result = _begin(C)
     kernel = tile(s, result, C, dict(enumerate(tile_knobs(cfg, rows=(rows, 8, 4), columns=(columns, 16, 4)))))
     kernel.sums.unroll(kernel.sums.split(kernel.sums.op.reduce_axis[0], 4)[1])
