@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tekit
 from tekit import ir, ops, te
-from tests.ops import dense_references as reference
 from tests.ops.detection_references import TARGETS, run
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -110,7 +109,8 @@ def test_fill_values(dtype):
         "where": (lambda x, value: ops.where(x > 1, x, value), lambda x, value: [value]),
     }
     for name, (define, expect) in fills.items():
-        assert [right_or_refused(name, define, [x, number], expect) for number in NUMBERS][0]
+        accepted = [right_or_refused(name, define, [x, number], expect) for number in NUMBERS]
+        assert accepted[0]
     with pytest.raises(tekit.DefinitionError, match="pad_value, 70000, to float16"):
         ops.pad(te.placeholder((1,), "float16"), [1], pad_value=70_000)
 
