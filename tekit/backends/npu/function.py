@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tekit.backends.arguments import Arguments
 from tekit.backends.function import Function
 from tekit.backends.npu import compiler, machine, stream
+from tekit.backends.npu.hardware import NpuHardware
 from tekit.backends.npu.timeline import Timeline, simulate
 from tekit.backends.sizes import Sizes, elements_of
 from tekit.errors import ArgumentError
 from tekit.ir.stmt import Allocate, Buffer, Program
 from tekit.ir.visit import walk
-
-if TYPE_CHECKING:
-    from tekit.backends.npu.environment import Environment
 
 CYCLES_PER_SECOND = 1e9
 
@@ -26,8 +23,9 @@ CYCLES_PER_SECOND = 1e9
 class NpuFunction(Function):
     """Call it like any built function. `timeline()` gives its cycles, and `time_evaluator` counts them at 1 GHz."""
 
-    def __init__(self, program: Program, env: Environment) -> None:
+    def __init__(self, program: Program, env: NpuHardware) -> None:
         super().__init__(program, env)
+        self.hardware = env
         self.instructions = replace(program, body=compiler.to_instructions(program.body, env))
         self.buffers = [stmt.buffer for stmt in walk(program) if isinstance(stmt, Allocate)]
         self.addresses = compiler.assign_addresses(self.instructions.body, env)
@@ -43,7 +41,7 @@ class NpuFunction(Function):
                 memory[buffer] = pads[buffer.scope][span.start : span.stop].view(buffer.dtype)
         machine.execute(stream.issue(self.instructions.body, call.sizes), memory)
 
-    def timeline(self, *args: Any) -> Timeline:
+    def timeline(self, *args: object) -> Timeline:
         """Cycles, stalls, and when each micro-op ran. Give a call's arguments only if the sizes are symbolic."""
         if not args and any(not isinstance(param, Buffer) or param.size.free for param in self.program.params):
             raise ArgumentError(
@@ -52,7 +50,7 @@ class NpuFunction(Function):
         return self._timeline(self.bind(args).sizes if args else {})
 
     def _timeline(self, sizes: Sizes) -> Timeline:
-        return simulate(stream.issue(self.instructions.body, sizes), self.addresses, self.target)
+        return simulate(stream.issue(self.instructions.body, sizes), self.addresses, self.hardware)
 
     def measure(self, call: Arguments, number: int) -> float:
         return number * self._timeline(call.sizes).cycles / CYCLES_PER_SECOND

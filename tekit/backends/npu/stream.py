@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tekit.backends.npu.compiler import scratchpad_of
 from tekit.backends.npu.instructions import PREFIX
@@ -21,12 +21,14 @@ from tekit.ir.stmt import Body, Buffer, Evaluate, For, If, Intrinsic
 
 MAX_MICRO_OPS = 2_000_000
 
-# An operand as the machine gets it: a number, or the first element's offset, the shape and the strides of a window.
-View = tuple[int, tuple[int, ...], tuple[int, ...]]
+Column = NDArray[Any]  # an entry for each time that a statement is reached
+Counters = dict[Var, Column]
+# A window as the machine gets it: its first element's offset, its shape and its strides.
+WindowOperand = tuple[int, tuple[int, ...], tuple[int, ...]]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Site:
+class StaticInstruction:
     """One instruction of the listing, which its loops issue many times."""
 
     name: str
@@ -34,24 +36,38 @@ class Site:
     stage: str
 
 
-MicroOp = tuple[Site, tuple[Any, ...]]
+# One issue of an instruction, with its operands: a `WindowOperand` for each buffer, and then any numbers.
+MicroOp = tuple[StaticInstruction, tuple[Any, ...]]
 
 
-def listing(body: Body, addresses: Mapping[Buffer, range], depth: int = 0) -> Iterator[str]:
+def shape_of_result(operands: Sequence[WindowOperand]) -> tuple[int, ...]:
+    _, shape, _ = operands[0]
+    return shape
+
+
+def listing(body: Body, addresses: Mapping[Buffer, range], depth: int = 0) -> list[str]:
     """Assembly-like lines. An operand is `memory[byte address]`, then its type, shape and strides in elements."""
-    pad = "  " * depth
+    indent = "  " * depth
+    lines = []
     for stmt in body:
         match stmt:
             case For(var, extent, _, inner):
-                yield from (f"{pad}LOOP {var.name}, {extent}", *listing(inner, addresses, depth + 1), f"{pad}END")
+                lines.append(f"{indent}LOOP {var.name}, {extent}")
+                lines += listing(inner, addresses, depth + 1)
+                lines.append(f"{indent}END")
             case If(condition, then, otherwise):
-                yield from (f"{pad}IF {condition}", *listing(then, addresses, depth + 1))
-                yield from (f"{pad}ELSE", *listing(otherwise, addresses, depth + 1)) if otherwise else ()
-                yield f"{pad}END"
+                lines.append(f"{indent}IF {condition}")
+                lines += listing(then, addresses, depth + 1)
+                if otherwise:
+                    lines.append(f"{indent}ELSE")
+                    lines += listing(otherwise, addresses, depth + 1)
+                lines.append(f"{indent}END")
             case Intrinsic(_, inner):
-                yield from listing(inner, addresses, depth)
+                lines += listing(inner, addresses, depth)
             case Evaluate(Call(name, args)):
-                yield f"{pad}{name.removeprefix(PREFIX):<7}{', '.join(_spell(arg, addresses) for arg in args)}"
+                operands = ", ".join(_spell(arg, addresses) for arg in args)
+                lines.append(f"{indent}{name.removeprefix(PREFIX):<7}{operands}")
+    return lines
 
 
 def _spell(operand: Expr, addresses: Mapping[Buffer, range]) -> str:
@@ -61,8 +77,10 @@ def _spell(operand: Expr, addresses: Mapping[Buffer, range]) -> str:
     start = addresses[buffer].start if buffer in addresses else 0
     address = index.shift(index.scale(operand.offset, size_of(buffer.dtype)), start)
     memory = scratchpad_of(buffer) if buffer in addresses else buffer.name
-    shape, strides = ("x".join(map(str, sides)) for sides in (operand.shape, operand.strides))
-    return f"{memory}[{address}] {buffer.dtype}x{shape}" + ("" if strides == "1" else f" by {strides}")
+    shape = "x".join(map(str, operand.shape))
+    strides = "x".join(map(str, operand.strides))
+    text = f"{memory}[{address}] {buffer.dtype}x{shape}"
+    return text if strides == "1" else f"{text} by {strides}"
 
 
 class _Issuer:
@@ -71,21 +89,24 @@ class _Issuer:
     def __init__(self, sizes: Sizes) -> None:
         self.sizes = sizes
         self.micro_ops: list[MicroOp] = []
-        self.positions: list[list[Any]] = []  # for each site, columns that sort its rows into program order
+        self.positions: list[list[Column]] = []  # for each instruction, sort keys that put its rows in program order
 
-    def column(self, expr: Expr, counters: Mapping[Var, Any], rows: int) -> Any:
-        return np.broadcast_to(evaluate(expr, {**self.sizes, **counters}, _strictly), rows)
+    def column(self, expr: Expr, counters: Counters, rows: int) -> Column:
+        return np.broadcast_to(evaluate(expr, {**self.sizes, **counters}, _operate_or_raise), rows)
 
-    def visit(self, body: Body, counters: dict[Var, Any], position: list[Any]) -> None:
+    def visit(self, body: Body, counters: Counters, position: list[Column]) -> None:
         rows = len(position[0])
-        for number, stmt in enumerate(body if rows else ()):
+        if not rows:
+            return
+        for number, stmt in enumerate(body):
             here = [*position, np.full(rows, number)]
             match stmt:
                 case For(var, extent, _, inner):
                     counts = np.maximum(self.column(extent, counters, rows), 0)
                     self.check(int(counts.sum()))
                     parents = np.repeat(np.arange(rows), counts)
-                    steps = np.arange(len(parents)) - (np.cumsum(counts) - counts)[parents]
+                    first_rows = np.cumsum(counts) - counts
+                    steps = np.arange(len(parents)) - first_rows[parents]
                     self.descend(inner, counters, here, parents, {var: steps})
                 case If(condition, then, otherwise):
                     taken = self.column(condition, counters, rows)
@@ -96,19 +117,18 @@ class _Issuer:
                 case Evaluate(Call(name, args)):
                     self.check(len(self.micro_ops) + rows)
                     buffers = tuple(arg.source for arg in args if isinstance(arg, Window))
-                    site = Site(name.removeprefix(PREFIX), buffers, stmt.origin.stage)
+                    site = StaticInstruction(name.removeprefix(PREFIX), buffers, stmt.origin.stage)
                     operands = zip(*[self.operand(arg, counters, rows) for arg in args], strict=True)
                     self.micro_ops += [(site, each) for each in operands]
                     self.positions.append(here)
 
-    def descend(
-        self, body: Body, counters: dict[Var, Any], position: list[Any], rows: Any, new: dict[Var, Any]
-    ) -> None:
+    def descend(self, body: Body, counters: Counters, position: list[Column], rows: Column, new: Counters) -> None:
+        """Visit `body` with only these `rows`, or with them repeated, and with any `new` counter."""
         inside = {var: column[rows] for var, column in counters.items()} | new
         self.visit(body, inside, [*[column[rows] for column in position], *new.values()])
 
-    def operand(self, arg: Expr, counters: Mapping[Var, Any], rows: int) -> Any:
-        def table(exprs: tuple[Expr, ...]) -> Any:
+    def operand(self, arg: Expr, counters: Counters, rows: int) -> Iterable[object]:
+        def table(exprs: tuple[Expr, ...]) -> Iterable[tuple[int, ...]]:
             return zip(*[self.column(expr, counters, rows).tolist() for expr in exprs], strict=True)
 
         if not isinstance(arg, Window):
@@ -124,7 +144,7 @@ class _Issuer:
             )
 
 
-def _strictly(node: Expr, operands: Any) -> Any:
+def _operate_or_raise(node: Expr, operands: Sequence[Column]) -> object:
     if isinstance(node, Checked) and not np.all(operands[1]):
         value, safe = np.broadcast_arrays(*operands)
         raise RunError(*node.fault.explain(value[~safe][0]))
@@ -141,4 +161,4 @@ def issue(body: Body, sizes: Sizes) -> list[MicroOp]:
         keys[: len(position), first : first + len(position[0])] = position
         first += len(position[0])
     ordered = [issuer.micro_ops[at] for at in np.lexsort(keys[::-1]).tolist()]
-    return [(site, operands) for site, operands in ordered if math.prod(operands[0][1]) > 0]
+    return [(site, operands) for site, operands in ordered if 0 not in shape_of_result(operands)]
