@@ -8,7 +8,7 @@ import pytest
 import tekit
 from tekit import te
 from tekit.backends.sim import Model
-from tekit.backends.sim.models import misses
+from tekit.backends.sim.caches import misses
 from tests.sim.programs import bind, gpu_product, product, texture_walk, transpose
 
 

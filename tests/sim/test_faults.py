@@ -8,7 +8,7 @@ import pytest
 
 import tekit
 from tekit import ir, te, tir
-from tekit.backends.sim import machine
+from tekit.backends.sim import loops, state
 from tests.sim.programs import by_hand, gpu_product, launch, product, run, without
 
 RAMP = np.arange(8, dtype="float32")
@@ -81,7 +81,7 @@ def test_no_barrier_orders_blocks(monkeypatch):
             B[0] = 5.0
 
     for lanes in (1, 1000):
-        monkeypatch.setattr(machine, "LANES", lanes)
+        monkeypatch.setattr(state, "LANES", lanes)
         assert only_fault(by_hand(write), "race").threads == ("block 7", "block 0")
 
 
@@ -180,7 +180,7 @@ def test_an_endless_loop_is_stopped(change, reason, monkeypatch):
         with ib.while_loop(B[0] < 1):
             B[0] = B[0] + change * A[1]
 
-    monkeypatch.setattr(machine, "MOST_TRIPS", 1000)
+    monkeypatch.setattr(loops, "MOST_TRIPS", 1000)
     assert reason in only_fault(by_hand(write), "endless loop").cause
 
 

@@ -5,14 +5,14 @@ import pytest
 
 import tekit
 from tekit import te, tir
-from tekit.backends.sim import machine
+from tekit.backends.sim import state
 from tests.fuzz.trial import make
 from tests.sim.programs import by_hand, gpu_product, launch, product, run
 
 
 @pytest.mark.parametrize("lanes", [1, 7, 100, 1 << 14])
 def test_a_sum_rounds_in_the_order_of_its_loops(lanes, monkeypatch):
-    monkeypatch.setattr(machine, "LANES", lanes)
+    monkeypatch.setattr(state, "LANES", lanes)
     s, args = product(3, 5, 37)
     outer, inner = s[args[2]].split(args[2].op.reduce_axis[0], 5)
     s[args[2]].reorder(outer, args[2].op.axis[1], inner)
@@ -31,9 +31,9 @@ def test_records_do_not_depend_on_how_many_steps_run_together(kind, monkeypatch)
             program = tekit.lower(s, pipeline.args)
         except tekit.TekitError:
             continue
-        monkeypatch.setattr(machine, "LANES", 1 << 14)
+        monkeypatch.setattr(state, "LANES", 1 << 14)
         wide = tekit.trace(program, limit=2000)
-        monkeypatch.setattr(machine, "LANES", 1)
+        monkeypatch.setattr(state, "LANES", 1)
         narrow = tekit.trace(program, limit=2000)
         assert wide.faults == narrow.faults == [], seed
         for column in ("order", "buffer", "offset", "element", "writes", "line", "block", "thread"):

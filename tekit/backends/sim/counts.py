@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from tekit.backends.sim.accesses import Accesses
+from tekit.backends.sim.models import Integers, Mask
 from tekit.backends.sizes import elements_of
+from tekit.dsl.tensor import Tensor
 from tekit.errors import ArgumentError
 from tekit.ir.dtypes import size_of
 from tekit.ir.stmt import Buffer
@@ -17,11 +18,13 @@ from tekit.ir.stmt import Buffer
 class Counts:
     """Whole numbers: exact if all of the program was traced, and else scaled up from the part that was."""
 
-    def __init__(self, accesses: Accesses, rows: Any = True) -> None:
+    def __init__(self, accesses: Accesses, rows: Mask | bool = True) -> None:
         self.accesses = accesses
         self.rows = rows  # which accesses count
 
-    def of(self, buffer: Any = None, *, scope: str | None = None, line: int | None = None) -> Counts:
+    def of(
+        self, buffer: Tensor | Buffer | str | None = None, *, scope: str | None = None, line: int | None = None
+    ) -> Counts:
         """The counts of a part: `of(A)`, `of("A.shared")`, `of(scope="shared")` or `of(line=7)`."""
         accesses, rows = self.accesses, self.rows
         if buffer is not None:
@@ -37,12 +40,14 @@ class Counts:
             rows = rows & accesses.by_buffer(is_meant, bool)
         if scope is not None:
             rows = rows & accesses.by_buffer(lambda each: each.scope == scope, bool)
-        return Counts(accesses, rows if line is None else rows & (accesses.line == line))
+        if line is not None:
+            rows = rows & (accesses.line == line)
+        return Counts(accesses, rows)
 
-    def _total(self, column: Any) -> int:
+    def _total(self, column: Integers | Mask) -> int:
         return round(float((self.accesses.weight * column).sum(where=self.rows)))
 
-    def _by_buffer(self, column: Any) -> dict[Buffer, int]:
+    def _by_buffer(self, column: Mask) -> dict[Buffer, int]:
         accesses = self.accesses
         totals = np.bincount(accesses.buffer, accesses.weight * (column & self.rows), len(accesses.buffers))
         return {each: round(total) for each, total in zip(accesses.buffers, totals.tolist(), strict=True)}
@@ -74,7 +79,8 @@ class Counts:
     @property
     def footprint(self) -> int:
         """Bytes touched. Memory that each step, thread or block allocates anew counts once."""
-        touched, sizes = self._by_buffer(self.accesses.first_touch), self.accesses.sizes
+        touched = self._by_buffer(self.accesses.first_touch)
+        sizes = self.accesses.sizes
         return sum(min(count, elements_of(each, sizes)) * size_of(each.dtype) for each, count in touched.items())
 
     @property
@@ -107,7 +113,8 @@ class Counts:
     def conflict_ways(self) -> int:
         """The n of the worst n-way bank conflict; 1 if there is none."""
         passes, fewest = self.accesses.bank_passes
-        return int(np.max(-(-passes // np.maximum(fewest, 1)), where=self.rows, initial=1))
+        ways = -(-passes // np.maximum(fewest, 1))
+        return int(np.max(ways, where=self.rows, initial=1))
 
     @property
     def texture_misses(self) -> int:
@@ -131,9 +138,13 @@ class Counts:
 
     def tally(self) -> dict[str, int]:
         """The counts that apply to this kind of program, by name."""
-        accesses, names = self.accesses, ["loads", "stores", "recomputed", "footprint", "cache_misses"]
-        names += ["transactions"] * bool(accesses.launches) + ["bank_conflicts"] * bool(accesses.is_shared.any())
-        names += ["texture_hits", "texture_misses"] * bool(accesses.is_texture.any())
+        names = ["loads", "stores", "recomputed", "footprint", "cache_misses"]
+        if self.accesses.launches:
+            names.append("transactions")
+        if self.accesses.is_shared.any():
+            names.append("bank_conflicts")
+        if self.accesses.is_texture.any():
+            names += ["texture_hits", "texture_misses"]
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:

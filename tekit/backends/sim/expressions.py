@@ -1,18 +1,21 @@
-"""Turn a statement's expressions into Python functions of the lanes, which work on arrays and on single numbers."""
+"""Turn a statement's expressions into Python functions of the lanes, which work on arrays and on single numbers.
+
+An expression may be thousands of levels deep. Python recurses that far safely only from one plain function or method
+to another: a step through `__call__`, `map`, a generator or `*args` uses the C stack, which is small on Windows.
+"""
 
 from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
 
 import numpy as np
 
-from tekit.backends import externs
-from tekit.backends.sim.faults import Halt, spelled
-from tekit.backends.sim.lanes import Lanes, anywhere, at_lane
-from tekit.backends.sim.memory import Site, differ
+from tekit.backends.sim.calls import WindowArgument, compile_call
+from tekit.backends.sim.faults import Halt
+from tekit.backends.sim.lanes import Getter, Lanes, LaneValue, anywhere, at_lane
+from tekit.backends.sim.state import RunState
 from tekit.errors import DefinitionError
 from tekit.ir.dtypes import INDEX, LIMITS, numpy_type, wrap
 from tekit.ir.evaluate import operate
@@ -21,26 +24,50 @@ from tekit.ir.index import FALSE, TRUE
 from tekit.ir.operators import OPERATORS, convert_array
 from tekit.ir.stmt import Buffer, Stmt
 
-if TYPE_CHECKING:
-    from tekit.backends.sim.machine import Machine
-
-Getter = Callable[[Lanes], Any]
 _SMALLEST, _LARGEST = LIMITS["int64"]
 # On arrays these are the table's own functions, and on single numbers they are ten times as quick.
 _QUICK = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "lt", "le", "eq", "ne")}
 _BY_POSITIVE_CONSTANT = {"floordiv": operator.floordiv, "floormod": lambda a, b: a - a // b * b}
 
 
-def number(value: Any, type: str) -> Any:
-    """A Python number as the machine holds it: an index stays as it is, and data gets its NumPy type."""
-    return wrap(value, "int64") if type == INDEX else numpy_type(type).type(value)
+def number(value: float, type: str) -> LaneValue:
+    """A Python number as the simulator holds it: an index stays as it is, and data gets its NumPy type."""
+    return wrap(int(value), "int64") if type == INDEX else numpy_type(type).type(value)
 
 
-class Expressions:
-    """The getters of one statement. What it uses twice is worked out, and loaded, once."""
+def compile_expression(state: RunState, stmt: Stmt, expr: Expr) -> Getter:
+    """The function that works out a statement's only expression."""
+    getter = ExpressionCompiler(state, stmt, [expr]).getter(expr)
 
-    def __init__(self, machine: Machine, stmt: Stmt, roots: Iterable[Expr]) -> None:
-        self.machine, self.stmt = machine, stmt
+    def afresh(lanes: Lanes) -> LaneValue:
+        lanes.memo.clear()
+        return getter(lanes)
+
+    return afresh
+
+
+def address_parts(state: RunState, buffer: Buffer, indices: tuple[Expr, ...]) -> list[Expr]:
+    """What an access has to work out: its offset, and each index that needs a bounds check."""
+    return [buffer.offset(indices), *[at for at, _ in _bounds_checks(state, buffer, indices)]]
+
+
+def _bounds_checks(state: RunState, buffer: Buffer, indices: tuple[Expr, ...]) -> list[tuple[Expr, int]]:
+    """Each index that is not sure to be in range, with its dimension's extent."""
+    memory = state.memory(buffer)
+    extents = memory.shape if len(indices) == len(memory.shape) else (memory.size,)
+    return [
+        (at, extent)
+        for at, extent in zip(indices, extents, strict=True)
+        if at.reads or not state.analysis.ranges_hold or at.lo < 0 or at.hi >= extent
+    ]
+
+
+class ExpressionCompiler:
+    """The getters of one statement. A common subexpression is worked out, and loaded, once."""
+
+    def __init__(self, state: RunState, stmt: Stmt, roots: Iterable[Expr]) -> None:
+        self.state = state
+        self.stmt = stmt
         self.getters: dict[Expr, Getter] = {}
         self.uses: Counter[Expr] = Counter()
         stack = list(roots)
@@ -49,21 +76,16 @@ class Expressions:
             if node.args:
                 self.uses[node] += 1
                 if self.uses[node] == 1:
-                    stack += self.operands(machine, node.source, node.args) if type(node) is Load else node.args
+                    stack += address_parts(state, node.source, node.args) if type(node) is Load else node.args
 
-    @staticmethod
-    def operands(machine: Machine, buffer: Buffer, indices: tuple[Expr, ...]) -> list[Expr]:
-        """What an access has to work out: its offset, and each index that is not sure to be in range."""
-        return [buffer.offset(indices), *[at for at, _ in _doubtful(machine, buffer, indices)]]
-
-    def __call__(self, node: Expr) -> Getter:
+    def getter(self, node: Expr) -> Getter:
         """The function that gives `node`'s value. Clear the lanes' memo before each run of the statement."""
         if node not in self.getters:
-            getter = self._make(node)
-            self.getters[node] = _remembered(node, getter) if self.uses[node] > 1 else getter
+            getter = self._compile(node)
+            self.getters[node] = _memoized(node, getter) if self.uses[node] > 1 else getter
         return self.getters[node]
 
-    def _make(self, node: Expr) -> Getter:
+    def _compile(self, node: Expr) -> Getter:
         match node:
             case Var():
                 return operator.itemgetter(node)
@@ -73,71 +95,74 @@ class Expressions:
             case Sum():
                 return _wrapping(node, self._sum(node))
             case Load(buffer, indices):
-                memory, site = self.machine.memory(buffer), self.site(buffer, writes=False)
-                offset, note_read = self.offset(buffer, indices), memory.note_read
-                return lambda lanes: memory.data[note_read(site, lanes, offset(lanes))]
+                return self._load(buffer, indices)
             case Op("and", (a, b)) if b.reads:
                 return self._choice(node, a, b, FALSE)
             case Op("or", (a, b)) if b.reads:
                 return self._choice(node, a, TRUE, b)
-            case Select(args):
-                return self._choice(node, *args)
+            case Select((condition, then, otherwise)):
+                return self._choice(node, condition, then, otherwise)
             case Op():
                 return _wrapping(node, self._operator(node))
             case Cast((operand,)):
-                inner, dtype = self(operand), numpy_type(node.type)
-                return lambda lanes: _plain(convert_array(inner(lanes), dtype))
+                inner, dtype = self.getter(operand), numpy_type(node.type)
+                return lambda lanes: _unboxed(convert_array(inner(lanes), dtype))
             case Checked():
                 return self._checked(node)
             case Call():
                 return self._call(node)
         raise DefinitionError(f"`{node}` has no value that the simulator could work out.")
 
-    def site(self, buffer: Buffer, writes: bool) -> Site:
-        sites = self.machine.sites
-        sites.append(Site(len(sites), buffer, self.stmt, writes))
-        return sites[-1]
+    def _load(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Getter:
+        memory = self.state.memory(buffer)
+        site = self.state.new_site(buffer, self.stmt, writes=False)
+        offset = self.offset(buffer, indices)
+        return lambda lanes: memory.data[memory.note_read(site, lanes, offset(lanes))]
 
     def _sum(self, node: Sum) -> Getter:
         constant = wrap(node.constant, "int64")
-        terms = [(self(atom), wrap(weight, "int64")) for atom, weight in zip(node.args, node.coefficients, strict=True)]
+        atoms = [self.getter(atom) for atom in node.args]
+        if max(map(abs, (constant, *node.coefficients))) >= 1 << 31:  # Python's integers could outgrow NumPy's
+            return lambda lanes: operate(node, [np.int64(atom(lanes)) for atom in atoms])
         # Inner counters come last, and are most often the single numbers, so start with them.
-        terms.reverse()
+        terms = list(zip(atoms, node.coefficients, strict=True))[::-1]
 
-        def total(lanes: Lanes) -> Any:
+        def total(lanes: Lanes) -> LaneValue:
             result = constant
-            for term, weight in terms:
-                result = result + (term(lanes) if weight == 1 else term(lanes) * weight)
+            for atom, coefficient in terms:
+                result = result + (atom(lanes) if coefficient == 1 else atom(lanes) * coefficient)
             return result
 
-        def wrapping(lanes: Lanes) -> Any:
-            return operate(node, [np.int64(term(lanes)) for term, _ in terms[::-1]])
-
-        return total if max(map(abs, (constant, *node.coefficients))) < 1 << 31 else wrapping
+        return total
 
     def _operator(self, node: Op) -> Getter:
         function = _QUICK.get(node.name) or OPERATORS[node.name].numpy
-        first, last = self(node.args[0]), self(node.args[-1])
+        operands = [self.getter(arg) for arg in node.args]
         if node.name in _BY_POSITIVE_CONSTANT and type(node.args[1]) is Const and node.args[1].value > 0:
             function = _BY_POSITIVE_CONSTANT[node.name]
         elif not isinstance(function, np.ufunc) and node.name not in _QUICK:
-            return lambda lanes: _plain(function(*[self(arg)(lanes) for arg in node.args]))
-        if len(node.args) == 1:
+            return lambda lanes: _unboxed(function(*[operand(lanes) for operand in operands]))
+        first, last = operands[0], operands[-1]
+        if len(operands) == 1:
             return lambda lanes: function(first(lanes))
         return lambda lanes: function(first(lanes), last(lanes))
 
     def _choice(self, node: Expr, condition: Expr, then: Expr, otherwise: Expr) -> Getter:
-        test, sides, dtype = self(condition), (self(then), self(otherwise)), numpy_type(node.type)
+        test = self.getter(condition)
+        if_true, if_false = self.getter(then), self.getter(otherwise)
+        can_speculate = not (then.reads or otherwise.reads)
+        dtype = numpy_type(node.type)
 
-        def choose(lanes: Lanes) -> Any:
-            taken = test(lanes)
-            if type(taken) is not np.ndarray:
-                return sides[not taken](lanes)
-            if not (then.reads or otherwise.reads):
-                return np.where(taken, sides[0](lanes), sides[1](lanes))
+        def choose(lanes: Lanes) -> LaneValue:
+            holds = test(lanes)
+            if type(holds) is not np.ndarray:
+                return if_true(lanes) if holds else if_false(lanes)
+            if can_speculate:
+                return np.where(holds, if_true(lanes), if_false(lanes))
             result = np.empty(lanes.count, dtype)
-            for side, chosen in zip(sides, (taken, ~taken), strict=True):
-                if (part := lanes.where(chosen)) is lanes:
+            for side, chosen in ((if_true, holds), (if_false, ~holds)):
+                part = lanes.where(chosen)
+                if part is lanes:
                     return side(lanes)
                 if part is not None:
                     part.in_statement = True
@@ -147,119 +172,53 @@ class Expressions:
         return choose
 
     def _checked(self, node: Checked) -> Getter:
-        value, holds, findings = self(node.args[0]), self(node.args[1]), self.machine.findings
+        value, holds = self.getter(node.args[0]), self.getter(node.args[1])
+        faults = self.state.faults
 
-        def check(lanes: Lanes) -> Any:
-            result, failed = value(lanes), np.logical_not(holds(lanes))
+        def check(lanes: Lanes) -> LaneValue:
+            result = value(lanes)
+            failed = np.logical_not(holds(lanes))
             if anywhere(failed):
                 lane = int(np.argmax(failed))
                 cause, remedy, location = node.fault.explain(at_lane(result, lane))
-                who = findings.who(lanes, lane)
-                cause += f" This is in {who[0]}." if who else ""
-                findings.add("failed check", self.stmt, cause, remedy, who, location=location)
+                who = faults.who(lanes, lane)
+                if who:
+                    cause += f" This is in {who[0]}."
+                faults.add("failed check", self.stmt, cause, remedy, who, location=location)
                 raise Halt
             return result
 
         return check
 
     def offset(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Getter:
-        """The function that gives the offset of an element, having made sure that there is one."""
-        offset = self(buffer.offset(indices))
-        doubtful = [(self(at), extent) for at, extent in _doubtful(self.machine, buffer, indices)]
+        """The function that gives the offset of an element, after any bounds checks."""
+        offset = self.getter(buffer.offset(indices))
+        checks = [(self.getter(at), extent) for at, extent in _bounds_checks(self.state, buffer, indices)]
 
-        def checked(lanes: Lanes) -> Any:
-            for getter, extent in doubtful:
-                at = getter(lanes)
-                if anywhere(outside := (at < 0) | (at >= extent)):
+        def checked(lanes: Lanes) -> LaneValue:
+            for index, extent in checks:
+                at = index(lanes)
+                outside = (at < 0) | (at >= extent)
+                if anywhere(outside):
                     lane = int(np.argmax(outside))
-                    self.out_of_range(buffer, lanes, lane, [at_lane(self(each)(lanes), lane) for each in indices])
+                    element = tuple(at_lane(self.getter(each)(lanes), lane) for each in indices)
+                    self.state.memory(buffer).report_out_of_range(self.stmt, lanes, lane, element)
             return offset(lanes)
 
-        return checked if doubtful else offset
-
-    def out_of_range(self, buffer: Buffer, lanes: Lanes, lane: int, element: Sequence[int]) -> None:
-        findings, shape = self.machine.findings, self.machine.memory(buffer).shape
-        who = findings.who(lanes, lane)
-        cause = f"{who[0] if who else 'the program'} reaches {spelled(buffer.name, tuple(element))}"
-        cause += f", which is out of range: its shape is {shape}."
-        findings.add("out of range", self.stmt, cause, "Guard the access.", who, buffer.name, tuple(element))
-        raise Halt
+        return checked if checks else offset
 
     def _call(self, node: Call) -> Getter:
-        function, location = self.machine.lookup(node.name, self.stmt.origin.location), self.stmt.origin.location
-        windows = {arg: _Operand(self, arg) for arg in node.args if isinstance(arg, Window)}
-        getters = [windows[arg].open if isinstance(arg, Window) else self(arg) for arg in node.args]
-
-        def call(lanes: Lanes) -> Any:
-            results = np.empty(lanes.count, node.type)
-            for lane in range(lanes.count):
-                one = Lanes(lanes, lane) if lanes.count > 1 else lanes
-                one.in_statement |= one is not lanes
-                operands = [getter(one) for getter in getters]
-                numbers = [each.item() if isinstance(each, np.generic) else each for each in operands]
-                results[lane] = externs.run(node, function, numbers, location)
-                for window in windows.values():
-                    window.close(one)
-            return results if lanes.count > 1 else results[0]
-
-        return call
+        windows = {
+            arg: WindowArgument(self.state, self.stmt, arg, [self.getter(part) for part in arg.args])
+            for arg in node.args
+            if isinstance(arg, Window)
+        }
+        arguments = [windows[arg].open if isinstance(arg, Window) else self.getter(arg) for arg in node.args]
+        return compile_call(self.state, self.stmt, node, arguments, list(windows.values()))
 
 
-class _Operand:
-    """A window that a call is given. The call counts as reading or writing all of it, unless it is a bare pointer."""
-
-    def __init__(self, expressions: Expressions, window: Window) -> None:
-        self.expressions, self.window = expressions, window
-        self.memory = expressions.machine.memory(window.source)
-        self.getters = [expressions(arg) for arg in window.args]
-        self.sites = {access: expressions.site(window.source, access == "w") for access in window.access}
-
-    def open(self, lanes: Lanes) -> Any:
-        memory = self.memory
-        offset, *sides = [int(getter(lanes)) for getter in self.getters]
-        shape, strides, start = sides[::2], sides[1::2], int(memory.address(lanes, 0))
-        self.own, self.rest = memory.data[start : start + memory.size], slice(start + offset, start + memory.size)
-        steps = [np.arange(side) * stride for side, stride in zip(shape, strides, strict=True)]
-        offsets = np.ravel(offset + sum(np.ix_(*steps)))
-        if offsets.size and (offsets.min() < 0 or offset > memory.size):
-            self.expressions.out_of_range(memory.buffer, lanes, 0, [int(offsets.min())])
-        # An intrinsic may declare more than it touches. It then works on a longer copy, so that it can harm nothing.
-        beyond = int(offsets.max(initial=-1)) + 1 - memory.size if sides else 0
-        self.given = np.pad(self.own, (0, beyond)) if beyond > 0 else self.own
-        self.offsets = offsets[(offsets < memory.size) & bool(sides)]
-        self.before = self.own[self.offsets] if self.window.access == "rw" else None
-        if self.window.access == "r" and self.offsets.size:
-            memory.note_read(self.sites["r"], *_each(lanes, self.offsets), must_be_written=False)
-        return externs.window_of(self.given, offset, shape, strides, self.window.access)
-
-    def close(self, lanes: Lanes) -> None:
-        memory, offsets = self.memory, self.offsets
-        if "w" not in self.sites:
-            return
-        if self.given is not self.own:
-            self.own[:] = self.given[: memory.size]
-        if memory.written is not None:
-            memory.written[self.rest if self.window.is_pointer else memory.address(lanes, offsets)] = True
-        if self.before is not None:  # a call may use any part of such a window: only its changes can be seen
-            offsets = offsets[differ(self.before, self.own[offsets])]
-        if offsets.size:
-            memory.note_write(self.sites["w"], *_each(lanes, offsets))
-
-
-def _each(lanes: Lanes, offsets: Any) -> tuple[Lanes, Any]:
-    return lanes.widen(len(offsets)), offsets if len(offsets) > 1 else offsets[0]
-
-
-def _doubtful(machine: Machine, buffer: Buffer, indices: tuple[Expr, ...]) -> list[tuple[Expr, int]]:
-    memory, trusted = machine.memory(buffer), machine.survey.trusted
-    extents = memory.shape if len(indices) == len(memory.shape) else (memory.size,)
-    return [
-        (at, n) for at, n in zip(indices, extents, strict=True) if at.reads or not trusted or at.lo < 0 or at.hi >= n
-    ]
-
-
-def _remembered(node: Expr, getter: Getter) -> Getter:
-    def recall(lanes: Lanes) -> Any:
+def _memoized(node: Expr, getter: Getter) -> Getter:
+    def recall(lanes: Lanes) -> LaneValue:
         value = lanes.recall(node)
         if value is None:
             value = lanes.memo[node] = getter(lanes)
@@ -268,22 +227,18 @@ def _remembered(node: Expr, getter: Getter) -> Getter:
     return recall
 
 
-def _fits(node: Expr) -> bool:
-    return bool(node.lo >= _SMALLEST and node.hi <= _LARGEST)
-
-
 def _wrapping(node: Expr, getter: Getter) -> Getter:
     """Python's integers outgrow 64 bits where an index would wrap."""
-    if node.type != INDEX or _fits(node):
+    if node.type != INDEX or (node.lo >= _SMALLEST and node.hi <= _LARGEST):
         return getter
 
-    def wrapped(lanes: Lanes) -> Any:
+    def wrapped(lanes: Lanes) -> LaneValue:
         value = getter(lanes)
         return wrap(value, "int64") if type(value) is int and not _SMALLEST <= value <= _LARGEST else value
 
     return wrapped
 
 
-def _plain(value: Any) -> Any:
+def _unboxed(value: LaneValue) -> LaneValue:
     """A single number, rather than an array of no dimensions."""
     return value[()] if type(value) is np.ndarray and not value.ndim else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -13,15 +14,15 @@ from tekit.errors import Location, RunError
 from tekit.ir import printer
 from tekit.ir.stmt import If, Program, Stmt
 
-Kind = Literal["race", "divergent barrier", "unwritten read", "out of range", "failed check", "endless loop"]
+FaultKind = Literal["race", "divergent barrier", "unwritten read", "out of range", "failed check", "endless loop"]
 MOST_FAULTS = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class SimFault:
     """The first time that one line of the IR went wrong in one way."""
 
-    kind: Kind
+    kind: FaultKind
     cause: str
     remedy: str
     line: int  # of the printed IR, counted from 1
@@ -45,13 +46,15 @@ class Halt(Exception):
     """The run cannot go on after the fault that was just listed."""
 
 
-class Grid:
+class LaunchGrid:
     """Names the blocks and the threads of a kernel, which are numbered with x fastest."""
 
     def __init__(self, extents: dict[str, int]) -> None:
-        self.blocks, self.threads = (
-            {tag: extents[tag] for tag in sorted(extents) if tag.startswith(family)} for family in ("block", "thread")
-        )
+        tags = sorted(extents)
+        self.blocks = {tag: extents[tag] for tag in tags if tag.startswith("block")}
+        self.threads = {tag: extents[tag] for tag in tags if tag.startswith("thread")}
+        self.block_count = math.prod(self.blocks.values())
+        self.thread_count = math.prod(self.threads.values())  # in each block
 
     def block(self, number: int) -> str:
         return f"block {_coordinates(number, self.blocks)}"
@@ -67,17 +70,18 @@ def _coordinates(number: int, sides: dict[str, int]) -> str:
     return f"({', '.join(f'{tag[-1]}={place}' for tag, place in zip(sides, places, strict=True))})"
 
 
-class Findings:
+class FaultLog:
     """The faults of one run. A `strict` run ends at the first."""
 
     def __init__(self, program: Program, strict: bool) -> None:
-        self.program, self.strict = program, strict
-        self.faults: dict[tuple[Kind, Stmt, str], Fault] = {}
-        self.grid = Grid({})  # of the kernel that is running
+        self.program = program
+        self.strict = strict
+        self.found: dict[tuple[FaultKind, Stmt, str], SimFault] = {}
+        self.grid = LaunchGrid({})  # of the kernel that is running
 
     @cached_property
     def lines(self) -> dict[object, tuple[int, str]]:
-        """Each statement's number and text. Long expressions are named on lines before it, and `else` comes after."""
+        """The number and text of each statement's own line: its last, since long expressions are named above it."""
         return {
             line.node: (number, line.text)
             for number, line in enumerate(printer.lines(self.program), 1)
@@ -87,11 +91,13 @@ class Findings:
     def who(self, lanes: Lanes, lane: int) -> tuple[str, ...]:
         """The thread that runs a lane; nothing outside a kernel."""
         thread = at_lane(lanes[THREAD], lane)
-        return (f"{self.grid.thread(thread)} of {self.grid.block(at_lane(lanes[BLOCK], lane))}",) if thread >= 0 else ()
+        if thread < 0:
+            return ()
+        return (f"{self.grid.thread(thread)} of {self.grid.block(at_lane(lanes[BLOCK], lane))}",)
 
     def add(
         self,
-        kind: Kind,
+        kind: FaultKind,
         stmt: Stmt,
         cause: str,
         remedy: str,
@@ -100,11 +106,14 @@ class Findings:
         element: tuple[int, ...] = (),
         location: Location | None = None,
     ) -> None:
-        if (kind, stmt, buffer) not in self.faults and len(self.faults) < MOST_FAULTS:
-            where = *self.lines[stmt], location or stmt.origin.location
-            fault = self.faults[kind, stmt, buffer] = Fault(kind, cause, remedy, *where, buffer, element, threads)
-            if self.strict:
-                raise fault.error()
+        key = kind, stmt, buffer
+        if key in self.found or len(self.found) >= MOST_FAULTS:
+            return
+        line, text = self.lines[stmt]
+        fault = SimFault(kind, cause, remedy, line, text, location or stmt.origin.location, buffer, element, threads)
+        self.found[key] = fault
+        if self.strict:
+            raise fault.error()
 
 
 def spelled(name: str, element: tuple[int, ...]) -> str:

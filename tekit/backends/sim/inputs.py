@@ -1,4 +1,4 @@
-"""Arguments for a trace: those given, and the oracle's telling values for the rest."""
+"""Arguments for a trace: those given, and the oracle's test values for the rest."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tekit.backends import nd
 from tekit.backends.arguments import Arguments, Signature, is_input
@@ -18,23 +19,27 @@ from tekit.ir.dtypes import size_of
 from tekit.ir.expr import Var
 from tekit.ir.stmt import Buffer, Program
 
+# Arrays in the arguments' order, or by tensor or name.
+GivenInputs = list[ArrayLike] | tuple[ArrayLike, ...] | Mapping[Any, ArrayLike] | None
+
 _MOST_DRAWN = 1 << 20  # elements; a larger input repeats them
 
 
-def trial_calls(program: Program, inputs: Any, sizes: Mapping[Any, Any] | None) -> Iterator[Arguments]:
-    """Checked arguments. After the first, the made-up indices and divisors are more and more timid."""
+def trial_calls(program: Program, inputs: GivenInputs, sizes: Mapping[Any, float] | None) -> Iterator[Arguments]:
+    """Checked arguments. After the first, the made-up indices and divisors keep to narrower and safer ranges."""
     signature = Signature(program)
     buffers = [param for param in program.params if isinstance(param, Buffer)]
     sources = [each for each in buffers if is_input(each) or each not in signature.outputs]
     ops = upstream(each.tensor.op for each in buffers if each.tensor is not None)
     variables = [var for each in program.params for var in ([each] if isinstance(each, Var) else each.size.free)]
     variables = variables_of(ops, variables)
-    given, known = _given(buffers, sources, inputs), by_key(sizes, variables, "sizes=")
+    given = _given(buffers, sources, inputs)
+    known = by_key(sizes, variables, "sizes=")
     partial = Signature(Program("inputs", (*given, *known), ())).bind([*given.values(), *known.values()])
     chosen = choose_sizes(ops, variables, partial.sizes, program.requirements)
     uses = find_uses(ops, chosen)
 
-    def argument(param: Buffer | Var, caution: float, rng: np.random.Generator) -> Any:
+    def argument(param: Buffer | Var, caution: float, rng: np.random.Generator) -> object:
         if isinstance(param, Var):
             return chosen[param]
         if param in given:
@@ -48,12 +53,13 @@ def trial_calls(program: Program, inputs: Any, sizes: Mapping[Any, Any] | None) 
         drawn = shape if count <= _MOST_DRAWN or use.rising else (_MOST_DRAWN - 3,)
         return np.resize(telling_array(drawn, param.dtype, use, STYLES[0], caution, rng), shape)
 
-    for caution in CAUTIONS if set(sources) - set(given) else CAUTIONS[:1]:
+    all_given = set(sources) <= set(given)
+    for caution in CAUTIONS[:1] if all_given else CAUTIONS:
         rng = np.random.default_rng(0)
         yield signature.bind([argument(param, caution, rng) for param in program.params])
 
 
-def _given(buffers: list[Buffer], sources: list[Buffer], inputs: Any) -> dict[Buffer, Any]:
+def _given(buffers: list[Buffer], sources: list[Buffer], inputs: GivenInputs) -> dict[Buffer, ArrayLike]:
     if isinstance(inputs, list | tuple):
         if len(inputs) not in (len(sources), len(buffers)):
             raise ArgumentError(

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tekit.backends.sim.models import Integers, Mask
 from tekit.errors import LimitError
 from tekit.ir.expr import Expr
 from tekit.ir.stmt import Origin
 
 MOST_LANES = 1 << 23
+
+# Each of these is an array with an entry for each lane, or one number that all the lanes share.
+LaneIndex: TypeAlias = int | Integers
+LaneTruth: TypeAlias = bool | np.bool_ | Mask
+LaneValue: TypeAlias = Any  # its type is the simulated program's to say
 
 # Beside its variables, each lane knows these. Outside a kernel the first three are -1.
 LAUNCH, BLOCK, THREAD = "launch", "block", "thread"
@@ -18,49 +26,58 @@ SLOT = "slot"  # its block's place among those that are running now
 WEIGHT = "weight"  # how many lanes of the whole run it stands for, when only a sample runs
 
 
-class Lanes(dict[Any, Any]):
-    """Maps each variable to an array with an entry for each lane, or to one number that they all share.
+class Lanes(dict[object, LaneValue]):
+    """Maps each variable to its value in each lane.
 
     A loop widens its lanes and a condition narrows them. The new lanes fetch variables from the old on first use.
     """
 
-    __slots__ = ("count", "folding", "in_statement", "memo", "parent", "picks", "rank", "shift", "spacing")
+    __slots__ = ("_delay", "count", "in_statement", "memo", "parent", "picks", "rank", "reducing", "spacing")
 
-    def __init__(self, parent: Lanes | None = None, picks: Any = 0) -> None:
+    def __init__(self, parent: Lanes | None = None, picks: LaneIndex = 0) -> None:
         self.parent = parent
         self.count: int = np.size(picks)
-        self.picks = picks if self.count > 1 else np.ravel(picks)[0]  # for each lane, its parent's
-        self.folding: bool = parent is not None and parent.folding  # several steps of a reduction are among them
-        self.memo: dict[Expr, Any] = {}
+        self.picks: LaneIndex = picks if self.count > 1 else np.ravel(picks)[0]  # for each lane, its parent's
+        self.reducing: bool = parent is not None and parent.reducing  # several steps of a reduction are among them
+        self.memo: dict[Expr, LaneValue] = {}
         self.in_statement = False  # they are one side of a choice inside an expression
         # Steps that run together stand for steps in turn: lane n comes `rank[n] * spacing` ticks after the first.
-        self.rank: Any = 0
+        self.rank: LaneIndex = 0
         self.spacing = 0
-        self.shift: Any = None
+        self._delay: LaneIndex | None = None
 
-    def __missing__(self, key: Any) -> Any:
-        if self.parent is None:
+    def __missing__(self, key: object) -> LaneValue:
+        # A loop, since recursion through `dict` would use the C stack, which thousands of ancestors can overflow.
+        heirs, ancestor = [self], self.parent
+        while ancestor is not None and key not in ancestor:
+            heirs.append(ancestor)
+            ancestor = ancestor.parent
+        if ancestor is None:
             raise KeyError(key)
-        value = self[key] = self.inherit(self.parent[key])
+        value = ancestor[key]
+        for heir in reversed(heirs):
+            value = heir[key] = heir.inherit(value)
         return value
 
-    def inherit(self, value: Any) -> Any:
+    def inherit(self, value: LaneValue) -> LaneValue:
         """One of the parent's values, for these lanes."""
         return value.take(self.picks) if type(value) is np.ndarray else value
 
-    def recall(self, node: Expr) -> Any:
+    def recall(self, node: Expr) -> LaneValue | None:
         """The value that `node` has already been given in this statement, or None."""
         value = self.memo.get(node)
         if value is None and self.parent is not None and self.in_statement:
             value = self.inherit(self.parent.recall(node))
         return value
 
-    def where(self, condition: Any) -> Lanes | None:
+    def where(self, condition: LaneTruth) -> Lanes | None:
         """The lanes in which `condition` holds, if any."""
         if type(condition) is not np.ndarray:
             return self if condition else None
         picks = condition.nonzero()[0]
-        return self if len(picks) == self.count else Lanes(self, picks) if len(picks) else None
+        if len(picks) == self.count:
+            return self
+        return Lanes(self, picks) if len(picks) else None
 
     def widen(self, steps: int) -> Lanes:
         """Each lane `steps` times over."""
@@ -69,20 +86,25 @@ class Lanes(dict[Any, Any]):
             wide.rank = np.arange(wide.count) - wide.picks * steps
         return wide
 
-    def numbers(self) -> Any:
+    def numbers(self) -> LaneIndex:
         """0, 1, 2... across the lanes."""
         return np.arange(self.count) if self.count > 1 else 0
 
-    def spread(self, value: Any) -> Any:
+    def spread(self, value: LaneValue) -> NDArray[Any]:
         """`value` as an array, even if all lanes share it."""
         return value if type(value) is np.ndarray else np.full(self.count, value)
 
-    def delay(self) -> Any:
+    def delay(self) -> LaneIndex:
         """How long after the clock's reading each lane would have run, had the steps been taken in turn."""
-        if self.shift is None:
-            inherited = 0 if self.parent is None else self.inherit(self.parent.delay())
-            self.shift = inherited + self.rank * self.spacing if self.spacing else inherited
-        return self.shift
+        if self._delay is None:
+            inherited: LaneIndex = 0 if self.parent is None else self.inherit(self.parent.delay())
+            self._delay = inherited + self.rank * self.spacing if self.spacing else inherited
+        return self._delay
+
+
+# What the simulator compiles an expression and a statement to.
+Getter = Callable[[Lanes], LaneValue]
+Action = Callable[[Lanes], None]
 
 
 def check_width(count: int, what: str, origin: Origin) -> None:
@@ -92,10 +114,10 @@ def check_width(count: int, what: str, origin: Origin) -> None:
         raise LimitError(cause, "Split by a smaller factor.", origin.location)
 
 
-def anywhere(truth: Any) -> bool:
+def anywhere(truth: LaneTruth) -> bool:
     return bool(truth.any() if type(truth) is np.ndarray else truth)
 
 
-def at_lane(value: Any, lane: int) -> Any:
+def at_lane(value: LaneValue, lane: int) -> LaneValue:
     """One lane's value, as a Python number."""
     return np.asarray(value[lane] if type(value) is np.ndarray else value).item()

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tekit.errors import ArgumentError
+
+Integers = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +29,8 @@ class Model:
 
     def __post_init__(self) -> None:
         for each in fields(self):
-            if not isinstance(value := getattr(self, each.name), int | np.integer) or value < 1:
+            value = getattr(self, each.name)
+            if not isinstance(value, int | np.integer) or value < 1:
                 raise ArgumentError(f"a model's {each.name} must be a whole number above 0, not {value!r:.60}.")
         if self.cache_bytes % (self.line_bytes * self.ways):
             raise ArgumentError(
@@ -40,7 +43,7 @@ class Model:
         return self.cache_bytes // (self.line_bytes * self.ways)
 
 
-def changes(*columns: Any) -> Any:
+def changes(*columns: Integers) -> Mask:
     """For each row, whether it differs from the one before. The first does."""
     changed = np.zeros(len(columns[0]), bool)
     changed[:1] = True
@@ -49,30 +52,19 @@ def changes(*columns: Any) -> Any:
     return changed
 
 
-def runs(*columns: Any) -> Any:
+def runs(*columns: Integers) -> Integers:
     """Number the runs of equal rows from 0."""
     return np.cumsum(changes(*columns)) - 1
 
 
-def pairs(major: Any, minor: Any) -> Any:
-    """One number for each pair of numbers, none of them negative."""
+def pairs(major: Integers, minor: Integers) -> Integers:
+    """A key for each row, which two rows share only if both columns agree. Neither may be negative."""
     return major.astype(np.int64) * (int(minor.max(initial=0)) + 1) + minor
 
 
-def firsts(keys: Any) -> Any:
+def firsts(keys: Integers) -> Mask:
     """For each key, whether this is its first appearance."""
-    order, first = np.argsort(keys, kind="stable"), np.empty(len(keys), bool)
+    order = np.argsort(keys, kind="stable")
+    first = np.empty(len(keys), bool)
     first[order] = changes(keys[order])
     return first
-
-
-def misses(lines: Any, sets: Any, ways: int) -> Any:
-    """For each use of a line, in order, whether it is absent from its set of the `ways` most recently used."""
-    order = np.argsort(sets.astype(np.min_scalar_type(sets.max(initial=0))), kind="stable")
-    order = order[changes(lines[order])]  # the line that a set has just used is surely there
-    # Python's own LRU cache plays each set in turn, and hands out a new ticket at each miss.
-    use = functools.lru_cache(ways)(functools.partial(next, itertools.count()))
-    tickets = np.fromiter(map(use, lines[order].tolist()), np.int64, len(order))
-    missed = np.zeros(len(lines), bool)
-    missed[order] = changes(np.maximum.accumulate(tickets))
-    return missed

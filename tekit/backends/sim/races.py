@@ -1,137 +1,170 @@
-"""Find races: two rivals touch one element, one of them writes, and nothing puts them in order.
+"""Find data races: two tasks access one element, at least one writes it, and nothing puts them in order.
 
-Rivals are the threads of a block between two barriers, the blocks of a launch, the steps of a parallel loop or the
-lanes of a vector. Writes of one and the same value do not race with each other.
+The tasks are the threads of a block between two barriers, the blocks of a launch, the steps of a parallel loop or the
+lanes of a vector. Writes of one and the same value do not conflict.
 
-Each group of rivals is given a fresh range of numbers, above all earlier ones. An element remembers the highest and
-the lowest number that has read it, and written it. So old marks lapse by themselves, and if any rival but the one
-now running has been there, one of the two marks shows it.
+Each group of tasks gets a fresh range of ids, above all earlier ones. Shadow memory keeps, for each element, the
+highest and the lowest task that has read it, and likewise written it:
+
+    a block's 4 threads have ids 9 to 12       threads 0 and 2 read x: its readers run from 9 to 11
+    thread 2 (id 11) writes x                  the lowest reader is another task, so this is a race
+    or a barrier came first: ids 13 to 16      both readers are below 13, from an earlier epoch, so it is not
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from tekit.backends.sim.faults import spelled
-from tekit.backends.sim.lanes import Lanes, anywhere, at_lane
-from tekit.backends.sim.memory import Memory, Site
+from tekit.backends.sim.lanes import LaneIndex, Lanes, LaneTruth, anywhere, at_lane
+from tekit.backends.sim.memory import BufferMemory
+from tekit.backends.sim.models import Integers
+from tekit.backends.sim.records import AccessSite
 
-_SITE_BITS = 22  # a mark also holds the load or store that made it
-_MOST_PENDING = 1 << 21
+_SITE_BITS = 22  # the low bits of a shadow word say which load or store it was, and the rest which task
+_MOST_PENDING = 1 << 21  # lanes of reads
+_PENDING_OVERHEAD = 32  # the memory that a pending read takes beside its lanes, in lanes
 
 
-class Contest:
-    """The rivalry that one kernel or loop sets up. `lanes[contest]` is a lane's group, and `lanes[rival]` who it is."""
+class RaceDetector:
+    """Watches the tasks of one kernel or loop. `lanes[detector]` is a lane's group, and `lanes[task_key]` its task."""
 
     def __init__(
         self,
-        memories: Iterable[Memory],
-        sites: Sequence[Site],
-        rival: object,
-        name: Callable[[Lanes, int, int], str],
+        memories: Iterable[BufferMemory],
+        sites: Sequence[AccessSite],
+        task_key: object,
+        describe: Callable[[Lanes, int, int], str],
         remedy: str,
     ) -> None:
-        self.sites, self.rival, self.name, self.remedy = sites, rival, name, remedy
-        self.shadows = [Shadow(self, memory) for memory in memories]
-        self.width = 0  # rivals in a group
-        self.firsts: Any = None  # where each group's numbers start
-        self.unused = 1
+        self.sites = sites
+        self.task_key = task_key
+        self.describe = describe  # from the lanes, one of them, and a task of that lane's group
+        self.remedy = remedy
+        self.shadows = [ShadowMemory(self, memory) for memory in memories]
+        self.group_size = 0
+        self.first_ids: Integers = np.zeros(0, np.int64)  # of each group
+        self.next_id = 1
 
-    def open(self, lanes: Lanes, width: int) -> None:
-        """Each of `lanes` is about to become a group of `width` rivals."""
+    def fork(self, lanes: Lanes, group_size: int) -> None:
+        """Each of `lanes` is about to become a group of tasks."""
         lanes[self] = lanes.numbers()
-        self.width, self.firsts = width, np.zeros(lanes.count, np.int64)
-        self.separate(np.arange(lanes.count))
+        self.group_size = group_size
+        self.first_ids = np.zeros(lanes.count, np.int64)
+        self.synchronize(np.arange(lanes.count))
         for shadow in self.shadows:
-            shadow.memory.shadows.append(shadow)
+            shadow.memory.observers.append(shadow)
 
-    def separate(self, groups: Any) -> None:
-        """Nothing that these groups do from now on can race with what they have done."""
-        self.firsts[groups] = self.unused + np.arange(len(groups)) * self.width
-        self.unused += len(groups) * self.width
-        if len(groups) == len(self.firsts):
+    def synchronize(self, groups: Integers) -> None:
+        """Start a new epoch: nothing that these groups do from now on can race with what they have done."""
+        self.first_ids[groups] = self.next_id + np.arange(len(groups)) * self.group_size
+        self.next_id += len(groups) * self.group_size
+        if len(groups) == len(self.first_ids):
             for shadow in self.shadows:
-                shadow.forget()
+                shadow.clear()
 
-    def close(self) -> None:
+    def join(self) -> None:
+        """All the tasks have ended."""
         for shadow in self.shadows:
-            shadow.memory.shadows.remove(shadow)
-            shadow.forget()
+            shadow.memory.observers.remove(shadow)
+            shadow.clear()
 
 
-class Shadow:
-    """Who has touched each element of one memory, in one contest."""
+class ShadowMemory:
+    """Which of a detector's tasks have accessed each element of one memory."""
 
-    def __init__(self, contest: Contest, memory: Memory) -> None:
-        self.contest, self.memory = contest, memory
-        self.marks: dict[bool, Any] = {}  # for reads and for writes: the two marks of each element
-        self.forget()
+    def __init__(self, detector: RaceDetector, memory: BufferMemory) -> None:
+        self.detector = detector
+        self.memory = memory
+        # By whether they are of writes: a row for each element's highest task, and one for its lowest. The
+        # second row numbers a group's tasks backwards, so that both rows are kept up to date by `maximum`.
+        self.words: dict[bool, Integers] = {}
+        self.clear()
 
-    def forget(self) -> None:
-        self.live: set[bool] = set()
-        # Most reads are followed by a barrier before any write, so they are marked only when a write comes.
-        self.pending: list[tuple[Site, Any, Any, Any]] = []
+    def clear(self) -> None:
+        self.current: set[bool] = set()  # those of `words` that may hold accesses of this epoch
+        # Most reads are followed by a barrier before any write, so they are entered only when a write comes.
+        self.pending: list[tuple[AccessSite, LaneIndex, LaneIndex, LaneIndex]] = []
         self.pending_lanes = 0
 
-    def _who(self, lanes: Lanes) -> tuple[Any, Any]:
-        return self.contest.firsts[lanes[self.contest]], lanes[self.contest.rival]
+    def _tasks(self, lanes: Lanes) -> tuple[LaneIndex, LaneIndex]:
+        """The first id of each lane's group, and its task's number in the group."""
+        detector = self.detector
+        return detector.first_ids[lanes[detector]], lanes[detector.task_key]
 
-    def read(self, site: Site, lanes: Lanes, address: Any) -> None:
-        first, rival = self._who(lanes)
-        self._check(site, lanes, address, first, rival, against_writes=True, where=True)
-        self.pending.append((site, address, first, rival))
-        self.pending_lanes += lanes.count + 32
+    def read(self, site: AccessSite, lanes: Lanes, address: LaneIndex) -> None:
+        first_id, task = self._tasks(lanes)
+        self._check(site, lanes, address, first_id, task, against_writes=True, where=True)
+        self.pending.append((site, address, first_id, task))
+        self.pending_lanes += lanes.count + _PENDING_OVERHEAD
         if self.pending_lanes > _MOST_PENDING:
-            self._flush()
+            self._enter_pending()
 
-    def write(self, site: Site, lanes: Lanes, address: Any, changed: Any, lost: Any) -> None:
-        """`changed` where the element held another value before, and `lost` where another lane's value won."""
-        first, rival = self._who(lanes)
-        self._flush()
-        self._check(site, lanes, address, first, rival, against_writes=False, where=True)
-        self._check(site, lanes, address, first, rival, against_writes=True, where=changed)
-        self._mark(site, address, first, rival)
-        self._check(site, lanes, address, first, rival, against_writes=True, where=lost)
+    def write(self, site: AccessSite, lanes: Lanes, address: LaneIndex, changed: LaneTruth, lost: LaneTruth) -> None:
+        first_id, task = self._tasks(lanes)
+        self._enter_pending()
+        self._check(site, lanes, address, first_id, task, against_writes=False, where=True)
+        self._check(site, lanes, address, first_id, task, against_writes=True, where=changed)
+        self._enter(site, address, first_id, task)
+        # Lanes of this very store may conflict with each other.
+        self._check(site, lanes, address, first_id, task, against_writes=True, where=lost)
 
-    def _flush(self) -> None:
-        for entry in self.pending:
-            self._mark(*entry)
-        self.pending, self.pending_lanes = [], 0
+    def _enter_pending(self) -> None:
+        for read in self.pending:
+            self._enter(*read)
+        self.pending = []
+        self.pending_lanes = 0
 
-    def _mark(self, site: Site, address: Any, first: Any, rival: Any) -> None:
-        marks = self.marks.get(site.writes)
-        if marks is None or marks.shape[1] != len(self.memory.data):
-            marks = self.marks[site.writes] = np.zeros((2, len(self.memory.data)), np.int64)
-        self.live.add(site.writes)
-        for row, number in zip(marks, (first + rival, first + (self.contest.width - 1) - rival), strict=True):
-            np.maximum.at(row, *np.broadcast_arrays(address, number << _SITE_BITS | site.number))
+    def _enter(self, site: AccessSite, address: LaneIndex, first_id: LaneIndex, task: LaneIndex) -> None:
+        words = self.words.get(site.writes)
+        if words is None or words.shape[1] != len(self.memory.data):
+            words = self.words[site.writes] = np.zeros((2, len(self.memory.data)), np.int64)
+        self.current.add(site.writes)
+        backwards = self.detector.group_size - 1 - task
+        for row, number in zip(words, (task, backwards), strict=True):
+            word = (first_id + number) << _SITE_BITS | site.number
+            np.maximum.at(row, *np.broadcast_arrays(address, word))
 
     def _check(
-        self, site: Site, lanes: Lanes, address: Any, first: Any, rival: Any, against_writes: bool, where: Any
+        self,
+        site: AccessSite,
+        lanes: Lanes,
+        address: LaneIndex,
+        first_id: LaneIndex,
+        task: LaneIndex,
+        against_writes: bool,
+        where: LaneTruth,
     ) -> None:
-        if against_writes not in self.live or not anywhere(where):
+        """Report a conflicting access: one of this epoch, by another task of the same group."""
+        if against_writes not in self.current or not anywhere(where):
             return
-        last = self.contest.width - 1
-        for row, is_highest in zip(self.marks[against_writes], (True, False), strict=True):
-            mark = row[address]
-            number = (mark >> _SITE_BITS) - first
-            other = number if is_highest else last - number
-            clash = (other >= 0) & (other <= last) & (other != rival) & where
-            if anywhere(clash):
-                lane = int(np.argmax(clash))
-                earlier = self.contest.sites[at_lane(mark, lane) % (1 << _SITE_BITS)]
-                pair = [self.contest.name(lanes, lane, at_lane(each, lane)) for each in (rival, other)]
-                self._report(site, earlier, at_lane(address, lane), *pair)
+        last = self.detector.group_size - 1
+        for row, is_backwards in zip(self.words[against_writes], (False, True), strict=True):
+            word = row[address]
+            number = (word >> _SITE_BITS) - first_id
+            other = last - number if is_backwards else number
+            conflicts = (other >= 0) & (other <= last) & (other != task) & where
+            if anywhere(conflicts):
+                lane = int(np.argmax(conflicts))
+                earlier = self.detector.sites[at_lane(word, lane) % (1 << _SITE_BITS)]
+                one = self.detector.describe(lanes, lane, at_lane(task, lane))
+                another = self.detector.describe(lanes, lane, at_lane(other, lane))
+                self._report(site, earlier, at_lane(address, lane), one, another)
                 return
 
-    def _report(self, site: Site, earlier: Site, address: int, one: str, other: str) -> None:
-        findings, name, element = self.memory.findings, site.buffer.name, self.memory.element(address)
-        deed = "reads it" if not earlier.writes else "writes another value there" if site.writes else "writes it"
+    def _report(self, site: AccessSite, earlier: AccessSite, address: int, one: str, other: str) -> None:
+        faults = self.memory.faults
+        name, element = site.buffer.name, self.memory.element(address)
+        if not earlier.writes:
+            conflict = "reads it"
+        elif site.writes:
+            conflict = "writes another value there"
+        else:
+            conflict = "writes it"
         cause = (
-            f"a race: {one} {'writes' if site.writes else 'reads'} {spelled(name, element)} while {other} {deed} "
-            f"(IR line {findings.lines[earlier.stmt][0]}), and nothing says which goes first."
+            f"a race: {one} {'writes' if site.writes else 'reads'} {spelled(name, element)} while {other} {conflict} "
+            f"(IR line {faults.lines[earlier.stmt][0]}), and nothing says which goes first."
         )
-        findings.add("race", site.stmt, cause, self.contest.remedy, (one, other), name, element)
+        faults.add("race", site.stmt, cause, self.detector.remedy, (one, other), name, element)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tekit.backends import externs
 from tekit.backends.arguments import Arguments
 from tekit.backends.function import Function
-from tekit.backends.sim.machine import Lookup, Machine
+from tekit.backends.sim.dependences import DependenceAnalysis
+from tekit.backends.sim.interpreter import interpret
 from tekit.backends.sim.sampling import Workload
-from tekit.backends.sim.survey import Survey
+from tekit.backends.sim.state import Lookup, RunState
+from tekit.backends.target import Target
 from tekit.ir.expr import Call
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import Program
@@ -18,15 +18,15 @@ from tekit.ir.visit import expressions, walk
 
 def simulate(program: Program, call: Arguments, lookup: Lookup = externs.lookup) -> None:
     """Run `program` whole, and raise its first fault. `lookup` finds the Python function behind a `Call`."""
-    survey = Survey(program, call.sizes)
-    Workload(program, survey).check()
-    Machine(program, survey, lookup=lookup).run(call.arrays)
+    analysis = DependenceAnalysis(program, call.sizes)
+    Workload(program, analysis).check()
+    interpret(RunState(program, analysis, lookup=lookup), call.arrays)
 
 
 class SimFunction(Function):
     """A program on the simulator. A race, a divergent barrier or a read of unwritten memory raises a `RunError`."""
 
-    def __init__(self, program: Program, target: Any) -> None:
+    def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         self.functions = {
             node.name: externs.lookup(node.name, stmt.origin.location)
@@ -39,5 +39,5 @@ class SimFunction(Function):
         simulate(self.program, call, lambda name, location: self.functions[name])
 
 
-def compile_program(program: Program, target: Any) -> SimFunction:
+def compile_program(program: Program, target: Target) -> SimFunction:
     return SimFunction(program, target)

@@ -10,15 +10,16 @@ from tekit.backends.arguments import Arguments
 from tekit.backends.sim import cost
 from tekit.backends.sim.accesses import Accesses
 from tekit.backends.sim.counts import Counts
-from tekit.backends.sim.inputs import trial_calls
-from tekit.backends.sim.machine import Machine
+from tekit.backends.sim.dependences import DependenceAnalysis
+from tekit.backends.sim.inputs import GivenInputs, trial_calls
+from tekit.backends.sim.interpreter import interpret
 from tekit.backends.sim.models import Model
 from tekit.backends.sim.records import MOST_RECORDS, Recorder, too_many
 from tekit.backends.sim.sampling import Workload
-from tekit.backends.sim.survey import Survey
+from tekit.backends.sim.state import RunState
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
-from tekit.ir.stmt import For, Program
+from tekit.ir.stmt import For, Program, Stmt
 from tekit.lowering import checks
 from tekit.lowering.passes import lower
 
@@ -28,42 +29,48 @@ class Trace(Counts):
 
     def __init__(self, program: Program, call: Arguments, workload: Workload, model: Model) -> None:
         recorder = Recorder()
-        machine = Machine(program, workload.survey, strict=False, recorder=recorder, samples=workload.samples)
-        machine.run(call.arrays)
-        super().__init__(Accesses(machine, recorder, model, workload.overlapping()))
-        self.program, self.model, self._survey = program, model, workload.survey
+        state = RunState(program, workload.analysis, strict=False, recorder=recorder, samples=workload.samples)
+        interpret(state, call.arrays)
+        super().__init__(Accesses(state, recorder, model, workload.overlapping()))
+        self.program = program
+        self.model = model
+        self._analysis = workload.analysis
         self.sizes = {var.name: value for var, value in call.sizes.items()}
-        self.faults = list(machine.findings.faults.values())
+        self.faults = list(state.faults.found.values())
         self.stopped = recorder.halted  # the last fault ended the run, and the counts go only that far
         # What ran, where that was not everything: for example "3 of 1,024 steps of `i`".
         self.sampled = [
-            f"{len(sample.steps):,} of {workload.steps(stmt):,} "
-            + (f"steps of `{stmt.var.name}`" if isinstance(stmt, For) else f"blocks of `{stmt.origin.stage}`")
+            f"{len(sample.steps):,} of {workload.steps(stmt):,} {_what_is_sampled(stmt)}"
             for stmt, sample in workload.samples.items()
         ]
 
     @cached_property
     def gpu_cost(self) -> dict[str, float]:
         """The seconds of `gpu_time`, by what they go to."""
-        return cost.estimate(self.accesses, self._survey)
+        return cost.estimate(self.accesses, self._analysis)
 
     @property
     def gpu_time(self) -> float:
         """Seconds on a made-up GPU: the same on every machine, and for comparing schedules only."""
         return sum(self.gpu_cost.values())
 
-    def __repr__(self) -> str:
+    def _table(self) -> list[str]:
+        """A row for each buffer, and one for them all."""
         total = self.tally()
-        rows = [["", "scope", *[name.replace("_", " ").replace("footprint", "bytes") for name in total]]]
-        parts = [(buffer.name, buffer.scope, counts.tally()) for buffer, counts in self.by_buffer.items()]
-        rows += [
-            [name, scope, *[f"{n:,}" for n in tally.values()]] for name, scope, tally in [*parts, ("all", "", total)]
-        ]
+        headings = ["bytes" if name == "footprint" else name.replace("_", " ") for name in total]
+        tallies = [(buffer.name, buffer.scope, counts.tally()) for buffer, counts in self.by_buffer.items()]
+        tallies.append(("all", "", total))
+        rows = [["", "scope", *headings]]
+        for name, scope, tally in tallies:
+            rows.append([name, scope, *[f"{count:,}" for count in tally.values()]])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
+        return [
             "  ".join(cell.ljust(widths[n]) if n < 2 else cell.rjust(widths[n]) for n, cell in enumerate(row))
             for row in rows
         ]
+
+    def __repr__(self) -> str:
+        lines = self._table()
         if self.sizes:
             lines.append(f"With {', '.join(f'{name} = {value}' for name, value in self.sizes.items())}.")
         if self.sampled:
@@ -71,15 +78,21 @@ class Trace(Counts):
         if self.accesses.launches:
             lines.append(f"Estimated GPU time: {self.gpu_time * 1e6:,.1f} microseconds.")
         lines += [f"Fault: {fault}" for fault in self.faults] or ["No faults."]
-        return "\n".join(lines + ["The run ended there."] * self.stopped)
+        if self.stopped:
+            lines.append("The run ended there.")
+        return "\n".join(lines)
+
+
+def _what_is_sampled(stmt: Stmt) -> str:
+    return f"steps of `{stmt.var.name}`" if isinstance(stmt, For) else f"blocks of `{stmt.origin.stage}`"
 
 
 def trace(
     schedule: Schedule | Program,
-    args: Iterable[Any] | None = None,
-    inputs: Any = None,
+    args: Iterable[object] | None = None,
+    inputs: GivenInputs = None,
     *,
-    sizes: Mapping[Any, Any] | None = None,
+    sizes: Mapping[Any, float] | None = None,
     blocks: Iterable[int] | None = None,
     iterations: Mapping[Any, Iterable[int]] | None = None,
     limit: int = 2_000_000,
@@ -108,7 +121,7 @@ def trace(
     program = schedule if isinstance(schedule, Program) else lower(schedule, args or ())
     checks.pragmas_are_handled(program)
     for call in trial_calls(program, inputs, sizes):
-        workload = Workload(program, Survey(program, call.sizes))
+        workload = Workload(program, DependenceAnalysis(program, call.sizes))
         workload.choose(blocks, iterations or {})
         workload.trim(limit)
         if (count := workload.accesses(program.body)) > MOST_RECORDS:
