@@ -64,6 +64,11 @@ class Device:
         """Whether the device is there."""
         return True
 
+    @property
+    def device_type(self) -> int:
+        """DLPack's number for this kind of device."""
+        return 1 if self.kind == "cpu" else 4
+
     def allocate(self, shape: tuple[int, ...], dtype: str) -> NDArray:
         """An unwritten array."""
         return HostArray(aligned(shape, dtype))
@@ -97,6 +102,20 @@ class NDArray:
     def numpy(self) -> Any:
         """A copy of the values, as a NumPy array."""
         return self.read()
+
+    asnumpy = numpy  # its name before TVM 0.8
+
+    @property
+    def context(self) -> Device:
+        """`device`, under its name before TVM 0.8."""
+        return self.device
+
+    ctx = context
+
+    def __setitem__(self, key: slice, values: Any) -> None:
+        if not isinstance(key, slice) or key != slice(None):
+            raise ArgumentError("an array is assigned whole.", "Write array[:] = values.")
+        self.copyfrom(values)
 
     def copyfrom(self, source_array: Any) -> NDArray:
         """Take the values of an array of the same shape, converted to this one's type."""

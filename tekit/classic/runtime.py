@@ -18,23 +18,6 @@ from tekit.files import write_atomically
 _SOURCE_KINDS = {"ll": "llvm", "s": "asm", "cl": "opencl", "cu": "opencl"}
 
 
-def _assign(array: nd.NDArray, key: Any, values: Any) -> None:
-    if not isinstance(key, slice) or key != slice(None):
-        raise ArgumentError("an array is assigned whole.", "Write array[:] = values.")
-    array.copyfrom(values)
-
-
-# Arrays and devices come from every back end, so TVM's other names go on the classes that all share.
-for _class, _name, _meaning in [
-    (nd.NDArray, "asnumpy", lambda array: array.numpy()),
-    (nd.NDArray, "ctx", property(lambda array: array.device)),
-    (nd.NDArray, "context", property(lambda array: array.device)),
-    (nd.NDArray, "__setitem__", _assign),
-    (nd.Device, "device_type", property(lambda device: 1 if device.kind == "cpu" else 4)),
-]:
-    setattr(_class, _name, _meaning)
-
-
 def array(arr: ArrayLike | nd.NDArray, device: nd.Device | None = None, *, ctx: nd.Device | None = None) -> nd.NDArray:
     """A copy of `arr` on a device."""
     return nd.array(arr, either(device=device, ctx=ctx) or nd.HOST)
