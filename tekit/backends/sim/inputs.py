@@ -1,4 +1,4 @@
-"""Arguments for a trace: those given, and the oracle's test values for the rest."""
+"""Arguments for a trace: those given, and small random numbers for the rest."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from tekit.backends import nd
 from tekit.backends.arguments import Arguments, Signature, is_input
-from tekit.backends.oracle.inputs import CAUTIONS, STYLES, find_uses, telling_array
-from tekit.backends.oracle.sizes import by_key, choose_sizes, variables_of
+from tekit.backends.inputs.sizes import by_key, choose_sizes, variables_of
+from tekit.backends.inputs.uses import find_uses
+from tekit.backends.inputs.values import INDEX_SHARES, SCALINGS, small_numbers
 from tekit.backends.sizes import array_shape
 from tekit.dsl.tensor import upstream
 from tekit.errors import ArgumentError
@@ -39,7 +40,7 @@ def trial_calls(program: Program, inputs: GivenInputs, sizes: Mapping[Any, float
     chosen = choose_sizes(ops, variables, partial.sizes, program.requirements)
     uses = find_uses(ops, chosen)
 
-    def argument(param: Buffer | Var, caution: float, rng: np.random.Generator) -> object:
+    def argument(param: Buffer | Var, share: float, rng: np.random.Generator) -> object:
         if isinstance(param, Var):
             return chosen[param]
         if param in given:
@@ -51,12 +52,12 @@ def trial_calls(program: Program, inputs: GivenInputs, sizes: Mapping[Any, float
             return np.zeros(shape, param.dtype)
         use = uses[param.tensor]
         drawn = shape if count <= _MOST_DRAWN or use.rising else (_MOST_DRAWN - 3,)
-        return np.resize(telling_array(drawn, param.dtype, use, STYLES[0], caution, rng), shape)
+        return np.resize(small_numbers(drawn, param.dtype, use, SCALINGS[0], share, rng), shape)
 
     all_given = set(sources) <= set(given)
-    for caution in CAUTIONS[:1] if all_given else CAUTIONS:
+    for share in INDEX_SHARES[:1] if all_given else INDEX_SHARES:
         rng = np.random.default_rng(0)
-        yield signature.bind([argument(param, caution, rng) for param in program.params])
+        yield signature.bind([argument(param, share, rng) for param in program.params])
 
 
 def _given(buffers: list[Buffer], sources: list[Buffer], inputs: GivenInputs) -> dict[Buffer, ArrayLike]:
