@@ -24,10 +24,13 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-          cache: pip
-      - name: Install an OpenCL driver where pip has none
-        if: runner.os == 'Linux' && runner.arch == 'ARM64'
-        run: sudo apt-get update && sudo apt-get install --yes pocl-opencl-icd
-      - run: python -m pip install --editable ".[test]"
-      - run: python -m tekit doctor
-      - run: python -m pytest --numprocesses auto --dist loadfile tests
+      # pip has an OpenCL driver for x86-64 Linux and Windows, and macOS has its own.
+      - if: runner.os == 'Linux' && runner.arch == 'ARM64'
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          environment-name: pocl
+          create-args: --override-channels --channel conda-forge pocl-cpu>=7.1
+          init-shell: none
+      - if: runner.os == 'Linux' && runner.arch == 'ARM64'
+        run: echo "OCL_ICD_VENDORS=$MAMBA_ROOT_PREFIX/envs/pocl/etc/OpenCL/vendors" >> "$GITHUB_ENV"
+      - run: python make.py test
