@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from IPython.core.getipython import get_ipython
+from ipywidgets import Widget
 
 # A cell's id -> the request that last ran it, and the widgets made then.
-_made: dict[str, tuple[str, list[Any]]] = {}
+_made: dict[str, tuple[str, list[Widget]]] = {}
 
 
-def close_with_cell(widget: Any) -> None:
+def close_with_cell(widget: Widget) -> None:
     """Note that the running cell made `widget`, and close those from its earlier runs."""
     request = getattr(get_ipython(), "parent_header", None) or {}
     metadata = request.get("metadata", {})

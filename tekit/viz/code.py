@@ -86,18 +86,22 @@ def highlight(text: str, before: str | None = None) -> str:
 
 def changes(before: Sequence[Line], after: Sequence[Line]) -> dict[int, str | None]:
     """The places in `after` of the lines that changed, each with the text that it replaced, if one did."""
-    # A new loop pushes all within it to the right, which is no change. With no new lines, depth tells of a reorder.
-    same_length = len(before) == len(after)
-    old, new = ([(line.depth * same_length, line.text) for line in lines[:MAX_LINES]] for lines in (before, after))
+    # A new loop indents its body, which is no change. But with no new lines, a change of depth is a reorder.
+    depth_matters = len(before) == len(after)
+
+    def keys(lines: Sequence[Line]) -> list[tuple[int, str]]:
+        return [(line.depth if depth_matters else 0, line.text) for line in lines[:MAX_LINES]]
+
+    old, new = keys(before), keys(after)
     found: dict[int, str | None] = {}
     for verb, old_start, old_end, start, end in difflib.SequenceMatcher(None, old, new).get_opcodes():
         if verb != "equal":
-            twins = _twins(after[start:end], before[old_start:old_end])
-            found |= dict(enumerate(twins, start))
+            counterparts = _counterparts(after[start:end], before[old_start:old_end])
+            found |= dict(enumerate(counterparts, start))
     return found
 
 
-def _twins(lines: Sequence[Line], others: Sequence[Line]) -> list[str | None]:
+def _counterparts(lines: Sequence[Line], others: Sequence[Line]) -> list[str | None]:
     """For each line, the text of the next of `others` that differs from it only in its numbers."""
     shapes: dict[str, list[str]] = {}
     for other in reversed(others):
@@ -136,7 +140,7 @@ def ir_html(program: Program, previous: Program | None = None) -> Html:
         return styled(listing([f"{'    ' * line.depth}{highlight(line.text)}\n" for line in shown], len(lines)), "code")
     changed = changes(printer.lines(previous), lines)
     rows = [
-        line_html(line, highlight(line.text, changed.get(at)), "tk-changed" * (at in changed))
+        line_html(line, highlight(line.text, changed.get(at)), "tk-changed" if at in changed else "")
         for at, line in enumerate(shown)
     ]
     return styled(listing(rows, len(lines)), "code", "lines")
@@ -153,8 +157,10 @@ def diff_html(before: Program, after: Program) -> Html:
             marked += [(line, "", None) for line in came]
             continue
         for lines, others, name in (went, came, "tk-removed"), (came, went, "tk-added"):
-            marked += [(line, name, twin) for line, twin in zip(lines, _twins(lines, others), strict=True)]
-    rows = [line_html(line, highlight(line.text, twin), name) for line, name, twin in marked[:MAX_LINES]]
+            marked += [
+                (line, name, counterpart) for line, counterpart in zip(lines, _counterparts(lines, others), strict=True)
+            ]
+    rows = [line_html(line, highlight(line.text, counterpart), name) for line, name, counterpart in marked[:MAX_LINES]]
     return styled(listing(rows, max(len(marked), len(new))), "code", "lines")
 
 

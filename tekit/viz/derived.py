@@ -6,7 +6,7 @@ Each control stands for one change to one step; `Schedule.replay` then makes the
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -18,7 +18,7 @@ from tekit.dsl.stage import Stage
 from tekit.dsl.steps import Step
 from tekit.ir.expr import Const
 from tekit.tune.choices import divisors
-from tekit.viz.knobs import Choice, Order
+from tekit.viz.knobs import Choice, LoopOrder
 
 # Steps that make no axis or stage, so that the rest still apply without them.
 _SWITCHED = (
@@ -33,17 +33,17 @@ Change = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, slots=True)
-class Control:
+class StepControl:
     """A knob, and what each of its values does to step `number`."""
 
     number: int
-    knob: Choice | Order
+    knob: Choice | LoopOrder
     change: Callable[[Any], Change]
 
 
-def controls(schedule: Schedule) -> dict[str, Control]:
+def controls(schedule: Schedule) -> dict[str, StepControl]:
     """A slider for each split factor, an order for each reorder, a site for each compute_at, and switches."""
-    found: dict[str, Control] = {}
+    found: dict[str, StepControl] = {}
     several = len({step.owner for step in schedule.steps if isinstance(step.owner, Stage)}) > 1
     for step in schedule.steps:
         for control in _controls(step, schedule):
@@ -51,13 +51,14 @@ def controls(schedule: Schedule) -> dict[str, Control]:
             name = wanted = re.sub(r"\W+", "_", knob.name).strip("_")
             count = 1
             while name in found:
-                name = f"{wanted}_{(count := count + 1)}"
+                count += 1
+                name = f"{wanted}_{count}"
             label = f"{step.owner.name}: {knob.label}" if several else knob.label
             found[name] = replace(control, knob=replace(knob, name=name, label=label))
     return found
 
 
-def changes(found: Mapping[str, Control], values: Mapping[str, Any]) -> dict[int, Change]:
+def changes(found: Mapping[str, StepControl], values: Mapping[str, Any]) -> dict[int, Change]:
     """What `Schedule.replay` takes, for the knobs that have left their first values."""
     merged: dict[int, Change] = {}
     for name, control in found.items():
@@ -67,38 +68,41 @@ def changes(found: Mapping[str, Control], values: Mapping[str, Any]) -> dict[int
     return merged
 
 
-def _controls(step: Step, schedule: Schedule) -> Iterator[Control]:
+def _controls(step: Step, schedule: Schedule) -> Iterator[StepControl]:
     arguments = step.call.arguments
     if step.primitive in ("split", "tile"):
         for parameter, parent in _SPLITS.items():
             if isinstance(count := arguments.get(parameter), Const | Integral):
                 yield _factor(step, parameter, arguments[parent], int(count))
     elif step.primitive == "reorder" and len(axes := arguments.get("axes", ())) > 1:
-        order = Order(f"reorder {step.owner.name}", [axis.name for axis in axes], tuple(range(len(axes))), "reorder")
-        yield Control(step.number, order, lambda value: {"axes": tuple([axes[at] for at in value])})
+        order = LoopOrder(
+            f"reorder {step.owner.name}", [axis.name for axis in axes], tuple(range(len(axes))), "reorder"
+        )
+        yield StepControl(step.number, order, lambda value: {"axes": tuple([axes[at] for at in value])})
     elif step.primitive == "compute_at":
         yield _site(step, schedule, arguments["parent"], arguments["scope"])
     elif step.primitive in _SWITCHED:
         words = [str(getattr(each, "name", each)) for each in arguments.values() if isinstance(each, IterVar | str)]
         name = f"{step.primitive} {words[0] if words else step.owner.name}"
         label = " ".join([step.primitive, *words[:1], *[f"→ {word}" for word in words[1:]]])
-        yield Control(step.number, Choice(name, (False, True), 1, label, "switch"), lambda on: {} if on else None)
+        yield StepControl(step.number, Choice(name, (False, True), 1, label, "switch"), lambda on: {} if on else None)
 
 
-def _factor(step: Step, parameter: str, axis: IterVar, count: int) -> Control:
+def _factor(step: Step, parameter: str, axis: IterVar, count: int) -> StepControl:
     stage = step.owner
     roots = {each: each.dom.extent for each in (*stage.op.axis, *stage.op.reduce_axis, axis) if each.dom}
     extent = extents_down(stage.relations, roots).get(axis)  # None if a later cache_write took the loops away
     most = max(int(extent), 1) if isinstance(extent, Const) else _UNKNOWN_EXTENT
-    # The small counts, ragged or not, and then the round ones.
+    # Offer every factor up to 8, the powers of two, and the extent's divisors.
     powers = [1 << bit for bit in range(most.bit_length())]
     options = sorted({*range(1, min(most, 8) + 1), *powers, *divisors(most), count})
-    label = f"{step.primitive} {axis.name}{' into' * (parameter == 'nparts')}"
-    knob = Choice(f"{step.primitive} {axis.name}", options, options.index(count), label, any_whole_number=True)
-    return Control(step.number, knob, lambda value: {parameter: value})
+    name = f"{step.primitive} {axis.name}"
+    label = f"{name} into" if parameter == "nparts" else name
+    knob = Choice(name, options, options.index(count), label, any_whole_number=True)
+    return StepControl(step.number, knob, lambda value: {parameter: value})
 
 
-def _site(step: Step, schedule: Schedule, parent: Stage, scope: IterVar) -> Control:
+def _site(step: Step, schedule: Schedule, parent: Stage, scope: IterVar) -> StepControl:
     """The root, inline, and each loop of the consumer and of the stages around it, as they stood at this step."""
     sites: dict[str, Change] = {"root": {"primitive": "compute_root"}}
     hosts = [parent]
@@ -107,22 +111,26 @@ def _site(step: Step, schedule: Schedule, parent: Stage, scope: IterVar) -> Cont
     later = {made for each in schedule.steps[step.number :] for made in each.made}
     chosen = ""
     for host, guest in zip(hosts, [*hosts[1:], None], strict=True):
+        if host in later:
+            continue
         last = host.follow(guest.attachment.axis) if guest and guest.attachment else None
-        for axis in _loops_before(host, later, last, scope) if host not in later else ():
+        for axis in _loops_before(host, later, last, scope):
             caption = f"{host.name}, {axis.name}"
             while caption in sites:
                 caption += "'"
             sites[caption] = {"parent": host, "scope": axis}
-            chosen = caption if axis is scope and host is parent else chosen
+            if axis is scope and host is parent:
+                chosen = caption
     if not chosen:
-        sites[chosen := f"{parent.name}, {scope.name} (as written)"] = {}
+        chosen = f"{parent.name}, {scope.name} (as written)"
+        sites[chosen] = {}
     if step.owner.op.reduction is None:
         sites["inline"] = {"primitive": "compute_inline"}
     knob = Choice(f"compute_at {step.owner.name}", [*sites], [*sites].index(chosen), "compute_at", "menu")
-    return Control(step.number, knob, sites.__getitem__)
+    return StepControl(step.number, knob, sites.__getitem__)
 
 
-def _loops_before(stage: Stage, later: set[Any], last: IterVar | None, scope: IterVar) -> Sequence[IterVar]:
+def _loops_before(stage: Stage, later: Container[object], last: IterVar | None, scope: IterVar) -> Sequence[IterVar]:
     """The stage's loops before the axes in `later` were made, in the order that they end up in, down to `last`."""
     gone = {source for each in stage.relations if each.results[0] not in later for source in each.sources}
     places = {axis: at for at, axis in enumerate(stage.leaf_iter_vars)}

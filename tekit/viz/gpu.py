@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tekit.backends import texture
 from tekit.backends.sim import Counts, Trace
@@ -19,8 +20,8 @@ from tekit.errors import ArgumentError
 from tekit.ir.stmt import Buffer
 from tekit.viz import grids
 from tekit.viz.code import highlight
-from tekit.viz.grids import Grid, count_text, shape_text
-from tekit.viz.markup import Html, escape, figures, note, seconds_text, styled
+from tekit.viz.grids import CellGrid, count_text, shape_text
+from tekit.viz.markup import Html, escape, note, plural, seconds_text, styled
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options
 
@@ -36,9 +37,10 @@ class _Use:
     buffer: Buffer
     writes: bool
 
-    def rows(self, accesses: Accesses) -> Any:
+    def rows(self, accesses: Accesses) -> NDArray[np.bool_]:
         mine = accesses.by_site(lambda site: site.buffer is self.buffer and site.writes == self.writes, bool)
-        return mine & (accesses.line == self.line)
+        on_line: NDArray[np.bool_] = accesses.line == self.line
+        return on_line & mine
 
     @property
     def title(self) -> str:
@@ -63,19 +65,19 @@ def draw(scene: Scene, options: Options, still: bool = False) -> Html:
     if not uses:
         advice = note("No GPU thread touches global, shared or texture memory. Bind loops to blockIdx and threadIdx.")
         return styled(grids.remarks(run) + advice, "parts")
-    verdicts = {name: _verdict(run, use) for name, use in uses.items()}
+    costs = {name: _cost(run, use) for name, use in uses.items()}
     if still and options["access"] and options["access"] not in uses:
         raise ArgumentError(f"there is no access {options['access']!r:.60}.", f"Use {', '.join(map(repr, uses))}.")
     chosen = options.get("access", "")
-    chosen = chosen if chosen in uses else max(uses, key=lambda name: verdicts[name][:2])
+    chosen = chosen if chosen in uses else max(uses, key=lambda name: (costs[name].waste, costs[name].requests))
     rows = [
         [
             f'<button type="button" data-option="access" value="{escape(name)}" '
-            f'aria-pressed="{str(name == chosen).lower()}"{" disabled" * still}>{escape(name)}</button>',
+            f'aria-pressed="{str(name == chosen).lower()}"{" disabled" if still else ""}>{escape(name)}</button>',
             str(use.line),
             escape(use.buffer.scope),
-            count_text(verdicts[name][1]),
-            f'<span class="{"tk-wasteful" if verdicts[name][0] > 1 else ""}">{verdicts[name][2]}</span>',
+            count_text(costs[name].requests),
+            f'<span class="{"tk-wasteful" if costs[name].waste > 1 else ""}">{costs[name].text}</span>',
         ]
         for name, use in uses.items()
     ]
@@ -89,8 +91,9 @@ def _uses(accesses: Accesses) -> dict[str, _Use]:
     uses: dict[str, _Use] = {}
     for row in sorted(rows[firsts(accesses.site[rows])].tolist(), key=lambda row: accesses.line[row]):
         site = accesses.sites[accesses.site[row]]
-        name = (use := _Use(int(accesses.line[row]), site.buffer, site.writes)).title
+        use = _Use(int(accesses.line[row]), site.buffer, site.writes)
         if use not in uses.values():
+            name = use.title
             while name in uses:
                 name += "′"
             uses[name] = use
@@ -98,41 +101,41 @@ def _uses(accesses: Accesses) -> dict[str, _Use]:
 
 
 def _figures(run: Trace) -> str:
-    shown = [
-        (
-            seconds_text(run.gpu_time),
-            f"on a model GPU; the largest part is {max(run.gpu_cost, key=run.gpu_cost.__getitem__)}",
-        )
-    ]
+    largest = max(run.gpu_cost, key=run.gpu_cost.__getitem__)
+    shown = [(seconds_text(run.gpu_time), f"on a model GPU; the largest part is {largest}")]
     shown.append((count_text(run.transactions), "transactions"))
     if run.accesses.is_shared.any():
         shown.append((count_text(run.bank_conflicts), "bank conflicts"))
     if fetches := run.texture_hits + run.texture_misses:
         shown.append((f"{run.texture_hits / fetches:.1%}", "texture cache hits"))
-    return figures([("≈ " * bool(run.sampled) + value, caption) for value, caption in shown])
+    return grids.trace_figures(run, shown)
 
 
-def _verdict(run: Trace, use: _Use) -> tuple[float, float, str]:
-    """How many times dearer than it need be, how many requests, and the cost in words."""
+class _Cost(NamedTuple):
+    waste: float  # its transactions or bank passes, over the fewest possible
+    requests: float
+    text: str
+
+
+def _cost(run: Trace, use: _Use) -> _Cost:
     accesses, rows = run.accesses, use.rows(run.accesses)
     counts, requests = Counts(accesses, rows), float(accesses.weight[rows & accesses.opens_request].sum())
     if use.samples:
         hits = counts.texture_hits / max(counts.texture_hits + counts.texture_misses, 1)
-        return 1.0, requests, f"{hits:.1%} hits in the texture cache"
+        return _Cost(1.0, requests, f"{hits:.1%} hits in the texture cache")
     if use.buffer.scope == "shared":
         ways = counts.conflict_ways
-        return ways, requests, f"{ways}-way bank conflict" if ways > 1 else "no bank conflict"
+        return _Cost(ways, requests, f"{ways}-way bank conflict" if ways > 1 else "no bank conflict")
+    # Perfectly coalesced, a request's distinct elements would lie side by side.
     own = rows.nonzero()[0]
     own = own[firsts(pairs(accesses.request[own], accesses.offset[own]))]
     _, head, elements = np.unique(accesses.request[own], return_index=True, return_counts=True)
     fewest = np.ceil(elements * int(accesses.bytes[own[0]]) / run.model.segment_bytes) @ accesses.weight[own[head]]
     each, least = counts.transactions / requests, float(fewest) / requests
-    text = f"{each:.3g} transaction{'s' * (f'{each:.3g}' != '1')} a request"
-    return (
-        (each / least, requests, f"{text}; {least:.3g} could do")
-        if each > least * 1.01
-        else (1.0, requests, f"{text}, coalesced")
-    )
+    text = plural(f"{each:.3g}", "transaction") + " a request"
+    if each > least * 1.01:
+        return _Cost(each / least, requests, f"{text}; {least:.3g} could do")
+    return _Cost(1.0, requests, f"{text}, coalesced")
 
 
 def _position(options: Options, name: str, count: int, still: bool) -> int:
@@ -145,7 +148,9 @@ def _position(options: Options, name: str, count: int, still: bool) -> int:
 
 def _slider(name: str, position: int, count: int, text: str, still: bool) -> str:
     control = f'<input type="range" data-option="{name}" min="0" max="{count - 1}" value="{position}">'
-    return f'<label class="tk-pick">{control * (not still and count > 1)}<span>{escape(text)}</span></label>'
+    if still or count < 2:
+        control = ""
+    return f'<label class="tk-pick">{control}<span>{escape(text)}</span></label>'
 
 
 def _detail(scene: Scene, run: Trace, use: _Use, options: Options, still: bool) -> str:
@@ -168,12 +173,13 @@ def _detail(scene: Scene, run: Trace, use: _Use, options: Options, still: bool) 
     )
     pictures = _owners(accesses, use, rows, warp, threads) + _request(accesses, use, warp, threads)
     key = f"The first thread to touch each: {grids.scale('thread 0', str(threads - 1))} Outlined: this request."
-    key += f" Threads count along x first ({shape_text(list(sides.threads.values()))})." * (len(sides.threads) > 1)
+    if len(sides.threads) > 1:
+        key += f" Threads count along x first ({shape_text(list(sides.threads.values()))})."
     parts = {"choices": picks, "tensors": pictures, "key": key}
     return heading + "".join(f'<div class="tk-{name}">{part}</div>' for name, part in parts.items())
 
 
-def _owners(accesses: Accesses, use: _Use, rows: Any, warp: Any, threads: int) -> str:
+def _owners(accesses: Accesses, use: _Use, rows: NDArray[np.intp], warp: NDArray[np.intp], threads: int) -> str:
     """The buffer as it lies in memory, each element in the colour of the block's first thread to touch it."""
     buffer, shape = use.buffer, shape_of(use.buffer, accesses.sizes)
     places, whole, about = accesses.offset[rows], grids.fold(shape), [shape_text(shape)]
@@ -195,7 +201,7 @@ def _owners(accesses: Accesses, use: _Use, rows: Any, warp: Any, threads: int) -
             about.append("only the rows and columns that this block touches are drawn")
         places, whole = row * len(used_columns) + column, (len(used_rows), len(used_columns))
     requested = places[np.searchsorted(rows, warp)]
-    grid = Grid.window(whole, int(requested[0]), _WINDOW)
+    grid = CellGrid.window(whole, int(requested[0]), _WINDOW)
     cells, shares = grid.cells(places), np.full(grid.size, np.nan)
     touched, first = np.unique(cells[cells >= 0], return_index=True)
     shares[touched] = accesses.thread[rows[cells >= 0][first]] / max(threads - 1, 1)
@@ -206,7 +212,7 @@ def _owners(accesses: Accesses, use: _Use, rows: Any, warp: Any, threads: int) -
     return grids.picture(grid, shares, _ROOM, buffer.name, about, overlay)
 
 
-def _request(accesses: Accesses, use: _Use, warp: Any, threads: int) -> str:
+def _request(accesses: Accesses, use: _Use, warp: NDArray[np.intp], threads: int) -> str:
     """One request, as a strip for each transaction, each pass through the banks, or the hits and the misses."""
     model, byte = accesses.model, accesses.offset[warp] * accesses.bytes[warp]
     if use.samples:
@@ -216,20 +222,23 @@ def _request(accesses: Accesses, use: _Use, warp: Any, threads: int) -> str:
         about = f"a miss brings in a square of {model.texture_tile} × {model.texture_tile} texels"
     elif use.buffer.scope == "shared":
         words, which = np.unique(byte // WORD, return_inverse=True)
+        # A word waits for each earlier word in its bank.
         queue = np.tril(words[:, None] % model.banks == words % model.banks, -1).sum(axis=1)
         strip, column, width = queue[which], accesses.bank[warp], model.banks
         labels = [f"pass {number + 1}" for number in range(strip.max() + 1)]
-        title, about = f"{len(labels)} pass{'es' * (len(labels) > 1)}", "a column is a bank, which serves a word a pass"
+        title, about = plural(len(labels), "pass", "es"), "a column is a bank, which serves a word a pass"
     else:
         segments, strip = np.unique(byte // model.segment_bytes, return_inverse=True)
         column, width = byte % model.segment_bytes // WORD, model.segment_bytes // WORD
         labels = [f"{segment * model.segment_bytes:,}" for segment in segments.tolist()]
-        title = f"{len(labels)} transaction{'s' * (len(labels) > 1)}"
+        title = plural(len(labels), "transaction")
         about = f"each carries the {model.segment_bytes} bytes from the offset on its left"
     owners: dict[tuple[int, int], dict[int, None]] = {}
     for y, x, thread in zip(strip.tolist(), column.tolist(), accesses.thread[warp].tolist(), strict=True):
         owners.setdefault((y, x), {})[thread] = None
-    about += "; numbers are places in the warp" + f"; the first {_MOST_STRIPS} are drawn" * (len(labels) > _MOST_STRIPS)
+    about += "; numbers are places in the warp"
+    if len(labels) > _MOST_STRIPS:
+        about += f"; the first {_MOST_STRIPS} are drawn"
     drawing = _strips(labels[:_MOST_STRIPS], width, owners, threads, model.warp)
     return f'<figure class="tk-tensor"><figcaption><b>{title}</b></figcaption>{drawing}<p>{about}</p></figure>'
 
@@ -248,7 +257,7 @@ def _strips(
             share = thread / max(threads - 1, 1)
             parts.append(
                 f'<g transform="translate({x * _CELL} {y * pitch})">'
-                f"<title>thread{'s' * bool(others)} {', '.join(map(str, [thread, *others]))}</title>"
+                f"<title>{'threads' if others else 'thread'} {', '.join(map(str, [thread, *others]))}</title>"
                 f'<rect width="{_CELL - 1}" height="{_CELL}" fill="{grids.css(share)}"/>'
                 f'<text x="6" y="10" fill="{"white" if share < 0.3 else "black"}">{thread % warp}</text></g>'
             )

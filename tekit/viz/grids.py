@@ -7,17 +7,17 @@ import io
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from tekit.api import lower
 from tekit.backends.npu import Environment
 from tekit.backends.sim import Trace, trace
 from tekit.ir.stmt import Program
-from tekit.viz.markup import error_html, escape, note
+from tekit.viz.markup import error_html, escape, figures, note
 from tekit.viz.scene import Scene
 
 ACCESSES = 600_000  # what a view traces: about a quarter of a second
@@ -71,7 +71,7 @@ def fold(shape: Sequence[int]) -> tuple[int, int]:
 
 
 @dataclass(frozen=True, slots=True)
-class Grid:
+class CellGrid:
     """The part of a folded tensor that is drawn. Each cell covers `step` rows and columns of it."""
 
     whole: tuple[int, int]
@@ -81,24 +81,24 @@ class Grid:
     step: tuple[int, int] = (1, 1)
 
     @staticmethod
-    def window(whole: tuple[int, int], position: int, side: int) -> Grid:
+    def window(whole: tuple[int, int], position: int, side: int) -> CellGrid:
         """At most `side` rows and columns, around a flat position."""
         top, left = (
             max(min(at // side * side, n - side), 0) for at, n in zip(divmod(position, whole[1]), whole, strict=True)
         )
-        return Grid(whole, (top, left), min(whole[0], side), min(whole[1], side))
+        return CellGrid(whole, (top, left), min(whole[0], side), min(whole[1], side))
 
     @staticmethod
-    def summary(whole: tuple[int, int], side: int) -> Grid:
+    def summary(whole: tuple[int, int], side: int) -> CellGrid:
         """All of it, in at most `side` rows and columns."""
         down, across = (-(-extent // side) for extent in whole)
-        return Grid(whole, (0, 0), -(-whole[0] // down), -(-whole[1] // across), (down, across))
+        return CellGrid(whole, (0, 0), -(-whole[0] // down), -(-whole[1] // across), (down, across))
 
     @property
     def size(self) -> int:
         return self.rows * self.columns
 
-    def cells(self, positions: Any) -> Any:
+    def cells(self, positions: NDArray[np.integer]) -> NDArray[np.integer]:
         """The cell of each flat position, or -1 if it is not drawn."""
         row, column = np.divmod(positions, self.whole[1])
         row, column = (row - self.corner[0]) // self.step[0], (column - self.corner[1]) // self.step[1]
@@ -117,7 +117,7 @@ class Grid:
         return max(min(room // max(self.rows, self.columns), 20), 1)
 
 
-def colours(shares: Any) -> Any:
+def colours(shares: float | NDArray[np.floating]) -> NDArray[np.uint8]:
     """Red, green and blue for numbers from 0 to 1."""
     stops = np.linspace(0, 1, len(_RAMP))
     return np.stack([np.interp(shares, stops, channel) for channel in _RAMP.T], axis=-1).astype(np.uint8)
@@ -134,18 +134,19 @@ def scale(low: str, high: str) -> str:
     return f'<span class="tk-scale">{escape(low)}{bar}{escape(high)}</span>'
 
 
-def picture(grid: Grid, shares: Any, room: int, name: str, about: Iterable[str], overlay: str = "") -> str:
+def picture(
+    grid: CellGrid, shares: NDArray[np.floating], room: int, name: str, about: Iterable[str], overlay: str = ""
+) -> str:
     """A captioned grid, each cell coloured by its share; NaN leaves it blank. `overlay` is HTML to lay on top."""
-    pixels = np.dstack(
-        [colours(np.nan_to_num(shares))[None], np.where(np.isnan(shares), 0, 255)[None].astype(np.uint8)]
-    )
+    opacity = np.where(np.isnan(shares), 0, 255).astype(np.uint8)
+    pixels = np.column_stack([colours(np.nan_to_num(shares)), opacity])
     png = io.BytesIO()
     Image.fromarray(pixels.reshape(grid.rows, grid.columns, 4)).save(png, "PNG")
     side, (shape, *others) = grid.pixels(room), about
     details = "; ".join(filter(None, [*others, grid.caption()]))
     return (
         f'<figure class="tk-tensor"><figcaption><b>{escape(name)}</b><span>{escape(shape)}</span></figcaption>'
-        f'<div class="tk-grid{" tk-ruled" * (side >= 5)}" style="--cell:{side}px">'
+        f'<div class="tk-grid{" tk-ruled" if side >= 5 else ""}" style="--cell:{side}px">'
         f'<img alt="{escape(name)}" width="{grid.columns * side}" height="{grid.rows * side}" '
         f'src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">{overlay}</div>'
         f"<p>{escape(details)}</p></figure>"
@@ -158,8 +159,16 @@ def shape_text(shape: Sequence[int]) -> str:
 
 def count_text(count: float) -> str:
     """For example "98,304" or "1.07 G"."""
-    scale, unit = next((each for each in ((1e12, " T"), (1e9, " G"), (1e6, " M")) if count >= each[0]), (1, ""))
-    return f"{count / scale:.3g}{unit}" if unit else f"{count:,.0f}"
+    for scale, unit in (1e12, "T"), (1e9, "G"), (1e6, "M"):
+        if count >= scale:
+            return f"{count / scale:.3g} {unit}"
+    return f"{count:,.0f}"
+
+
+def trace_figures(run: Trace, pairs: Iterable[tuple[str, str]]) -> str:
+    """A row of large numbers, marked as estimates if the trace was sampled."""
+    about = "≈ " if run.sampled else ""
+    return figures([(about + value, caption) for value, caption in pairs])
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]], classes: str) -> str:

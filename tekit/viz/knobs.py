@@ -11,15 +11,15 @@ from typing import Any, Literal, Protocol
 from tekit.errors import ArgumentError
 
 
-class Knob(Protocol):
-    """A named value with one or more controls, its parts."""
+class Control(Protocol):
+    """What the page shows for one knob: its name, its value, and one or more sliders or menus, its parts."""
 
     @property
     def name(self) -> str: ...
     @property
     def value(self) -> Any: ...
 
-    def showing(self, value: Any) -> Knob:
+    def showing(self, value: Any) -> Control:
         """The same knob at another value."""
 
     def html(self) -> str:
@@ -44,9 +44,10 @@ def address(name: str, part: int = 0) -> str:
 
 def slider(where: str, count: int, at: int, caption: str) -> str:
     """A slider with `count` positions."""
+    disabled = " disabled" if count < 2 else ""
     return (
         f'<b aria-hidden="true">{escape(caption)}</b><input type="range" {where} min="0" max="{count - 1}" '
-        f'value="{at}" aria-valuetext="{escape(caption)}"{" disabled" * (count < 2)}>'
+        f'value="{at}" aria-valuetext="{escape(caption)}"{disabled}>'
     )
 
 
@@ -56,7 +57,7 @@ def menu(where: str, captions: Sequence[str], at: int) -> str:
     return f'<select {where} data-chosen="{at}">{"".join(options)}</select>'
 
 
-def caption_of(value: Any) -> str:
+def caption_of(value: object) -> str:
     """A value in a few characters, the same in every run."""
     if isinstance(value, float):
         return f"{value:.6g}"
@@ -68,15 +69,16 @@ def clamp(position: int, count: int) -> int:
     return max(0, min(position, count - 1))
 
 
-def position_of(value: Any, options: Sequence[Any]) -> int | None:
+def position_of(value: object, options: Sequence[object]) -> int | None:
     """Where `value` stands among `options`. Lists and tuples count as alike."""
     if isinstance(options, range):
-        is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-        return options.index(int(value)) if is_whole and int(value) in options else None
+        if isinstance(value, Integral) or (isinstance(value, float) and value.is_integer()):
+            return options.index(int(value)) if int(value) in options else None
+        return None
     return next((at for at, option in enumerate(options) if _alike(option, value)), None)
 
 
-def _alike(one: Any, other: Any) -> bool:
+def _alike(one: object, other: object) -> bool:
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
         return len(one) == len(other) and all(map(_alike, one, other))
     if isinstance(one, Real | str) and isinstance(other, Real | str):
@@ -84,7 +86,7 @@ def _alike(one: Any, other: Any) -> bool:
     return one is other or (type(one) is type(other) and (one == other) is True)
 
 
-def refusal(name: str, value: Any, remedy: str) -> ArgumentError:
+def refusal(name: str, value: object, remedy: str) -> ArgumentError:
     return ArgumentError(f"`{name}` cannot be set to {value!r:.80}.", remedy)
 
 
@@ -128,7 +130,7 @@ class Choice:
     def html(self) -> str:
         where, count = address(self.name), len(self.options)
         if self.style == "switch":
-            control = f'<input type="checkbox" role="switch" {where}{" checked" * self.at}>'
+            control = f'<input type="checkbox" role="switch" {where}{" checked" if self.at else ""}>'
         elif self.style == "menu":
             control = menu(where, [self.caption(at) for at in range(count)], self.at)
         else:
@@ -147,12 +149,14 @@ class Choice:
         if self.any_whole_number and hasattr(value, "__index__"):
             return int(value)
         count = len(self.options)
-        shown = [self.caption(at) for at in range(min(count, 12))] + ["…", self.caption(count - 1)] * (count > 12)
+        shown = [self.caption(at) for at in range(min(count, 12))]
+        if count > 12:
+            shown += ["…", self.caption(count - 1)]
         raise refusal(self.name, value, f"Its values are {', '.join(shown)}.")
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class LoopOrder:
     """Loops in a row, outermost first, to drag or to move with the arrow keys. The value lists their numbers."""
 
     name: str
@@ -161,7 +165,7 @@ class Order:
     label: str = ""
     allows: Callable[[list[int]], bool] = lambda order: True
 
-    def showing(self, value: Any) -> Order:
+    def showing(self, value: Any) -> LoopOrder:
         return replace(self, value=tuple(value))
 
     def html(self) -> str:

@@ -9,9 +9,12 @@ import traceback
 from collections.abc import Iterable, Mapping
 from html import escape
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tekit.errors import Location, TekitError
+
+if TYPE_CHECKING:
+    from IPython.lib.pretty import RepresentationPrinter
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
@@ -24,7 +27,7 @@ class Html(str):
     def _repr_html_(self) -> str:
         return str(self)
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+    def _repr_pretty_(self, printer: RepresentationPrinter, cycle: bool) -> None:
         printer.text("<a tekit picture>")
 
 
@@ -75,7 +78,7 @@ def error_html(error: BaseException) -> str:
         own = [each for each in frames if not each.filename.startswith(_LIBRARIES)]
         location = Location(own[-1].filename, own[-1].lineno or 0) if own else None
     parts = [f"<div><b>{escape(type(error).__name__)}:</b> {with_code(cause)}</div>"]
-    # What a slider or a background view sets off has no line of the person's behind it.
+    # An error from a slider or a background view is located in a library, which would only mislead.
     if location and location.text and not location.file.startswith(_LIBRARIES):
         parts.append(f'<div class="tk-where">{escape(location.place)}: <code>{escape(location.text)}</code></div>')
     if remedy:
@@ -96,8 +99,15 @@ def bytes_text(count: float) -> str:
 
 def seconds_text(seconds: float) -> str:
     """For example "12.5 ms"."""
-    scale, unit = next((each for each in ((1, "s"), (1e3, "ms"), (1e6, "µs")) if seconds * each[0] >= 1), (1e9, "ns"))
-    return f"{number_text(seconds * scale)} {unit}"
+    for scale, unit in (1, "s"), (1e3, "ms"), (1e6, "µs"):
+        if seconds * scale >= 1:
+            return f"{number_text(seconds * scale)} {unit}"
+    return f"{number_text(seconds * 1e9)} ns"
+
+
+def plural(count: object, noun: str, ending: str = "s") -> str:
+    """For example "1 pass" or "3 passes"."""
+    return f"{count} {noun}" if str(count) == "1" else f"{count} {noun}{ending}"
 
 
 def number_text(value: float) -> str:

@@ -17,10 +17,14 @@ from tekit.backends.function import Function
 from tekit.backends.sizes import value_of
 from tekit.backends.target import Target
 from tekit.backends.verify import Report, verify
+from tekit.dsl.axes import IterVar
+from tekit.dsl.schedule import Schedule
+from tekit.dsl.stage import Stage
+from tekit.dsl.tensor import Tensor
 from tekit.errors import TargetError
 from tekit.ir.stmt import Allocate, Buffer
 from tekit.tune import count_flop
-from tekit.viz.markup import bytes_text, number_text, seconds_text
+from tekit.viz.markup import bytes_text, number_text, plural, seconds_text
 from tekit.viz.scene import Scene
 
 _TURN_SECONDS, _TURNS = 0.04, 5
@@ -88,7 +92,9 @@ def measure(scene: Scene, progress: Callable[[str], None] = lambda text: None) -
 def best_seconds(repeat: Callable[[int], float]) -> float:
     """The best time for one call, where `repeat(n)` gives the seconds of n. Slow work is done just once."""
     best = repeat(1)
-    for _ in range(_TURNS if best < 0.1 else 1 if best < 1 else 0):
+    if best >= 1:
+        return best
+    for _ in range(_TURNS if best < 0.1 else 1):
         number = math.ceil(_TURN_SECONDS / max(best, 1e-6))
         best = min(best, repeat(number) / number)
     return best
@@ -122,20 +128,20 @@ def measure_roof(target: Any = "cpu", at_least: float = 0.0) -> Roof:
 
 
 def _roof(kind: str, device: nd.Device, threads: int) -> Roof:
-    name = getattr(device, "device_name", f"{threads} CPU thread{'s' * (threads > 1)}")
+    name = getattr(device, "device_name", plural(threads, "CPU thread"))
     arithmetic, stream = _arithmetic(kind, threads), _stream(kind)
     peak = count_flop(arithmetic[0]) / _seconds(build(*arithmetic, kind), arithmetic[1])
     moved = sum(4 * math.prod(map(int, tensor.shape)) for tensor in stream[1])
     return Roof(peak / 1e9, moved / _seconds(build(*stream, kind), stream[1]) / 1e9, name)
 
 
-def _seconds(function: Function, tensors: Sequence[Any]) -> float:
+def _seconds(function: Function, tensors: Sequence[Tensor]) -> float:
     call = function.bind([nd.array(np.ones([*map(int, each.shape)], "float32"), function.device) for each in tensors])
     function.run(call)
     return best_seconds(functools.partial(function.measure, call))
 
 
-def _spread(stage: Any, axis: Any, kind: str) -> Any:
+def _spread(stage: Stage, axis: IterVar, kind: str) -> IterVar:
     """Share a loop among the device's threads, and return the part that one thread holds."""
     if kind == "cpu":
         stage.parallel(axis)
@@ -145,7 +151,7 @@ def _spread(stage: Any, axis: Any, kind: str) -> Any:
     return part
 
 
-def _arithmetic(kind: str, threads: int) -> tuple[Any, list[Any]]:
+def _arithmetic(kind: str, threads: int) -> tuple[Schedule, list[Tensor]]:
     """Many small products, whose operands stay in the first cache and whose sums stay in registers."""
     tiles, lanes = (256 * threads, cpu.host().vector_bytes // 2) if kind == "cpu" else (8192, 16)
     rows, depth, rounds = 6, 128, 16 if kind == "cpu" else 2
@@ -164,7 +170,7 @@ def _arithmetic(kind: str, threads: int) -> tuple[Any, list[Any]]:
     return s, [A, B, C]
 
 
-def _stream(kind: str) -> tuple[Any, list[Any]]:
+def _stream(kind: str) -> tuple[Schedule, list[Tensor]]:
     """A sum of arrays too large for any cache."""
     shape = (3 << 18, 16) if kind == "cpu" else (3 << 20, 4)
     A, B = te.placeholder(shape, name="A"), te.placeholder(shape, name="B")

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tekit.backends.sim import Trace
 from tekit.backends.sim.accesses import Accesses
@@ -19,8 +20,8 @@ from tekit.errors import ArgumentError
 from tekit.ir import printer
 from tekit.viz import grids
 from tekit.viz.code import highlight
-from tekit.viz.grids import Grid, count_text, shape_text
-from tekit.viz.markup import Html, bytes_text, chooser, escape, figures, note, styled
+from tekit.viz.grids import CellGrid, count_text, shape_text
+from tekit.viz.markup import Html, bytes_text, chooser, escape, note, styled
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options
 
@@ -64,11 +65,7 @@ def memory_html(schedule: Schedule, args: Iterable[Any], show: str = "order") ->
 def draw(scene: Scene, options: Options, still: bool = False) -> Html:
     run = grids.traced(scene)
     accesses, show = run.accesses, options.get("show", "play")
-    begun = np.full(len(accesses.buffers), -1)  # inputs first, then each tensor by when it is first written
-    heads = accesses.writes.nonzero()[0]
-    heads = heads[firsts(accesses.buffer[heads])]
-    begun[accesses.buffer[heads]] = heads
-    shown = sorted(np.bincount(accesses.buffer).nonzero()[0].tolist(), key=lambda number: begun[number])
+    shown = _buffers_in_order(accesses)
     if not shown:
         return styled(grids.remarks(run) + note("This program reads and writes nothing."), "parts")
     rows = {
@@ -78,9 +75,9 @@ def draw(scene: Scene, options: Options, still: bool = False) -> Html:
     is_large = any(max(whole) > _SUMMARY for whole in wholes.values())
     zoom = options.get("zoom", "window" if run.sampled else "whole") if is_large else "whole"
     layout = {
-        number: Grid.window(whole, int(accesses.element[rows[number][:1]].sum()), _WINDOW)
+        number: CellGrid.window(whole, int(accesses.element[rows[number][:1]].sum()), _WINDOW)
         if zoom == "window"
-        else Grid.summary(whole, _SUMMARY)
+        else CellGrid.summary(whole, _SUMMARY)
         for number, whole in wholes.items()
     }
     cells = np.full(len(accesses), -1)
@@ -92,7 +89,9 @@ def draw(scene: Scene, options: Options, still: bool = False) -> Html:
         grids.picture(grid, maps[number], room, accesses.buffers[number].name, _about(accesses, number))
         for number, grid in layout.items()
     ]
-    choices = chooser("show", MAPS, show) + is_large * chooser("zoom", {"window": "A window", "whole": "Whole"}, zoom)
+    choices = chooser("show", MAPS, show)
+    if is_large:
+        choices += chooser("zoom", {"window": "A window", "whole": "Whole"}, zoom)
     parts = [_figures(run), grids.remarks(run), "" if still else f'<div class="tk-choices">{choices}</div>']
     stage = f'<div class="tk-tensors">{"".join(pictures)}</div><div class="tk-key tk-still">{key}</div>'
     if show == "play":
@@ -101,6 +100,16 @@ def draw(scene: Scene, options: Options, still: bool = False) -> Html:
         stage = f'<div data-film="{film}">{_CONTROLS}{stage}<div class="tk-key tk-moving">{swatches}</div></div>'
     more = note(f"The first {_MOST_GRIDS} of {len(shown)} tensors are drawn.") if len(shown) > _MOST_GRIDS else ""
     return styled("".join([*parts, stage, more, _tally(run, shown)]), "parts", "code", "traces")
+
+
+def _buffers_in_order(accesses: Accesses) -> list[int]:
+    """The numbers of the buffers that are touched: inputs first, then the rest by when each is first written."""
+    stores = accesses.writes.nonzero()[0]
+    first_stores = stores[firsts(accesses.buffer[stores])]
+    first_written = np.full(len(accesses.buffers), -1)
+    first_written[accesses.buffer[first_stores]] = first_stores
+    touched: list[int] = np.bincount(accesses.buffer).nonzero()[0].tolist()
+    return sorted(touched, key=lambda number: first_written[number])
 
 
 def _about(accesses: Accesses, number: int) -> list[str]:
@@ -112,12 +121,16 @@ def _about(accesses: Accesses, number: int) -> list[str]:
 def _figures(run: Trace) -> str:
     counts = [(count_text(getattr(run, name)), name) for name in ("loads", "stores", "recomputed")]
     counts += [(bytes_text(run.footprint), "footprint"), (count_text(run.cache_misses), "cache misses")]
-    return figures([("≈ " * bool(run.sampled) + value, caption) for value, caption in counts])
+    return grids.trace_figures(run, counts)
 
 
 def _maps(
-    accesses: Accesses, show: str, layout: dict[int, Grid], rows: dict[int, Any], cells: Any
-) -> tuple[dict[int, Any], str]:
+    accesses: Accesses,
+    show: str,
+    layout: dict[int, CellGrid],
+    rows: dict[int, NDArray[np.intp]],
+    cells: NDArray[np.intp],
+) -> tuple[dict[int, NDArray[np.float64]], str]:
     """Each grid's cells as shares of one scale, and the key to it."""
     if show in ("play", "order"):
         maps = {number: np.full(grid.size, np.nan) for number, grid in layout.items()}
@@ -136,7 +149,7 @@ def _maps(
     return maps, key + (grids.scale("1", f"{most:,}") if most else "none")
 
 
-def _film(run: Trace, layout: dict[int, Grid]) -> dict[str, Any]:
+def _film(run: Trace, layout: dict[int, CellGrid]) -> dict[str, object]:
     """What memory.js plays. A step is one run of a statement, by all the threads or lanes that run it together."""
     accesses = run.accesses
     starts = changes(accesses.order) & (np.roll(accesses.writes, 1) | changes(accesses.line))
@@ -180,7 +193,7 @@ def _tally(run: Trace, shown: list[int]) -> str:
     model = run.model
     cache = (
         f"The cache is a model: {bytes_text(model.cache_bytes)} in lines of {model.line_bytes} bytes, {model.ways} "
-        f"to a set{'; each block starts with it empty' * bool(run.accesses.launches)}."
+        f"to a set{'; each block starts with it empty' if run.accesses.launches else ''}."
     )
     heads = ["tensor", "scope", "loads", "stores", "recomputed", "footprint", "cache misses"]
     return grids.table(heads, rows, "tk-numbers") + note(cache)

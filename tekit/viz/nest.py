@@ -49,7 +49,7 @@ def boxes(program: Program, lines: Sequence[Line], attributes: Callable[[int], s
             around.append(line)
         elif isinstance(line.node, Allocate):
             attached = any(isinstance(each.node, For | Thread) for each in around)
-            parts.append(_buffer(line.node.buffer, "computed here" * attached, attributes(at)))
+            parts.append(_buffer(line.node.buffer, "computed here" if attached else "", attributes(at)))
         elif text := _leaf(line):
             parts.append(f'<div class="tk-leaf"{attributes(at)}>{text}</div>')
     return f'<div class="tk-nest">{"".join(parts)}{"</details>" * len(around)}</div>'

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from html import escape
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from tekit.backends.npu.function import NpuFunction
 from tekit.backends.npu.timeline import PIPELINES, Timeline
@@ -52,7 +52,7 @@ def timeline_html(what: NpuFunction | Timeline | Mapping[str, NpuFunction | Time
     return _framed(_legend("issue", "stall", "wait") + "".join(parts))
 
 
-def _record(what: Any) -> Timeline:
+def _record(what: object) -> Timeline:
     if not isinstance(what, NpuFunction | Timeline):
         raise ArgumentError(
             f"{what!r:.60} has no timeline.", "Give a function built for an npu.Environment, or its f.timeline()."
@@ -69,7 +69,7 @@ def draw(scene: Scene, options: Options) -> Html:
     if scene not in _timelines:
         _timelines[scene] = function.timeline(*arguments)
     sizes = [f"{var.name} = {size}" for var, size in function.bind(arguments).sizes.items()] if arguments else []
-    return _page(_timelines[scene], options, f"Drawn with {', '.join(sizes)}." * bool(sizes))
+    return _page(_timelines[scene], options, f"Drawn with {', '.join(sizes)}." if sizes else "")
 
 
 def _framed(body: str) -> Html:
@@ -99,18 +99,24 @@ def _page(record: Timeline, options: Options, remark: str = "", still: bool = Fa
     numbers = [(f"{cycles:,}", "cycles"), (f"{record.stalls:,}", "stalled"), (f"{count:,}", "micro-ops")]
     numbers += [(f"{busy / cycles:.0%}", f"{name} busy") for name, busy in record.busy.items() if busy]
     caption = f"micro-ops {first:,} to {first + len(near) - 1:,}, in the order that they start"
-    control = slider('data-option="first" aria-label="first micro-op"', positions, first, caption)
-    bands = _bands(record, left, left + span, (begin, end) if positions > 1 else None, 56 if positions > 1 else LEFT)
+    if positions > 1:
+        bands = _bands(record, left, left + span, framed=(begin, end))
+    else:  # the close-up shows all of it, so the two charts line up
+        bands = _bands(record, left, left + span, left=LEFT)
+    control = zoom_buttons = ""
+    if positions > 1 and not still:
+        control = slider('data-option="first" aria-label="first micro-op"', positions, first, caption)
+    if len(zooms) > 1 and not still:
+        zoom_buttons = chooser("zoom", zooms, zoom)
     return _framed(
         f"{figures(numbers)}{_legend(*_LEGEND)}"
-        f"<header><h6>Pipelines <span>cycles {left:,} to {left + span:,}</span></h6>"
-        f"{chooser('zoom', zooms, zoom) * (len(zooms) > 1 and not still)}</header>"
-        f"{bands}<header><h6>Close up <span>{caption}</span></h6>{control * (positions > 1 and not still)}</header>"
-        f"{_close_up(record, near, begin, end)}{note(remark) * bool(remark)}"
+        f"<header><h6>Pipelines <span>cycles {left:,} to {left + span:,}</span></h6>{zoom_buttons}</header>"
+        f"{bands}<header><h6>Close up <span>{caption}</span></h6>{control}</header>"
+        f"{_close_up(record, near, begin, end)}{note(remark) if remark else ''}"
     )
 
 
-def _typical(record: Timeline, order: Any) -> int:
+def _typical(record: Timeline, order: NDArray[np.intp]) -> int:
     """Where a close-up shows the steady state: among the stalls if there are any, and of middling length."""
     lengths = sliding_window_view(record.ready[order], CLOSE_UP).max(axis=1) - record.start[order][: 1 - CLOSE_UP]
     stalled = np.flatnonzero(record.stall[order][1 : len(lengths) + 1])
@@ -118,7 +124,7 @@ def _typical(record: Timeline, order: Any) -> int:
     return int(places[np.argsort(lengths[places], kind="stable")[len(places) // 2]])
 
 
-def _covered(starts: Any, lengths: Any, edges: Any) -> Any:
+def _covered(starts: NDArray[np.intp], lengths: NDArray[np.intp], edges: NDArray[np.float64]) -> NDArray[np.float64]:
     """What share of each bin between `edges` lies under some spans, which are in order and do not overlap."""
     corners = np.column_stack([starts, starts + lengths]).ravel()
     so_far = np.column_stack([np.cumsum(lengths) - lengths, np.cumsum(lengths)]).ravel()
@@ -137,7 +143,7 @@ def _bands(record: Timeline, begin: int, end: int, framed: tuple[int, int] | Non
         bottom += BAND + 3
         parts.append(f'<text x="-6" y="{bottom - 6}" text-anchor="end">{PIPELINES[number]}</text>')
         parts.append(f'<rect class="tk-idle" y="{bottom - BAND}" width="{WIDTH}" height="{BAND}"/>')
-        # Each colour is painted over the one before, so its height counts those that it will show above.
+        # Stacked bars, painted tallest first: issuing lies over stalling, which lies over waiting.
         for kind, idle in ("wait", stall + wait), ("stall", stall), ("issue", 0):
             tops = bottom - np.rint(_covered(start - idle, slots + idle, edges) * BAND + 1e-6).astype(int)
             steps = [f"H{pixels[at]:.4g}V{tops[at]}" for at in np.flatnonzero(np.diff(tops, prepend=bottom))]
@@ -151,7 +157,7 @@ def _bands(record: Timeline, begin: int, end: int, framed: tuple[int, int] | Non
     return _chart(parts, bottom + 2, begin, end, left, "how busy each pipeline is")
 
 
-def _close_up(record: Timeline, near: Any, begin: int, end: int) -> str:
+def _close_up(record: Timeline, near: NDArray[np.intp], begin: int, end: int) -> str:
     """A row for each micro-op: what held it back, its issue slots, and the time until its result is ready."""
     scale, parts = WIDTH / max(end - begin, 1), []
     for row, at in enumerate(near.tolist()):
@@ -159,13 +165,15 @@ def _close_up(record: Timeline, near: Any, begin: int, end: int) -> str:
         stall, wait, top = record.stall[at], record.wait[at], row * ROW
         result = f"{site.buffers[0].name}[{record.result[at]}]"
         story = f"{site.name} to {result}, on {PIPELINES[record.pipeline[at]]}: "
-        story += f"{'stalls' if stall else 'waits'} for {stall + wait:,}, " * bool(stall + wait)
+        if stall or wait:
+            story += f"{'stalls' if stall else 'waits'} for {stall + wait:,}, "
         parts.append(f"<g><title>{escape(story)}starts at {start:,}, ready at {ready:,}</title>")
         label = result if len(result) <= 23 else f"{result[:7]}…{result[-15:]}"
         parts.append(f'<text x="{2 - LEFT}" y="{top + 11}"><tspan>{site.name}</tspan> {escape(label)}</text>')
         spans = {"stall": (start - stall, start), "wait": (start - wait, start), "issue": (start, start + slots)}
         for kind, (since, until) in (spans | {"latency": (start + slots, ready)}).items():
-            if until > (since := max(since, begin)):
+            since = max(since, begin)
+            if until > since:
                 x, width = (since - begin) * scale, max((until - since) * scale - 0.5, 1)
                 y, height = (top + 2, ROW - 3) if kind in ("issue", "stall") else (top + 5, ROW - 9)
                 parts.append(f'<rect class="tk-{kind}" x="{x:.4g}" y="{y}" width="{width:.4g}" height="{height}"/>')
@@ -176,7 +184,8 @@ def _close_up(record: Timeline, near: Any, begin: int, end: int) -> str:
 def _chart(parts: list[str], height: int, begin: int, end: int, left: int, about: str) -> str:
     """`parts` over a time axis with round ticks."""
     span = max(end - begin, 1)
-    step = next(step for power in range(19) for digit in (1, 2, 5) if span <= 8 * (step := digit * 10**power))
+    round_steps = (digit * 10**power for power in range(19) for digit in (1, 2, 5))
+    step = next(step for step in round_steps if span <= 8 * step)
     ticks = {tick: (tick - begin) * WIDTH / span for tick in range(-(-begin // step) * step, end + 1, step)}
     rules = "".join([f"M{x:.4g} 0V{height + 3}" for x in ticks.values()])
     labels = [f'<text x="{x:.4g}" y="{height + 13}" text-anchor="middle">{tick:,}</text>' for tick, x in ticks.items()]

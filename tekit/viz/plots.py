@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from tqdm import tqdm
@@ -55,7 +56,7 @@ class Plot:
         return "<a tekit plot>"
 
 
-def _figure(size: tuple[float, float], across: str) -> tuple[Figure, Any]:
+def _figure(size: tuple[float, float], across: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
     axes.set_xlabel(across, color=_INK, fontsize=9, parse_math=False)
@@ -68,7 +69,7 @@ def _figure(size: tuple[float, float], across: str) -> tuple[Figure, Any]:
 
 
 def roofline(measurements: Mapping[str, Measurement], roof: Roof) -> Plot:
-    """Each measurement, by name, under the most that the device can do at its ratio of arithmetic to memory traffic.
+    """Each measurement, by name, under the most that the device can do at its arithmetic intensity.
 
     viz.roofline({"tiled": viz.measure(viz.Scene.of(s, args))}, viz.measure_roof("cpu"))
     """
@@ -76,32 +77,43 @@ def roofline(measurements: Mapping[str, Measurement], roof: Roof) -> Plot:
     if not points:
         raise ArgumentError("none of these has GFLOP/s to plot.", 'Measure some arithmetic on "cpu" or "opencl".')
     figure, axes = _figure((4.4, 2.9), "operations for each byte of memory traffic")
-    knee = roof.gflops / roof.gigabytes
-    ratios, rates = zip(*points.values(), strict=True)
-    left, right = min(*ratios, knee / 8) / 3, max(*ratios, knee * 8) * 4
-    axes.loglog([left, knee, right], [left * roof.gigabytes, roof.gflops, roof.gflops], color=_INK, linewidth=1.5)
+    ridge = roof.gflops / roof.gigabytes
+    intensities, rates = zip(*points.values(), strict=True)
+    left, right = min(*intensities, ridge / 8) / 3, max(*intensities, ridge * 8) * 4
+    axes.loglog([left, ridge, right], [left * roof.gigabytes, roof.gflops, roof.gflops], color=_INK, linewidth=1.5)
     axes.set(xlim=(left, right), ylim=(min(*rates, left * roof.gigabytes) / 1.5, max(*rates, roof.gflops) * 2.2))
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axis.set_minor_formatter(NullFormatter())
 
     def label(text: str, at: tuple[float, float], offset: tuple[int, int], side: str) -> None:
-        style = {"color": _INK, "fontsize": 8, "parse_math": False, "textcoords": "offset points"}
+        style: dict[str, Any] = {"color": _INK, "fontsize": 8, "parse_math": False, "textcoords": "offset points"}
         axes.annotate(text, at, offset, ha=side, va="center", **style)
 
-    label(f"peak: {number_text(roof.gflops)} GFLOP/s", (knee, roof.gflops), (0, 9), "left")
-    slope = (left * knee) ** 0.5 / 1.5
+    label(f"peak: {number_text(roof.gflops)} GFLOP/s", (ridge, roof.gflops), (0, 9), "left")
+    slope = (left * ridge) ** 0.5 / 1.5
     label(f"memory: {number_text(roof.gigabytes)} GB/s", (slope, slope * roof.gigabytes), (9, -5), "left")
-    latest, labelled = [*points][-1], list[tuple[float, float]]()
+    latest = [*points][-1]
+    labelled: list[tuple[float, float]] = []
     for name in sorted(points, key=lambda name: (name != latest, -points[name][1])):
-        axes.plot(
-            *points[name], "D" if name == latest else "o", color=_COLOURS[name == latest], zorder=3 + (name == latest)
-        )
-        if not any(np.all(np.abs(np.log(np.divide(points[name], other))) < (1, 0.3)) for other in labelled):
-            is_above = points[name][1] > points[name][0] * roof.gigabytes
-            label(name, points[name], *(((-7, 2), "right") if is_above else ((7, -6), "left")))
-            labelled.append(points[name])
+        intensity, rate = point = points[name]
+        if name == latest:
+            axes.plot(*point, "D", color=_COLOURS[1], zorder=4)
+        else:
+            axes.plot(*point, "o", color=_COLOURS[0], zorder=3)
+        if any(_labels_collide(point, other) for other in labelled):
+            continue
+        if rate > intensity * roof.gigabytes:  # above the slope
+            label(name, point, (-7, 2), "right")
+        else:
+            label(name, point, (7, -6), "left")
+        labelled.append(point)
     return Plot(figure, {name: rate for name, (_, rate) in points.items()})
+
+
+def _labels_collide(point: tuple[float, float], other: tuple[float, float]) -> bool:
+    across, up = np.abs(np.log(np.divide(point, other)))
+    return bool(across < 1 and up < 0.3)
 
 
 def scaling(
@@ -131,7 +143,8 @@ def scaling(
             if measured.gflops is None:
                 raise ArgumentError(f"`{name}` has no GFLOP/s on {target}.", 'Time arithmetic on "cpu" or "opencl".')
             rates[name].append(measured.gflops)
-            firsts += [(scene.args, measured)] * (name == next(iter(schedules)))
+            if name == next(iter(schedules)):
+                firsts.append((scene.args, measured))
             bar.update()
         # Last, because a library's threads go on spinning after a call and would slow whatever came next.
         for (args, measured), (name, baseline) in itertools.product(firsts, baselines.items()):

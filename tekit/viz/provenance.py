@@ -27,7 +27,7 @@ def draw(scene: Scene, options: Options) -> Html:
     stages = {stage.name: number for number, stage in enumerate(scene.schedule.stages)}
     links = [f' data-line="{at}" data-made-by="{_makers(line, stages)}"' for at, line in enumerate(lines[:MAX_LINES])]
     rows = [
-        line_html(line, highlight(line.text, changed.get(at)), "tk-changed" * (at in changed), links[at])
+        line_html(line, highlight(line.text, changed.get(at)), "tk-changed" if at in changed else "", links[at])
         for at, line in enumerate(lines[:MAX_LINES])
     ]
     code = listing(rows, len(lines), ' tabindex="0" data-walk aria-label="Lowered IR"')
@@ -65,7 +65,7 @@ def _calls(schedule: Schedule, steps: Sequence[Step], stages: dict[str, int]) ->
 
 def _call(key: str, number: str, text: str, location: Location | None, classes: str) -> str:
     where = escape(location.place) if location else ""
-    reveal = " data-reveal" * (classes == "tk-latest")
+    reveal = " data-reveal" if classes == "tk-latest" else ""
     return (
         f'<li data-call="{key}" class="{classes}"{reveal} title="{escape(str(location or text))}">'
         f"<i>{number}</i> <code>{escape(text)}</code> <small>{where}</small></li>"

@@ -123,7 +123,10 @@ def _setting(run: Run, among: Sequence[Run]) -> str:
     """The knobs in which `run` may differ from the others."""
     varied = [name for name in run.values if len({caption_of(each.values.get(name)) for each in among}) > 1]
     parts = [f"{name}={caption_of(run.values[name])}" for name in varied or [*run.values][:3]]
-    parts += ["…"] * (not varied and len(run.values) > 3) + [f"first {run.steps} calls"] * (run.steps is not None)
+    if not varied and len(run.values) > 3:
+        parts.append("…")
+    if run.steps is not None:
+        parts.append(f"first {run.steps} calls")
     return ", ".join(parts) or "as written"
 
 
@@ -148,7 +151,7 @@ def _side_by_side(left: Run, right: Run, runs: Sequence[Run] = ()) -> str:
     sides = []
     for side, run, other in ("left", left, right), ("right", right, left):
         items = [
-            f'<option value="{each.number}"{" selected" * (each is run)}>'
+            f'<option value="{each.number}"{" selected" if each is run else ""}>'
             f"Run {each.number}: {escape(_setting(each, runs))}</option>"
             for each in runs
         ]
@@ -156,8 +159,10 @@ def _side_by_side(left: Run, right: Run, runs: Sequence[Run] = ()) -> str:
         title = menu if runs else f"<h6>Run {run.number} <span>{escape(_setting(run, [left, right]))}</span></h6>"
         result = _result(run)
         if run.measurement and other.measurement:
-            ratio = [(f"{number_text(_speed(run) / _speed(other))}×", "as fast")] * (_speed(run) > 1.02 * _speed(other))
+            shown = run.measurement.figures()[:3]
             is_time = run.measurement.unit == other.measurement.unit != "cache misses"
-            result = figures([*run.measurement.figures()[:3], *ratio * is_time])
+            if is_time and _speed(run) > 1.02 * _speed(other):
+                shown.append((f"{number_text(_speed(run) / _speed(other))}×", "as fast"))
+            result = figures(shown)
         sides.append(f"<section>{title}{result}{ir_html(run.program, other.program)}</section>")
     return f'<div class="tk-results tk-compare">{"".join(sides)}</div>'

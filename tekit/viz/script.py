@@ -6,7 +6,6 @@ import builtins
 import keyword
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,13 +20,13 @@ from tekit.ir.rewrite import substitute
 _PREDICATES = {"and": "te.all({}, {})", "or": "te.any({}, {})", "eq": "({}).equal({})"}
 
 
-def variable_names(namespace: Mapping[str, Any], things: Iterable[Any]) -> dict[int, str]:
+def variable_names(namespace: Mapping[str, object], things: Iterable[object]) -> dict[int, str]:
     """What a person's code calls those of `things` that it has a variable for, by their ids."""
     wanted = {id(thing) for thing in things}
     return {id(value): name for name, value in namespace.items() if id(value) in wanted and not name.startswith("_")}
 
 
-def mentioned(schedule: Schedule) -> list[Any]:
+def mentioned(schedule: Schedule) -> list[object]:
     """All that the code of a schedule may have to name."""
     given = [
         each for step in schedule.steps for value in (*step.args, *step.kwargs.values()) for each in several(value)
@@ -40,13 +39,14 @@ def mentioned(schedule: Schedule) -> list[Any]:
     ]
 
 
-def literal(value: Any, names: Mapping[int, str] | None = None) -> str:
+def literal(value: object, names: Mapping[int, str] | None = None) -> str:
     """A knob's value or a template's argument as Python."""
     match value:
         case list():
             return f"[{', '.join([literal(each, names) for each in value])}]"
         case tuple():
-            return f"({', '.join([literal(each, names) for each in value])}{',' * (len(value) == 1)})"
+            items = _commas([literal(each, names) for each in value])
+            return f"({items},)" if len(value) == 1 else f"({items})"
         case np.generic():
             return repr(value.item())
         case None | bool() | int() | float() | str():
@@ -74,19 +74,20 @@ class _Script:
             self.step(step)
         return "\n".join(self.lines)
 
-    def fresh(self, thing: Any, wanted: str) -> str:
+    def fresh(self, thing: object, wanted: str) -> str:
         name = stem = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")
         if not name.isidentifier():
             name = stem = wanted if wanted.isidentifier() else f"v{stem}"
         count = 1
         while name in self.taken:
-            name = f"{stem}_{(count := count + 1)}"
+            count += 1
+            name = f"{stem}_{count}"
         self.taken.add(name)
         self.names[id(thing)] = name
         return name
 
     def tensor(self, tensor: Tensor) -> str:
-        """Go from reader to reader until one has a name, and name each tensor on the way back."""
+        """A tensor's variable. One with none is reached from a consumer, as in `B = C.op.input_tensors[1]`."""
         path: list[tuple[Tensor, Tensor, str]] = []
         while id(tensor) not in self.names:
             sibling = next((each for each in tensor.op.outputs if id(each) in self.names), None)
@@ -108,7 +109,7 @@ class _Script:
             return self.names[id(axis)]
         if axis.thread_tag:
             span = f"(0, {self.spell(axis.dom.extent)}), " if axis.dom else ""
-            name = f", name={axis.name!r}" * (axis.name != axis.thread_tag)
+            name = f", name={axis.name!r}" if axis.name != axis.thread_tag else ""
             self.lines.append(f"{self.fresh(axis, axis.name)} = te.thread_axis({span}{axis.thread_tag!r}{name})")
             return self.names[id(axis)]
         stage = stage or self.owners[axis]
@@ -123,7 +124,7 @@ class _Script:
         handed = [[each for each in step.made[-1:] if isinstance(each, IterVar)] for step in stage.steps]
         return [stage.op.axis, stage.op.reduce_axis, stage.origin_op.reduce_axis, *handed]
 
-    def spell(self, value: Any, stage: Stage | None = None) -> str:
+    def spell(self, value: object, stage: Stage | None = None) -> str:
         match value:
             case Schedule():
                 return "s"

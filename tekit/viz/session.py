@@ -12,7 +12,7 @@ from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import PlaceholderOp, Tensor
 from tekit.errors import ArgumentError
 from tekit.lowering.passes import Pass
-from tekit.viz.knobs import Choice, Knob, Order, slider
+from tekit.viz.knobs import Choice, Control, LoopOrder, slider
 from tekit.viz.scene import Scene
 from tekit.viz.subjects import Made, Subject
 
@@ -83,23 +83,34 @@ class Session:
         """Sliders and menus in a grid, then orders, switches, and the step slider."""
         groups: dict[str, list[str]] = {"dials": [], "orders": [], "switches": []}
         for knob in self.subject.knobs.values():
-            is_switch = isinstance(knob, Choice) and knob.style == "switch"
-            groups["orders" if isinstance(knob, Order) else "switches" if is_switch else "dials"].append(knob.html())
+            match knob:
+                case LoopOrder():
+                    groups["orders"].append(knob.html())
+                case Choice(style="switch"):
+                    groups["switches"].append(knob.html())
+                case _:
+                    groups["dials"].append(knob.html())
         rows = [f'<div class="tk-{name}">{"".join(group)}</div>' for name, group in groups.items() if group]
-        return f'<div class="tk-controls">{"".join(rows)}</div>' * bool(rows) + self._steps_html()
+        controls = f'<div class="tk-controls">{"".join(rows)}</div>' if rows else ""
+        return controls + self._steps_html()
 
     def _steps_html(self) -> str:
         steps = self.scene.steps
         if not steps:
             return ""
         taken = len(steps) if self.count is None else min(self.count, len(steps))
-        latest = "the whole schedule" if taken == len(steps) else repr(steps[taken - 1]) if taken else "the plain loops"
+        if taken == len(steps):
+            latest = "the whole schedule"
+        elif taken == 0:
+            latest = "the plain loops"
+        else:
+            latest = repr(steps[taken - 1])
         control = slider("data-replay", len(steps) + 1, taken, f"{taken} of {len(steps)}: {latest}")
         hint = "Replay the schedule one call at a time"
         return f'<label class="tk-slider tk-replay" title="{hint}"><span>calls</span>{control}</label>'
 
 
-def _is_input(arg: Any) -> bool:
+def _is_input(arg: object) -> bool:
     return isinstance(arg, Tensor) and isinstance(arg.op, PlaceholderOp)
 
 
@@ -109,7 +120,7 @@ class Nothing:
     flop = 0.0
 
     def __init__(self) -> None:
-        self.knobs: dict[str, Knob] = {}
+        self.knobs: dict[str, Control] = {}
 
     def make(self, values: Mapping[str, Any]) -> Made:
         raise ArgumentError("this view shows a record, and has no schedule.", "Use tekit.explore(s, args).")

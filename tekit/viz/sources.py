@@ -21,11 +21,11 @@ def assembly_html(assembly: str) -> Html:
     if loop is None:
         return styled(note("This code has no loop.") + source_html("\n".join(lines), "asm"), "parts")
     first = max(loop.lines.start - MAX_LINES // 2, 0) if len(lines) > MAX_LINES else 0
-    rows = [
-        f'<span class="tk-line{" tk-hot" * (at in loop.lines)}" style="--depth:0"'
-        f"{' data-reveal' * (at == loop.lines.start)}>{row}\n</span>"
-        for at, row in enumerate(highlight_source(lines[first : first + MAX_LINES], "asm"), first)
-    ]
+    rows = []
+    for at, row in enumerate(highlight_source(lines[first : first + MAX_LINES], "asm"), first):
+        classes = "tk-line tk-hot" if at in loop.lines else "tk-line"
+        reveal = " data-reveal" if at == loop.lines.start else ""
+        rows.append(f'<span class="{classes}" style="--depth:0"{reveal}>{row}\n</span>')
     counts = {
         "instructions in the hot loop": loop.instructions,
         "on vectors": loop.vector,
@@ -33,7 +33,7 @@ def assembly_html(assembly: str) -> Html:
         "spills to the stack": loop.spills,
     }
     summary = figures([(f"{count:,}", caption) for caption, count in counts.items()])
-    skipped = f" The first {first:,} lines are left out." * bool(first)
+    skipped = f" The first {first:,} lines are left out." if first else ""
     about = note(f"The hot loop, lit below, is the innermost loop with the most arithmetic.{skipped}")
     return styled(summary + about + listing(rows, len(lines) - first), "parts", "code", "lines")
 

@@ -7,15 +7,29 @@ from dataclasses import dataclass
 from typing import Any
 
 from tekit import tune
-from tekit.viz.knobs import Choice, Knob, Order, address, caption_of, clamp, field, menu, position_of, refusal, slider
+from tekit.viz.knobs import (
+    Choice,
+    Control,
+    LoopOrder,
+    address,
+    caption_of,
+    clamp,
+    field,
+    menu,
+    position_of,
+    refusal,
+    slider,
+)
 
 
-def template_knob(declared: tune.Knob, value: Any) -> Knob:
+def template_knob(declared: tune.Knob, value: Any) -> Control:
     """The control for one declared knob, which now has `value`."""
     if declared.kind in ("split", "annotate"):
         return Parts(declared, list(value))
     if declared.kind == "reorder" and len(declared) >= min(math.factorial(len(declared.axes)), 25):
-        return Order(declared.name, declared.axes, tuple(value), allows=lambda order: declared.find(order) is not None)
+        return LoopOrder(
+            declared.name, declared.axes, tuple(value), allows=lambda order: declared.find(order) is not None
+        )
     options = declared.choices
     if (at := position_of(value, options)) is None:  # a fallback may choose what is not on offer
         options, at = [value, *options], 0

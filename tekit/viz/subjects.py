@@ -13,7 +13,7 @@ from tekit.errors import ArgumentError, TekitError
 from tekit.tune import dispatch
 from tekit.tune.config import applied
 from tekit.viz import derived
-from tekit.viz.knobs import Knob
+from tekit.viz.knobs import Control
 from tekit.viz.ranges import keyword_knobs
 from tekit.viz.script import literal, mentioned, schedule_code, variable_names
 from tekit.viz.spaces import template_knob
@@ -24,7 +24,7 @@ Made = tuple[Schedule, list[Any]]
 class Subject(Protocol):
     """Makes a schedule from the values of its knobs."""
 
-    knobs: dict[str, Knob]  # as the latest `make` left them, even if it raised
+    knobs: dict[str, Control]  # as the latest `make` left them, even if it raised
     flop: float  # if it states its arithmetic
 
     def make(self, values: Mapping[str, Any]) -> Made:
@@ -42,7 +42,7 @@ class Plain:
     def __init__(self, schedule: Schedule, args: Iterable[Any], namespace: Mapping[str, Any]) -> None:
         self.schedule, self.args = schedule.replay(), list(args)  # a copy, since the person may go on with theirs
         self.controls = derived.controls(self.schedule)
-        self.knobs: dict[str, Knob] = {name: control.knob for name, control in self.controls.items()}
+        self.knobs: dict[str, Control] = {name: control.knob for name, control in self.controls.items()}
         self.names = variable_names(namespace, mentioned(self.schedule))
 
     def make(self, values: Mapping[str, Any]) -> Made:
@@ -70,7 +70,7 @@ class Called:
         self.function, self.args, self.target = function, args, target
         ranges, self.constants = keyword_knobs(function, args, keywords, is_template)
         self.ranges = {knob.name: knob for knob in ranges}
-        self.knobs: dict[str, Knob] = dict(self.ranges)
+        self.knobs: dict[str, Control] = dict(self.ranges)
         self.flop = 0.0
         self.names = variable_names(namespace, [function, *args, *self.constants.values()])
         self.histories = dispatch.histories.get()  # the sliders move long after the `with` block has ended
@@ -102,7 +102,7 @@ class Called:
         config.check()
         return as_made(made, f"`{dispatch.name_of(self.function)}` returned")
 
-    def declared(self, config: tune.Config) -> dict[str, Knob]:
+    def declared(self, config: tune.Config) -> dict[str, Control]:
         for name in config.knobs.keys() & self.ranges.keys():
             raise ArgumentError(
                 f"`{name}` is both an argument with a slider and a knob.",
@@ -115,7 +115,7 @@ class Called:
         arguments = [literal(each, self.names) for each in self.args]
         arguments += [f"{name}={literal(value, self.names)}" for name, value in self.keywords().items()]
         module = str(getattr(self.function, "__module__", ""))
-        home = f"{module}." * module.startswith("tekit.")
+        home = f"{module}." if module.startswith("tekit.") else ""
         name = self.names.get(id(self.function)) or home + getattr(self.function, "__name__", "template")
         call = f"s, args = {name}({', '.join(arguments)})"
         chosen = [f"{name!r}: {literal(knob.value)}" for name, knob in self.knobs.items() if name not in self.ranges]
@@ -125,7 +125,7 @@ class Called:
         return f"with {target}tune.Config({{{', '.join(chosen)}}}):\n    {call}"
 
 
-def as_made(made: Any, context: str) -> Made:
+def as_made(made: object, context: str) -> Made:
     """`made`, if it is a schedule with its arguments."""
     match made:
         case (Schedule() as schedule, list() | tuple() as args):

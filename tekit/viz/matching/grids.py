@@ -9,14 +9,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from tekit.ir.stmt import Buffer
 from tekit.lowering.tensorize.record import Match, OperandMatch, example_extent
 from tekit.viz.markup import note
-from tekit.viz.matching.tiles import Footprint, Point, Slip, footprint, value
+from tekit.viz.matching.tiles import Footprint, Mismatch, Point, footprint, value
 
 CELL, GAP, LETTER = 11, 7, 6  # pixels: an element, a run of hidden ones, and a letter of a label
 MOST_ROWS, MOST_COLUMNS, MOST_LANES = 9, 40, 12
@@ -61,13 +61,15 @@ class Sheet:
         return ",".join([*indices, *":" * self.folded]) if indices else ""
 
 
-def _distinct(values: Any) -> Any:
+def _distinct(values: NDArray[np.integer]) -> NDArray[np.integer]:
     """As `np.unique`, which takes several times as long on many repeats."""
     ordered = np.sort(values, axis=None)
     return ordered[np.diff(ordered, prepend=ordered[0] - 1) > 0]
 
 
-def _places(used: Any, extent: int, focus: Sequence[int], most: int, margin: int) -> dict[int, int]:
+def _places(
+    used: NDArray[np.integer], extent: int, focus: NDArray[np.integer], most: int, margin: int
+) -> dict[int, int]:
     """The rows or columns to draw, each with its pixel: the used ones nearest to `focus`, and their neighbours."""
     used = _distinct(used)
     around = np.arange(extent) if extent <= most else np.add.outer(used, np.arange(-margin, margin + 1))
@@ -87,13 +89,13 @@ def _picture(sheet: Sheet, touched: Footprint, marked: Sequence[int]) -> tuple[s
     cells = {row * sheet.pitch + column: (x, y) for row, y in rows.items() for column, x in columns.items()}
     shown = np.array(list(cells))
 
-    def squares(kind: str, offsets: Any) -> str:
+    def squares(kind: str, offsets: ArrayLike) -> str:
         corners = [cells[offset] for offset in shown[np.isin(shown, offsets)].tolist()]
         path = "".join([f"M{x + 1} {y + 1}h9v9h-9z" for x, y in corners])
-        return f'<path class="tk-{kind}" d="{path}"/>' * bool(path)
+        return f'<path class="tk-{kind}" d="{path}"/>' if path else ""
 
     real = shown[(shown >= 0) & (shown < sheet.height * sheet.pitch) & (shown % sheet.pitch < sheet.width)]
-    astray = touched.loops[touched.loops != touched.intrinsic] if touched.slip else []
+    astray = touched.loops[touched.loops != touched.intrinsic] if touched.mismatch else []
     parts = [squares("cell", real), squares("touched", shown[np.isin(shown, touched.loops) & ~np.isin(shown, astray)])]
     parts += [squares("astray", astray), squares("window", touched.intrinsic)]
     if marked:
@@ -115,16 +117,18 @@ def _picture(sheet: Sheet, touched: Footprint, marked: Sequence[int]) -> tuple[s
     return f"<svg {frame}>{''.join(parts)}</svg>", bool(np.isin(everything, shown).all())
 
 
-def _lane_table(match: Match, slip: Slip, tile: Point) -> str:
+def _lane_table(match: Match, mismatch: Mismatch, tile: Point) -> str:
     """The offsets that each side takes along the loop on which they part."""
-    along = next((var for var, at in reversed(slip.lane.items()) if at), next(iter(slip.lane), None))
+    along = next((var for var, at in reversed(mismatch.lane.items()) if at), next(iter(mismatch.lane), None))
     if along is None:
         return ""
-    first = max(slip.lane[along] - MOST_LANES // 2, 0)
+    first = max(mismatch.lane[along] - MOST_LANES // 2, 0)
     lanes = np.arange(first, min(first + MOST_LANES, example_extent(along)))
-    point = {**tile, **slip.lane, along: lanes}
-    mine, theirs = (np.broadcast_to(value(offset, point), lanes.shape) for offset in (slip.loops, slip.intrinsic))
-    classes = [' class="tk-differs"' * bool(differs) for differs in mine != theirs]
+    point = {**tile, **mismatch.lane, along: lanes}
+    mine, theirs = (
+        np.broadcast_to(value(offset, point), lanes.shape) for offset in (mismatch.loops, mismatch.intrinsic)
+    )
+    classes = [' class="tk-differs"' if differs else "" for differs in mine != theirs]
     name = next(pair.loop for pair in match.pairs if pair.lane is along)
     rows = [f"<tr><th>{escape(name)}</th>{''.join([f'<td>{lane}</td>' for lane in lanes])}</tr>"]
     for caption, offsets in ("● loops' offset", mine), ("✕ window's offset", theirs):
@@ -136,17 +140,25 @@ def _lane_table(match: Match, slip: Slip, tile: Point) -> str:
 def operand_html(match: Match, operand: OperandMatch, tile: Point) -> str:
     """A caption and a grid; and if the window goes wrong in this tile, the offsets lane by lane."""
     touched, buffer = footprint(match, operand, tile), operand.window.buffer
-    slip, sheet = touched.slip, Sheet.of(buffer)
+    mismatch, sheet = touched.mismatch, Sheet.of(buffer)
     start, factor = int(value(operand.offset, tile)), max(operand.declared.offset_factor, 1)
     facts = f"{'written' if operand.is_output else 'read'}, {'×'.join(map(str, sheet.shape))}"
-    facts += f", {escape(buffer.scope)}" * (buffer.scope != "global")
+    if buffer.scope != "global":
+        facts += f", {escape(buffer.scope)}"
     if len(touched.intrinsic) and start % factor:
         facts += f", <mark>starts at {start}, not a multiple of {factor}</mark>"
     body = note("This tile touches none of it.")
     if len(touched.loops):
-        marked = [int(value(side, {**tile, **slip.lane})) for side in (slip.loops, slip.intrinsic)] if slip else []
+        marked = (
+            [int(value(side, {**tile, **mismatch.lane})) for side in (mismatch.loops, mismatch.intrinsic)]
+            if mismatch
+            else []
+        )
         body, is_all = _picture(sheet, touched, marked)
-        facts += ", a sample of its lanes" if not touched.is_complete else ", in part" * (not is_all)
-        body += _lane_table(match, slip, tile) if slip else ""
+        if not touched.is_complete:
+            facts += ", a sample of its lanes"
+        elif not is_all:
+            facts += ", in part"
+        body += _lane_table(match, mismatch, tile) if mismatch else ""
     names = f"<b>{escape(operand.tensor.name)}</b> as <b>{escape(operand.declared.name)}</b>"
     return f"<figure><figcaption>{names} <span>{facts}</span></figcaption>{body}</figure>"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tekit.ir import index
 from tekit.ir.evaluate import grid
@@ -23,7 +24,7 @@ Point = Mapping[Var, Any]
 
 def value(expr: Expr, point: Point) -> Any:
     """`expr` at `point`, with the example's size for each symbolic one."""
-    return example(expr, {var: EXAMPLE_SIZE * (var.role == "size") for var in expr.free} | dict(point))
+    return example(expr, {var: EXAMPLE_SIZE if var.role == "size" else 0 for var in expr.free} | dict(point))
 
 
 def count(match: Match) -> int:
@@ -52,16 +53,16 @@ def _lanes(match: Match, *exprs: Expr) -> dict[Var, int]:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Survey:
+class TileVerdicts:
     """WHOLE, TAIL or WRONG for the tiles in `numbers`: all of them, or some that are evenly spread."""
 
     numbers: list[int]
-    verdicts: Any
+    verdicts: NDArray[np.integer]
     is_complete: bool
 
 
-def survey(match: Match, numbers: list[int] | None = None) -> Survey:
-    """Judge some tiles; by default, as many as a strip can show."""
+def check_tiles(match: Match, numbers: list[int] | None = None) -> TileVerdicts:
+    """Check some tiles against the intrinsic's windows; by default, as many as a strip can show."""
     total = count(match)
     if numbers is None:
         numbers = [at * total // min(total, _MOST_TILES) for at in range(min(total, _MOST_TILES))]
@@ -75,21 +76,21 @@ def survey(match: Match, numbers: list[int] | None = None) -> Survey:
             gaps = value(gap, tile | {var: at[..., None] for var, at in lanes.items()})  # tiles go along the last side
             wrong |= np.any(gaps, tuple(range(len(lanes))))
             complete &= every
-    return Survey(numbers, np.where(value(match.full, tile), wrong * WRONG, TAIL), complete)
+    return TileVerdicts(numbers, np.where(value(match.full, tile), np.where(wrong, WRONG, WHOLE), TAIL), complete)
 
 
-def first_failing(match: Match, surveyed: Survey) -> int:
+def first_failing(match: Match, checked: TileVerdicts) -> int:
     """The number of the counterexample's tile, or of another that goes wrong, or 0."""
     if found := match.counterexample:
         number = 0
         for var, extent in match.tiles.items():
             number = number * extent + found.tile[var]
         return number
-    return surveyed.numbers[int(np.argmax(surveyed.verdicts == WRONG))] if surveyed.numbers else 0
+    return checked.numbers[int(np.argmax(checked.verdicts == WRONG))] if checked.numbers else 0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Slip:
+class Mismatch:
     """The first lane of a tile at which the loops and the intrinsic part ways, and the offsets that each takes."""
 
     lane: dict[Var, int]
@@ -101,27 +102,29 @@ class Slip:
 class Footprint:
     """The offsets that one tile touches in one operand, lane by lane. In a tail, the intrinsic touches none."""
 
-    loops: Any
-    intrinsic: Any
-    slip: Slip | None
+    loops: NDArray[np.integer]
+    intrinsic: NDArray[np.integer]
+    mismatch: Mismatch | None
     is_complete: bool
 
 
 def footprint(match: Match, operand: OperandMatch, tile: Point) -> Footprint:
     sides, whole = offsets(match, operand), bool(value(match.full, tile))
-    used = [offset for side in sides for offset in side] + [match.active] * (not whole)
+    used = [offset for side in sides for offset in side]
+    if not whole:
+        used.append(match.active)
     lanes, complete = grid(_lanes(match, *used), _MOST_POINTS // len(sides))
     if not complete and (found := match.counterexample):  # a sample must not miss the lane that matters
         lanes = dict(zip(lanes, np.ix_(*[np.union1d(at, found.lane[var]) for var, at in lanes.items()]), strict=True))
     shape = np.broadcast_shapes(*[at.shape for at in lanes.values()])
     point = {**tile, **lanes}
     running = np.broadcast_to(value(match.active, point), shape)
-    loops, intrinsic, slip = [], [], None
+    loops, intrinsic, mismatch = [], [], None
     for side in sides:
         mine, theirs = (np.broadcast_to(value(offset, point), shape) for offset in side)
         loops.append(mine[running])
         intrinsic.append(theirs[running & whole])
-        if whole and slip is None and (astray := running & (mine != theirs)).any():
+        if whole and mismatch is None and (astray := running & (mine != theirs)).any():
             where = np.unravel_index(astray.argmax(), shape)
-            slip = Slip({var: int(np.broadcast_to(at, shape)[where]) for var, at in lanes.items()}, *side)
-    return Footprint(np.concatenate(loops), np.concatenate(intrinsic), slip, complete)
+            mismatch = Mismatch({var: int(np.broadcast_to(at, shape)[where]) for var, at in lanes.items()}, *side)
+    return Footprint(np.concatenate(loops), np.concatenate(intrinsic), mismatch, complete)

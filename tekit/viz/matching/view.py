@@ -1,4 +1,4 @@
-"""The matcher's page: the verdict, both rules, the loops, one tile's operands, the checklist and the remedies."""
+"""The matcher's page: the verdict, both bodies, the loops, one tile's operands, the checklist and the remedies."""
 
 from __future__ import annotations
 
@@ -43,8 +43,8 @@ class _Subject:
     match: Match
 
     @cached_property
-    def survey(self) -> tiles.Survey:
-        return tiles.survey(self.match)
+    def checked(self) -> tiles.TileVerdicts:
+        return tiles.check_tiles(self.match)
 
 
 _subjects: WeakKeyDictionary[Scene, list[_Subject]] = WeakKeyDictionary()
@@ -71,7 +71,7 @@ def match_html(what: Schedule | Match | TensorizeError, tile: int | None = None)
     return _page(subjects, {} if tile is None else {"tile": str(tile)}, still=True)
 
 
-def _records(what: Any, tensor: Any, axis: IterVar | None, intrinsic: TensorIntrin | None) -> list[Match]:
+def _records(what: object, tensor: Any, axis: IterVar | None, intrinsic: TensorIntrin | None) -> list[Match]:
     more = tensor is not None or axis is not None or intrinsic is not None
     if isinstance(what, Schedule):
         if more:
@@ -82,7 +82,7 @@ def _records(what: Any, tensor: Any, axis: IterVar | None, intrinsic: TensorIntr
     record = what.match if isinstance(what, TensorizeError) else what
     if more or not isinstance(record, Match):
         raise ArgumentError(
-            f"cannot draw a match of {what!r:.60}{' with more arguments' * more}.",
+            f"cannot draw a match of {what!r:.60}{' with more arguments' if more else ''}.",
             "Give a schedule, or alone a record from tekit.match or a TensorizeError.",
         )
     return [record]
@@ -117,18 +117,22 @@ def _page(subjects: Sequence[_Subject], options: Options, refused: Match | None 
         "The operands are drawn once the axes pair up and the two rules agree." if total else "No tile runs."
     )
     if match.operands and total:
-        surveyed = named[chosen].survey
-        number = whole_option(options, "tile", tiles.first_failing(match, surveyed), total)
+        checked = named[chosen].checked
+        number = whole_option(options, "tile", tiles.first_failing(match, checked), total)
         tile = tiles.tile_at(match, number)
-        operands = _tile_slider(match, surveyed, number, still) + _operands(match, tile)
+        operands = _tile_slider(match, checked, number, still) + _operands(match, tile)
+    # A refusal's page says all that the refusal does, so the style sheet hides the explorer's own copy of it.
+    classes = "tk-matcher tk-explains" if match is refused else "tk-matcher"
+    stages = chooser("stage", captions, chosen) if len(named) > 1 else ""
+    # With no operands to draw, the checklist takes their place.
+    beside, below = ("", _checklist(match)) if match.operands else (_checklist(match), "")
     return styled(
-        # This page says all that the refusal does, so the style sheet hides the explorer's own copy of it.
-        f'<div class="tk-matcher{" tk-explains" * (match is refused)}">'
-        f"{chooser('stage', captions, chosen) * (len(named) > 1)}{_verdict(match)}{bodies_html(match)}"
+        f'<div class="{classes}">{stages}{_verdict(match)}{bodies_html(match)}'
         f'<div class="tk-tiles"><section><h6>Loops</h6>{_nest(match, tile)}{_remedies(match)}</section>'
-        f"<section>{operands}{_checklist(match) * (not match.operands)}</section></div>"
-        f"{_checklist(match) * bool(match.operands)}</div>",
-        *("parts", "nest", "matcher"),
+        f"<section>{operands}{beside}</section></div>{below}</div>",
+        "parts",
+        "nest",
+        "matcher",
     )
 
 
@@ -145,7 +149,7 @@ def _nest(match: Match, tile: Mapping[Var, int]) -> str:
 
     def box(loop: Loop, kind: str, remark: str) -> str:
         name, extent = escape(loop.axis.name), escape(str(loop.extent))
-        remark = f" <em>{escape(remark)}</em>" * bool(remark)
+        remark = f" <em>{escape(remark)}</em>" if remark else ""
         heading = f'<b title="{name}">{name}</b> <span>× {extent}</span>{remark}'
         return f'<details open class="tk-box-{kind}"><summary>{heading}</summary>'
 
@@ -157,15 +161,15 @@ def _nest(match: Match, tile: Mapping[Var, int]) -> str:
     return f'<div class="tk-nest">{"".join(boxes)}</div>'
 
 
-def _tile_slider(match: Match, surveyed: tiles.Survey, number: int, still: bool) -> str:
+def _tile_slider(match: Match, checked: tiles.TileVerdicts, number: int, still: bool) -> str:
     """The slider, over a strip that has a mark for each tile that is a tail or goes wrong."""
-    total, verdicts = tiles.count(match), surveyed.verdicts
-    caption = f"tile {number:,}: {_VERDICTS[int(tiles.survey(match, [number]).verdicts[0])]}"
+    total, verdicts = tiles.count(match), checked.verdicts
+    caption = f"tile {number:,}: {_VERDICTS[int(tiles.check_tiles(match, [number]).verdicts[0])]}"
     tally, marks = f"{total:,} in all", []
     for verdict, kind, words in (tiles.WRONG, "astray", "not fitting"), (tiles.TAIL, "tail", "run as loops"):
         edges = np.flatnonzero(np.diff(verdicts == verdict, prepend=False, append=False)).reshape(-1, 2)
         if len(edges):
-            tally += f", {f'{np.sum(verdicts == verdict):,}' if surveyed.is_complete else 'some'} {words}"
+            tally += f", {f'{np.sum(verdicts == verdict):,}' if checked.is_complete else 'some'} {words}"
             marks.append(f'<path class="tk-{kind}" d="{"".join([f"M{a} 0H{b}V1H{a}z" for a, b in edges])}"/>')
     control = slider('data-option="tile" aria-label="tile"', total, number, caption)
     return (
