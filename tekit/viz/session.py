@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tekit.api import lower
-from tekit.backends.oracle.sizes import by_key
+from tekit.backends.inputs.sizes import by_key
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import PlaceholderOp, Tensor
 from tekit.errors import ArgumentError
