@@ -22,7 +22,7 @@ from tekit.viz.knobs import (
 )
 
 
-def template_knob(declared: tune.Knob, value: Any) -> Control:
+def template_knob(declared: tune.DeclaredKnob, value: Any) -> Control:
     """The control for one declared knob, which now has `value`."""
     if declared.kind in ("split", "annotate"):
         return Parts(declared, list(value))
@@ -45,7 +45,7 @@ class Parts:
     The part that was moved stays where it was put, and the others give way if the space has no such point.
     """
 
-    declared: tune.Knob
+    declared: tune.DeclaredKnob
     value: list[Any]
 
     @property

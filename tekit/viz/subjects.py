@@ -76,7 +76,7 @@ class Called:
         self.histories = dispatch.histories.get()  # the sliders move long after the `with` block has ended
         given = dispatch.all_arguments(function, args, self.keywords())
         outer = applied.get()
-        self.start = outer[-1] if outer else tune.config_for(dispatch.name_of(function), given, target)
+        self.start = outer[-1] if outer else tune.config_for(function, given, target)
 
     def keywords(self) -> dict[str, Any]:
         return {name: self.knobs[name].value for name in self.ranges} | self.constants
@@ -85,7 +85,7 @@ class Called:
         self.knobs = {name: knob.showing(values.get(name, knob.value)) for name, knob in self.knobs.items()}
         chosen = {name: value for name, value in values.items() if name not in self.ranges}
         first = None if self.start.is_fallback else self.start.wanted | self.start.values
-        config = tune.Config(chosen or first)
+        config = tune.Config(chosen or first, strict=False)  # a slider's knob may be absent under this setting
         try:
             with ExitStack() as stack:
                 stack.callback(dispatch.histories.reset, dispatch.histories.set(self.histories))
@@ -98,6 +98,7 @@ class Called:
                 self.knobs |= self.declared(config)
             raise
         self.knobs = {name: self.knobs[name] for name in self.ranges} | self.declared(config)
+        self.start.knobs |= config.knobs  # so that a `with Config(...)` around `explore` knows its names were used
         self.flop = config.flop
         config.check()
         return as_made(made, f"`{dispatch.name_of(self.function)}` returned")
