@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from tekit.backends.interrupts import Stop, Stopped
 from tekit.errors import LimitError, TekitError
 from tekit.viz.markup import error_html
-from tekit.viz.runs import History, Run
+from tekit.viz.runs import Run, RunHistory
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options, View
 
@@ -90,7 +90,7 @@ class Runner:
     """One explorer's runs, which wait their turn and then join its `history`."""
 
     def __init__(self) -> None:
-        self.history = History()
+        self.history = RunHistory()
         self._jobs: dict[Future[Run], Stop] = {}
         self._step = ""
 

@@ -45,7 +45,7 @@ class Run:
         return f"Run {self.number}: {self.summary}"
 
 
-class History:
+class RunHistory:
     """The latest runs of one explorer. `version` counts the changes to what `draw` shows."""
 
     def __init__(self) -> None:

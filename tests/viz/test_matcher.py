@@ -223,14 +223,14 @@ def test_random_tiles_agree_with_the_record(seed):
     assert ("does not match" not in text(viz.match_html(match))) == match.ok
     if not match.operands:
         return
-    surveyed = tiles.survey(match)
+    checked = tiles.check_tiles(match)
     if found := match.counterexample:
-        number = tiles.first_failing(match, surveyed)
+        number = tiles.first_failing(match, checked)
         assert tiles.tile_at(match, number) == found.tile
         touched = tiles.footprint(match, found.operand, found.tile)
         assert (found.offset, found.intrinsic_offset) in zip(touched.loops, touched.intrinsic, strict=True)
-        assert tiles.survey(match, [number]).verdicts[0] == tiles.WRONG
-    for number, operand in itertools.product(surveyed.numbers[-4:] if match.ok else (), match.operands):
+        assert tiles.check_tiles(match, [number]).verdicts[0] == tiles.WRONG
+    for number, operand in itertools.product(checked.numbers[-4:] if match.ok else (), match.operands):
         touched = tiles.footprint(match, operand, tiles.tile_at(match, number))
-        assert touched.slip is None
+        assert touched.mismatch is None
         assert np.all((touched.loops >= 0) & (touched.loops < tiles.value(operand.window.buffer.size, {})))
