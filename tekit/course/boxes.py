@@ -5,14 +5,22 @@ from __future__ import annotations
 import base64
 import io
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tekit.backends.inputs.sizes import Data
 from tekit.course.pictures import photograph, show_figure
 from tekit.viz.markup import note, styled
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options, View, register_view
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from tekit.viz.explorer import Explorer
+
+Panels = Mapping[str, Data | tuple[Data, Data]]
 
 DROPPED, WAITING, KEPT = 0, 1, 2
 _STYLES: dict[int, dict[str, Any]] = {
@@ -24,21 +32,21 @@ _STYLES: dict[int, dict[str, Any]] = {
 _OBJECTS = np.array([[160, 125, 372, 335], [145, 25, 372, 185], [318, 480, 458, 534], [72, 476, 174, 526]])
 
 
-def guesses(count: int = 24) -> tuple[Any, Any]:
+def guesses(count: int = 24) -> tuple[Data, Data]:
     """Made-up boxes `[x1, y1, x2, y2]` around four things in the photograph, and their scores, best first.
 
     As with a real detector, each thing is found several times, and the closer guesses tend to score higher.
     """
     rng = np.random.default_rng(0)
     objects = _OBJECTS[np.arange(count) % len(_OBJECTS)] / [512, 600, 512, 600]
-    slips = rng.uniform(-0.13, 0.13, (count, 4))
-    boxes = objects + slips * np.tile(objects[:, 2:] - objects[:, :2], 2)
-    scores = 1 - 4 * np.abs(slips).mean(axis=1)
+    jitter = rng.uniform(-0.13, 0.13, (count, 4))
+    boxes = objects + jitter * np.tile(objects[:, 2:] - objects[:, :2], 2)
+    scores = 1 - 4 * np.abs(jitter).mean(axis=1)
     order = np.argsort(-scores)
     return boxes[order].astype(np.float32), scores[order].astype(np.float32)
 
 
-def show_boxes(panels: Mapping[str, Any]) -> None:
+def show_boxes(panels: Panels) -> None:
     """The photograph once for each name, with `boxes` or `(boxes, states)` on it. Corners run from 0 to 1.
 
     A state is 0 for dropped (dashed orange), 1 for waiting (white) or 2 for kept (thick yellow).
@@ -46,7 +54,7 @@ def show_boxes(panels: Mapping[str, Any]) -> None:
     show_figure(_figure(panels, min(3.6, 10.5 / max(len(panels), 1))), photographic=True)
 
 
-def explore_boxes(template: Callable[..., Any], boxes: Any, **ranges: Any) -> Any:
+def explore_boxes(template: Callable[..., object], boxes: Data, **ranges: Any) -> Explorer:
     """`tekit.explore`, opened on a tab that runs a program from `boxes` to an int32 state for each, and draws them."""
     from tekit.viz.explorer import explore
 
@@ -68,7 +76,7 @@ def explore_boxes(template: Callable[..., Any], boxes: Any, **ranges: Any) -> An
     return explorer
 
 
-def _figure(panels: Mapping[str, Any], height: float) -> Any:
+def _figure(panels: Panels, height: float) -> Figure:
     from matplotlib.figure import Figure
     from matplotlib.patches import Rectangle
 

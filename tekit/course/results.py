@@ -17,6 +17,7 @@ from tekit.backends.oracle.trial import GivenInputs, Trial, make_trials
 from tekit.backends.sizes import Sizes
 from tekit.backends.verify import compare, intrinsics_of, verify
 from tekit.course.attempts import AnswerError, Argument, Attempt, inputs_among, results_among
+from tekit.dsl.extern import ExternOp
 from tekit.dsl.tensor import Tensor
 from tekit.errors import ArgumentError
 from tekit.ir.expr import Var
@@ -83,7 +84,10 @@ def check_results(attempt: Attempt, cases: Sequence[Case]) -> None:
         if attempt.trace.faults:
             raise AnswerError(str(attempt.trace.faults[0]))
     _run(attempt, first, first.results)
+    is_hand_written = any(isinstance(stage.op, ExternOp) for stage in attempt.schedule.stages)
     for case in further:
+        if case.results is None and is_hand_written:
+            continue  # it has no formula of its own to be held to
         own = evaluate_tensors(results, _inputs(attempt, case), _sizes(attempt, case))
         _run(attempt, case, own if case.results is None else list(map(_widened, case.results, own)))
 

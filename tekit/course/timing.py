@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import timeit
 from collections.abc import Callable
-from typing import Any
 
 from tekit.viz.measuring import best_seconds
 
 
-def seconds(function: Callable[..., Any], *args: Any) -> float:
+def seconds(function: Callable[..., object], *args: object) -> float:
     """The best time of `function(*args)` over a few turns. A call that takes over a second is made just once."""
     return best_seconds(timeit.Timer(lambda: function(*args)).timeit)

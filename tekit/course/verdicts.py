@@ -45,7 +45,11 @@ class Verdict:
         return f"{'Passed' if self else 'Not yet'}: {self.title}"
 
     def __repr__(self) -> str:
-        return "\n".join([self._heading(), *["  " + textwrap.indent(str(each), "    ")[4:] for each in self.findings]])
+        lines = [self._heading()]
+        for finding in self.findings:
+            first, newline, rest = str(finding).partition("\n")
+            lines.append(f"  {first}{newline}{textwrap.indent(rest, '    ')}")
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         row = '<div style="white-space: pre-wrap; padding-left: 1.2em; text-indent: -1.2em">{}</div>'

@@ -208,3 +208,21 @@ def test_the_photograph_tab_follows_the_definition_but_not_the_schedule():
     assert explorer.html == first
     explorer.set(gain=1.0)
     assert explorer.html != first
+
+
+def relu6(length):
+    A = te.placeholder((length,), name="A")
+    return A, te.compute(A.shape, lambda i: te.min(te.max(A[i], 0.0), 6.0), name="B")
+
+
+@pytest.mark.parametrize("by_reference", [False, True])
+def test_an_answer_that_is_right_only_on_small_whole_numbers_fails(by_reference):
+    reference = (lambda a: a.clip(0, 6)) if by_reference else None
+    exercise = course.Exercise("ReLU6", relu6, shapes=[20], writes=course.definition, reference=reference)
+
+    def verdict(rule):
+        return exercise.check(lambda A: te.compute(A.shape, lambda i: rule(A[i])))
+
+    assert verdict(lambda x: te.if_then_else(x > 6, 6.0, te.if_then_else(x > 0, x, 0.0)))
+    assert "when tried on" in verdict(lambda x: te.max(x, 0.0)).failures[0]
+    assert "when tried on fractions" in verdict(lambda x: te.floor(te.min(te.max(x, 0.0), 6.0))).failures[0]

@@ -7,6 +7,7 @@ import pytest
 
 import tekit
 from tekit import ir, ops, te, tir
+from tekit.backends.oracle import make_trials
 from tekit.backends.verify import MismatchError
 from tests.fuzz.trial import make
 from tests.verify.test_oracle import argmax_reducer, sparse_product
@@ -178,7 +179,7 @@ def test_an_extern_is_compared_with_its_own_statements():
     s, args = plain(A, running_sum(scaled))
     assert tekit.verify(s, args).outputs[0].loose == 1  # the element that it never writes
     s[args[1]].implement(running_sum(scaled, 1.0))
-    with pytest.raises(MismatchError, match=r"`sums\[0\]`"):
+    with pytest.raises(MismatchError, match=r"(?s)`sums\[0\]`.*prove: the hand-written IR of `sums`\."):
         tekit.verify(s, args)
 
 
@@ -212,6 +213,114 @@ def test_an_intrinsic_that_ignores_a_stride_is_caught_where_rows_happen_to_be_co
     assert tekit.verify(add_rows(True), "cpu").exact
     with pytest.raises(MismatchError, match="intrinsic `add_rows` does not compute what it declares"):
         tekit.verify(tensorized(add_rows(False)), [A, B])
+
+
+def rewriting(rule):
+    def faulty(program):
+        return ir.transform_expressions(program, rule)
+
+    return faulty
+
+
+def is_op(node, name):
+    return isinstance(node, ir.Op) and node.name == name
+
+
+def through(dtype):
+    """A faulty pass: it rounds each product to a narrower type."""
+    return rewriting(lambda node: node.astype(dtype).astype(node.dtype) if is_op(node, "mul") and node.reads else None)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "narrow"), [("float32", "int32"), ("float32", "float16"), ("float64", "float32"), ("int32", "int16")]
+)
+def test_a_narrow_intermediate_shows(dtype, narrow):
+    s, (A, B, C) = matmul(dtype=dtype)
+    with pytest.raises(MismatchError, match="when tried on") as caught:
+        tekit.verify(s, [A, B, C], passes=[through(narrow)])
+    # The error carries inputs that reproduce it, and a built function is tried alike.
+    function = tekit.build(s, [A, B, C], passes=[through(narrow)])
+    for inputs in (caught.value.inputs, None):
+        with pytest.raises(MismatchError):
+            tekit.verify(function, inputs=inputs)
+
+
+@pytest.mark.parametrize(
+    ("rule", "wrong"),
+    [
+        (lambda x: te.max(x, 0.0), lambda x: te.if_then_else(x > 0, x, 0.0)),
+        (te.tanh, lambda x: (te.exp(2 * x) - 1) / (te.exp(2 * x) + 1)),
+        (te.abs, lambda x: te.sqrt(x * x)),
+    ],
+    ids=["loses NaN", "overflows to NaN", "overflows"],
+)
+def test_a_rewrite_that_holds_only_for_ordinary_numbers_shows(rule, wrong):
+    A = te.placeholder((50,))
+    s, args = plain(A, te.compute((50,), lambda i: rule(A[i])))
+    faulty = rewriting(lambda node: wrong(node.args[0]) if isinstance(node, ir.Op) else None)
+    with pytest.raises(MismatchError, match="when tried on"):
+        tekit.verify(s, args, "sim", passes=[faulty])
+
+
+def test_a_float_scalar_gets_fractions():
+    A, scale = te.placeholder((50,)), te.var("scale", "float32")
+    B = te.compute((50,), lambda i: A[i] * te.floor(scale))
+    assert tekit.verify(te.create_schedule(B.op), [A, scale, B], "sim")
+    no_floor = rewriting(lambda node: node.args[0] if is_op(node, "floor") else None)
+    with pytest.raises(MismatchError, match="fractions"):
+        tekit.verify(te.create_schedule(B.op), [A, scale, B], "sim", passes=[no_floor])
+
+
+def test_the_last_term_of_a_long_inexact_sum_shows():
+    A, k = te.placeholder((300_000,)), te.reduce_axis((0, 300_000), "k")
+    s, args = plain(A, te.compute((), lambda: te.sum(te.abs(A[k]) * 0.1, axis=k)))
+    assert tekit.verify(s, args)
+    with pytest.raises(MismatchError):
+        tekit.verify(s, args, passes=[shorten("k")])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_an_intrinsic_with_a_narrow_accumulator_shows(dtype):
+    wide, narrow = ("int32", "int16") if dtype == "int8" else ("float32", "float16")
+    x, k = te.placeholder((16,), dtype), te.reduce_axis((0, 16))
+    z = te.compute((1,), lambda _: te.sum(x[k].astype(wide) * x[k].astype(wide), axis=k))
+
+    def squares_summed_in(accumulator):
+        def body(ins, outs):
+            ib = tir.ir_builder.create()
+            terms = [ib.buffer_ptr(ins[0])[j].astype(accumulator) for j in range(16)]
+            ib.buffer_ptr(outs[0])[0] = sum(term * term for term in terms).astype(accumulator).astype(wide)
+            return ib.get()
+
+        return te.decl_tensor_intrin(z.op, body)
+
+    assert tekit.verify(squares_summed_in(wide))
+    with pytest.raises(MismatchError, match="right on small numbers, so check the types"):
+        tekit.verify(squares_summed_in(narrow))
+
+
+def test_only_what_was_used_is_blamed():
+    def remedy(*args, **options):
+        with pytest.raises(MismatchError) as caught:
+            tekit.verify(*args, **options)
+        return caught.value.remedy
+
+    def stop_early(program):
+        return shorten("k")(program)
+
+    s, args = matmul()
+    for text in remedy(s, args, passes=[stop_early]), remedy(tekit.build(s, args, passes=[stop_early])):
+        assert "prove: the pass `stop_early`." in text
+    assert "prove: the changes made to the lowered program." in remedy(stop_early(tekit.lower(s, args)))
+    miscompiled = tekit.build(stop_early(tekit.lower(s, args)))
+    miscompiled.program = tekit.lower(s, args)
+    assert "the fault is in tekit" in remedy(miscompiled)
+
+
+def test_a_large_product_takes_three_runs_and_is_remembered():
+    first, again = (list(make_trials(matmul(300, 300, 300)[1])) for _ in range(2))
+    assert [trial.kind for trial in first] == ["small numbers", "fractions", "extremes"]
+    assert all([*a.expected.values()] == [*b.expected.values()] for a, b in zip(first, again, strict=True))
 
 
 def test_random_schedules_pass():

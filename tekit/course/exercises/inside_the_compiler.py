@@ -1,7 +1,6 @@
 """Lesson 14: a pass over expressions, and a pass over loops."""
 
 from collections.abc import Callable
-from typing import Any
 
 from tekit import course, ir, te
 from tekit.backends.sim import Model
@@ -24,7 +23,7 @@ def _first_by_columns(s: te.Schedule, A: te.Tensor, B: te.Tensor, C: te.Tensor) 
 
 def _divisions(by: Callable[[float], bool]) -> Callable[[course.Attempt], int]:
     def count(attempt: course.Attempt) -> int:
-        nodes: Any = ir.nodes([store.value for store in attempt.statements(ir.Store)])
+        nodes = ir.nodes([store.value for store in attempt.statements(ir.Store)])
         divisors = [node.args[1] for node in nodes if isinstance(node, ir.Op) and node.name == "div"]
         return sum(isinstance(divisor, ir.Const) and by(divisor.value) for divisor in divisors)
 

@@ -1,27 +1,30 @@
 """Lesson 12: NMS by hand, with fewer tests on the CPU, and on many blocks of the GPU."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from tekit import course, ir, te, tir
+from tekit.backends.inputs.sizes import Data
+from tekit.course.attempts import Answer, Scheduled
 from tekit.course.boxes import DROPPED, KEPT, WAITING
+from tekit.dsl.buffers import DeclaredBuffer
 
 
 def sorted_boxes(n: int) -> list[te.Tensor]:
     return [te.placeholder((n, 4), name="boxes")]
 
 
-def _crowds(rng: np.random.Generator, n: int) -> dict[str, Any]:
+def _crowds(rng: np.random.Generator, n: int) -> dict[str, Data]:
     """Crowds of equal squares in a row, where the chains are long, and some IoUs are exactly a half."""
     x, y = rng.integers(0, 9, n), 20 * rng.integers(0, 2, n)
-    x[-1], x[-2], y[-2:] = 41, 40, 0  # the last step matters too
+    # The last two boxes overlap only each other, so a loop that stops a step early is wrong.
+    x[-2:] = 40, 41
+    y[-2:] = 0
     return {"boxes": np.stack([x, y, x + 6, y + 6], axis=1).astype(np.float32)}
 
 
-def _greedy(boxes: Any) -> Any:
+def _greedy(boxes: Data) -> Data:
     sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
     shared = sides.clip(0).prod(axis=2)
     areas = shared.diagonal()
@@ -29,15 +32,16 @@ def _greedy(boxes: Any) -> Any:
     state = np.full(len(boxes), WAITING, np.int32)
     for i in range(len(boxes)):
         if state[i] != DROPPED:
-            state[i], state[drops[i]] = KEPT, DROPPED
+            state[i] = KEPT
+            state[drops[i]] = DROPPED
     return state
 
 
-def _by_hand(answer: Callable[..., Any], boxes: te.Tensor) -> tuple[Any, ...]:
+def _by_hand(answer: Answer, boxes: te.Tensor) -> Scheduled:
     """The student writes `answer(ib, boxes, state, n)`."""
     n = int(boxes.shape[0])
 
-    def body(ins: list[Any], outs: list[Any]) -> Any:
+    def body(ins: list[DeclaredBuffer], outs: list[DeclaredBuffer]) -> object:
         ib = tir.ir_builder.create()
         answer(ib, ib.buffer_ptr(ins[0]), ib.buffer_ptr(outs[0]), n)
         return ib.get()

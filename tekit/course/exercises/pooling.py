@@ -1,13 +1,12 @@
 """Lesson 11: pooling on an NPU with small scratchpads."""
 
-from typing import Any
-
 from tekit import course, npu, te
+from tekit.dsl.reducers import Reducer
 
 env = npu.Environment(scratchpads=dict.fromkeys(npu.Environment().scratchpads, 4096))
 
 
-def _pooled(shape: tuple[int, int, int], cell: int, reducer: Any, name: str) -> list[te.Tensor]:
+def _pooled(shape: tuple[int, int, int], cell: int, reducer: Reducer, name: str) -> list[te.Tensor]:
     image = te.placeholder(shape, env.dtype_w, "image")
     y, x = te.reduce_axis((0, cell), "y"), te.reduce_axis((0, cell), "x")
     smaller = (shape[0] // cell, shape[1] // cell, shape[2])

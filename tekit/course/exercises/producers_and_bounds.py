@@ -1,10 +1,9 @@
 """Lesson 3: place the stages of a pipeline, and read safely past a border."""
 
-from typing import Any
-
 import numpy as np
 
-from tekit import course, te
+from tekit import course, ir, te
+from tekit.backends.inputs.sizes import Data
 from tekit.course.exercises.first_schedule import picture
 
 
@@ -15,13 +14,14 @@ def pipeline(height: int, width: int) -> list[te.Tensor]:
     return [image, toned, slope, te.compute(slope.shape, lambda y, x: te.abs(slope[y, x]), name="strength")]
 
 
-def _tone(value: Any) -> Any:
+def _tone(value: ir.Expr) -> ir.Expr:
     return ((value * 2 - 3) * value + 2) * value + 1
 
 
-def _with_borders(image: Any) -> Any:
+def _with_borders(image: Data) -> Data:
     padded = np.pad(image, ((0, 0), (1, 1)), mode="edge")
-    return padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
+    left, middle, right = padded[:, :-2], padded[:, 1:-1], padded[:, 2:]
+    return np.asarray(left + middle + right)
 
 
 place_stages = course.Exercise(

@@ -1,39 +1,43 @@
 """Lesson 10: tile for an intrinsic, mend one's body, and reshape a problem to suit one."""
 
-from typing import Any
+from collections.abc import Callable
 
 from tekit import course, ir, te, tir
+from tekit.dsl.buffers import DeclaredBuffer
 
 
-def _with_strides(name: str, result: te.Tensor, bodies: Any) -> te.TensorIntrin:
-    binds = {
-        each: tir.decl_buffer(each.shape, each.dtype, each.name, strides=[*[te.var("row") for _ in each.shape[1:]], 1])
-        for each in (*result.op.input_tensors, result)
-    }
+def _with_strides(name: str, result: te.Tensor, bodies: Callable[..., object]) -> te.TensorIntrin:
+    binds = {}
+    for tensor in (*result.op.input_tensors, result):
+        outer_strides = [te.var("row") for _ in tensor.shape[1:]]
+        binds[tensor] = tir.decl_buffer(tensor.shape, tensor.dtype, tensor.name, strides=[*outer_strides, 1])
     return te.decl_tensor_intrin(result.op, bodies, name, binds)
 
 
 def _matrix_unit() -> te.TensorIntrin:
     x, y, r = te.placeholder((4, 2), name="x"), te.placeholder((2, 8), name="y"), te.reduce_axis((0, 2), "r")
 
-    def each_element(ins: Any, outs: Any, update: bool) -> Any:
+    def each_element(ins: list[DeclaredBuffer], outs: list[DeclaredBuffer], update: bool) -> object:
         ib = tir.ir_builder.create()
         x, y, z = map(ib.buffer_ptr, [*ins, *outs])
         with ib.for_range(0, 4, "p") as p, ib.for_range(0, 8, "q", kind="vectorize") as q:
-            z[p, q] = z[p, q] + x[p, 0] * y[0, q] + x[p, 1] * y[1, q] if update else 0.0
+            if update:
+                z[p, q] = z[p, q] + x[p, 0] * y[0, q] + x[p, 1] * y[1, q]
+            else:
+                z[p, q] = 0.0
         return ib.get()
 
     return _with_strides(
         "matrix_unit",
         te.compute((4, 8), lambda p, q: te.sum(x[p, r] * y[r, q], axis=r), name="z"),
-        lambda ins, outs: (None, each_element(ins, outs, False), each_element(ins, outs, True)),
+        lambda ins, outs: (None, each_element(ins, outs, update=False), each_element(ins, outs, update=True)),
     )
 
 
 def _filter_unit() -> te.TensorIntrin:
     x, w, r = te.placeholder((18,), name="x"), te.placeholder((3,), name="w"), te.reduce_axis((0, 3), "r")
 
-    def body(ins: Any, outs: Any) -> Any:
+    def body(ins: list[DeclaredBuffer], outs: list[DeclaredBuffer]) -> object:
         ib = tir.ir_builder.create()
         x, w, z = map(ib.buffer_ptr, [*ins, *outs])
         with ib.for_range(0, 16, "p", kind="vectorize") as p:

@@ -1,11 +1,11 @@
 """Lesson 13: a small space that holds the best settings, and a search that needs few trials."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 from tekit import course, te, tune
 from tekit.backends.sim import Model, trace
+from tekit.course.attempts import Answer, Scheduled
 from tekit.course.exercises.matmul import product
 
 _MOST_SETTINGS, _MOST_TRIALS = 8, 24
@@ -18,10 +18,10 @@ def transpose(height: int, width: int) -> list[te.Tensor]:
     return [A, te.compute((height, width), lambda i, j: A[j, i], name="B")]
 
 
-def _best_of_space(answer: Callable[..., Any], *tensors: te.Tensor) -> tuple[Any, ...]:
+def _best_of_space(answer: Answer, *tensors: te.Tensor) -> Scheduled:
     """The student writes `answer(cfg, s, *tensors)`, and every setting of its knobs is tried."""
 
-    def template() -> tuple[Any, ...]:
+    def template() -> Scheduled:
         return course.schedule(functools.partial(answer, tune.get_config()), *tensors)
 
     task = tune.task.create(template)
@@ -45,7 +45,7 @@ def _transpose_misses(height: int, width: int, rows: int, columns: int) -> int:
     return trace(s, [A, B], model=_TWO_WAYS).cache_misses
 
 
-def _blocked(tensors: Any, setting: tuple[int, ...]) -> tuple[Any, list[te.Tensor]]:
+def _blocked(tensors: Sequence[te.Tensor], setting: tuple[int, ...]) -> tuple[te.Schedule, list[te.Tensor]]:
     C = tensors[-1]
     s = te.create_schedule(C)
     i, j, k = (s[C].split(axis, side) for axis, side in zip([*C.op.axis, *C.op.reduce_axis], setting, strict=True))
@@ -53,16 +53,16 @@ def _blocked(tensors: Any, setting: tuple[int, ...]) -> tuple[Any, list[te.Tenso
     return s, list(tensors)
 
 
-def _found_by(answer: Callable[..., Any], *tensors: te.Tensor) -> tuple[Any, ...]:
+def _found_by(answer: Answer, *tensors: te.Tensor) -> Scheduled:
     """The student writes `answer(cost, sides)`, which returns a setting after a few calls of `cost`."""
     costs: dict[tuple[int, ...], int] = {}
 
-    def checked(setting: Any) -> tuple[int, ...]:
+    def checked(setting: object) -> tuple[int, ...]:
         if not isinstance(setting, tuple | list) or len(setting) != 3 or any(side not in _SIDES for side in setting):
             raise course.AnswerError(f"{setting!r:.60} is not a setting.", "Give three numbers, each one of `sides`.")
         return tuple(setting)
 
-    def cost(setting: Any) -> int:
+    def cost(setting: object) -> int:
         if (key := checked(setting)) not in costs:
             if len(costs) == _MOST_TRIALS:
                 raise course.AnswerError(f"it tries more than {_MOST_TRIALS} settings.")

@@ -2,19 +2,19 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from tekit import course, ir, ops, te
-from tekit.course.attempts import inputs_among
-from tekit.dsl.tensor import upstream
+from tekit.backends.inputs.sizes import Data
+from tekit.course.attempts import Answer, Scheduled, inputs_among
+from tekit.dsl.tensor import Operation, upstream
 
 
-def _filtered(signal: Any, taps: Any) -> Any:
+def _filtered(signal: Data, taps: Data) -> Data:
     """A row of outputs for each row of the signal."""
-    return np.lib.stride_tricks.sliding_window_view(signal, len(taps), axis=1) @ taps
+    windows = np.lib.stride_tricks.sliding_window_view(signal, len(taps), axis=1)
+    return np.asarray(windows @ taps)
 
 
 def two_taps(tiles: int) -> list[te.Tensor]:
@@ -30,18 +30,22 @@ def products(attempt: course.Attempt) -> int:
     inputs = {tensor.op for tensor in inputs_among(attempt.args)}
 
     @functools.cache
-    def made_of(value: ir.Expr) -> set[Any]:
+    def made_of(value: ir.Expr) -> set[Operation]:
         loaded = [node.source.op for node in ir.nodes([value]) if isinstance(node, ir.Load)]
         return inputs.intersection(upstream(loaded))
 
     def on_worst_path(value: ir.Expr) -> set[ir.Expr]:
+        """The products in `value`. Of a select, those of the branch that has more."""
         below = [on_worst_path(arg) for arg in value.args]
         if isinstance(value, ir.Select):
             return max(below, key=len)
+        found = {product for each in below for product in each}
         is_product = isinstance(value, ir.Op) and value.name == "mul" and all(map(made_of, value.args))
-        return ({value} if is_product and made_of(value) == inputs else set()).union(*below)
+        if is_product and made_of(value) == inputs:
+            found.add(value)
+        return found
 
-    def count(op: Any) -> int:
+    def count(op: Operation) -> int:
         if not isinstance(op, te.ComputeOp):
             raise course.AnswerError(f"the products of `{op.name}` cannot be counted.", "Write it with te.compute.")
         values = op.body if op.reduction is None else op.reduction.source
@@ -51,7 +55,7 @@ def products(attempt: course.Attempt) -> int:
     return sum(count(op) for op in upstream(attempt.schedule.outputs) if op not in inputs)
 
 
-def _with_points(answer: Callable[[], Any], d: te.Tensor, g: te.Tensor) -> tuple[Any, ...]:
+def _with_points(answer: Answer, d: te.Tensor, g: te.Tensor) -> Scheduled:
     """F(6, 3) at the answer's points. It works in float64, so that poor points miss the goal but are still right."""
     made = ops.winograd_matrices(6, 3, answer())
     AT, G, BT = (np.array(matrix, np.float64) for matrix in (made.output, made.filter, made.data))
