@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import filecmp
+import importlib.util
 import os
 import platform
 import shutil
@@ -60,6 +61,9 @@ def _trust(notebooks: Sequence[Path]) -> None:
 
 def lab(folder: Path, jupyter_options: Sequence[str]) -> int:
     """Serve a copy of the course to this machine alone, behind Jupyter's token."""
+    if importlib.util.find_spec("jupyterlab") is None:  # pip leaves it out where Notebook 6 is installed
+        print("tekit lab: JupyterLab is not installed. Run `pip install jupyterlab`.", file=sys.stderr)
+        return 1
     # An older kernel called python3, in the user's home, would not have tekit.
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
     try:
@@ -103,7 +107,7 @@ def _adds_one(target: str) -> str:
 
 
 def _versions() -> list[str]:
-    packages = [f"{name} {metadata.version(name)}" for name in ("numpy", "numba", "pyopencl", "jupyterlab")]
+    packages = [f"{name} {metadata.version(name)}" for name in ("numpy", "numba", "pyopencl", "ipywidgets")]
     return [f"{tekit.__version__}, on Python {platform.python_version()}, {platform.system()}", ", ".join(packages)]
 
 

@@ -77,6 +77,12 @@ def test_a_folder_that_cannot_be_made_is_explained(tmp_path, capsys, monkeypatch
     assert "tekit lab FOLDER" in capsys.readouterr().err
 
 
+def test_a_missing_jupyterlab_is_explained(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jupyterlab", None)
+    assert cli.main(["lab", str(tmp_path)]) == 1
+    assert "pip install jupyterlab" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("words", [[], ["fly"], ["doctor", "--port=1"], ["lab", "here", "there"], ["lab", "--ip", "x"]])
 def test_a_wrong_command_line_shows_the_usage(words, capsys):
     with pytest.raises(SystemExit, match="2"):
