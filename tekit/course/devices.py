@@ -5,13 +5,15 @@ from tekit.errors import TargetError
 
 
 def gpu_target() -> str:
-    """The target "opencl" if this machine has a device for it, and else "sim". It prints which."""
-    try:
-        device = opencl.device() if opencl.devices() else None
-    except TargetError:
-        device = None
-    if device is None or not device.info:
-        print("No OpenCL device was found, so GPU code runs on the simulator: the same results, but slowly.")
+    """The target "opencl" if this machine has a device that works, and else "sim". It prints which, and why."""
+    for failure in opencl.failures():
+        print(failure)
+    if not opencl.devices():
+        print("No OpenCL device that works was found, so GPU code runs on the simulator: the same results, but slowly.")
         return "sim"
-    print(f"GPU code runs on the OpenCL device {device.name}.")
+    try:
+        print(f"GPU code runs on the OpenCL device {opencl.device().name}.")
+    except TargetError:
+        print("TEKIT_OPENCL_DEVICE names no device that works, so GPU code runs on the simulator.")
+        return "sim"
     return "opencl"

@@ -191,7 +191,7 @@ def test_threads_can_share_functions_and_their_temporaries():
 
 
 def test_a_loop_with_a_barrier_whose_tail_tests_its_counter():
-    """The shape of loop on which PoCL 3 can abort, unless each step ends with a barrier."""
+    """The shape of loop on which PoCL before 7.0 can abort."""
 
     def write(ib, a, out):
         me = threads(ib, 3)

@@ -19,7 +19,8 @@ import numpy as np
 from tekit.backends import nd
 from tekit.backends.opencl.memory import ALIGNMENT
 from tekit.backends.opencl.probe import name_of
-from tekit.backends.opencl.survey import POCL, Failure, driver, survey
+from tekit.backends.opencl.stacks import stack_bytes_of
+from tekit.backends.opencl.survey import Failure, driver, survey
 from tekit.backends.opencl.waiting import Worker
 from tekit.errors import LimitError, RunError, TargetError
 
@@ -198,7 +199,9 @@ def _rank(handle: Any) -> int:
 def _found() -> tuple[tuple[Device, ...], tuple[Failure, ...]]:
     found = survey()
     handles = sorted(found.handles, key=lambda each: (_rank(each), each.host_unified_memory, each.platform.name))
-    usable = [Device("opencl", at, handle, found.stack_bytes) for at, handle in enumerate(handles)]
+    usable = [
+        Device("opencl", at, handle, stack_bytes_of(handle, found.stack_bytes)) for at, handle in enumerate(handles)
+    ]
     return tuple(usable), found.failures
 
 
@@ -243,14 +246,11 @@ def use(which: int | str | Device) -> Device:
 
 
 @lru_cache(maxsize=64)
-def compiled(device: Device, text: str, options: tuple[str, ...], is_fragile: bool) -> dict[str, Any]:
-    """A source's kernels by name, compiled once. It `is_fragile` if a block may skip a barrier, even one of PoCL's."""
+def compiled(device: Device, text: str, options: tuple[str, ...]) -> dict[str, Any]:
+    """A source's kernels by name, compiled once."""
     cl = driver()
     if device.info.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options += ("-cl-fp32-correctly-rounded-divide-sqrt",)
-    if is_fragile and device.info.platform.name == POCL:
-        # Once its first optimizer has reshaped the branches there, PoCL can compute wrong values or never end.
-        options += ("-cl-opt-disable",)
 
     def build() -> Any:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # Intel's logs every step

@@ -12,8 +12,7 @@ import numpy as np
 from tekit.backends import nd, texture
 from tekit.backends.arguments import Arguments
 from tekit.backends.function import Function
-from tekit.backends.opencl import limits
-from tekit.backends.opencl.barriers import has_conditional_barrier, has_skippable_loop
+from tekit.backends.opencl import limits, pocl
 from tekit.backends.opencl.hardware import Device, DeviceArray, compiled, device, driver, worker
 from tekit.backends.opencl.kernels import KernelSource
 from tekit.backends.opencl.translation import Module, translate
@@ -47,11 +46,8 @@ class Workspace:
         self.module, self.device, self.sizes = module, device, sizes
         capacities = [pair for source in module.kernels.values() for pair in source.capacities.items()]
         options = tuple([f"-D{name}={limits.elements(each, sizes) // each.lanes}" for name, each in capacities])
-        is_fragile = any(
-            has_conditional_barrier(source.kernel.body) or has_skippable_loop(source.kernel)
-            for source in module.kernels.values()
-        )
-        kernels = compiled(device, module.text, options, is_fragile) if module.kernels else {}
+        options += pocl.build_options(device.info, [source.kernel for source in module.kernels.values()])
+        kernels = compiled(device, module.text, options) if module.kernels else {}
         self.launches = {key: self._launch(source, kernels[source.name]) for key, source in module.kernels.items()}
         self.arrays: dict[Buffer, DeviceArray] = {}
         self.images: dict[Buffer, Any] = {}

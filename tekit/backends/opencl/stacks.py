@@ -10,12 +10,20 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    import pyopencl
 
 Result = TypeVar("Result")
 
 _LARGE = 1 << 28  # of addresses: memory is only taken as it is used
 _SMALLEST = 1 << 19  # what macOS gives a thread
+_INTELS = 1 << 26  # Intel's runtime makes a stack of the size that a kernel needs, on any system
+
+
+def stack_bytes_of(handle: pyopencl.Device, thread_stack_bytes: int) -> int:
+    return _INTELS if handle.platform.name == "Intel(R) OpenCL" else thread_stack_bytes
 
 
 def on_large_stacks(start_driver: Callable[[], Result]) -> tuple[Result, int]:

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from tekit.backends.opencl import drivers
+from tekit.backends.opencl import drivers, pocl
 from tekit.backends.opencl.probe import list_devices, name_of
 from tekit.backends.opencl.stacks import on_large_stacks
 from tekit.backends.opencl.verdicts import cache_folder, problem_with
 
 if TYPE_CHECKING:
     import pyopencl
-
-POCL = "Portable Computing Language"
-OLDEST_POCL = 7
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +45,8 @@ def driver() -> Any:
     return pyopencl
 
 
-def survey(*, afresh: bool = False) -> Survey:
-    """This process does nothing with a driver that the probe has not done first. `afresh` trusts no old verdict."""
+def survey() -> Survey:
+    """This process does nothing with a driver that the probe has not done first."""
     try:
         driver()
     except ImportError as error:
@@ -59,26 +55,18 @@ def survey(*, afresh: bool = False) -> Survey:
     failures = []
     for library in drivers.installed():
         # Beside those before it, since two drivers can each work alone and clash in one process.
-        if problem := problem_with([*safe, library], afresh=afresh):
+        if problem := problem_with([*safe, library]):
             failures.append(Failure(f"The driver {library}", problem))
         else:
             safe.append(library)
     # With no library, the loader still has the drivers that come with Windows or macOS.
-    if not safe and (problem := problem_with([], afresh=afresh)):
+    if not safe and (problem := problem_with([])):
         return Survey((), 0, (*failures, Failure("The system's OpenCL", problem)))
     listed, stack_bytes = on_large_stacks(lambda: list_devices(safe))
     handles = []
     for key, handle in listed.items():
-        if problem := _known_fault(handle) or problem_with(safe, key, afresh=afresh):
+        if problem := pocl.known_fault(handle) or problem_with(safe, key):
             failures.append(Failure(name_of(handle), problem))
         else:
             handles.append(handle)
     return Survey(tuple(handles), stack_bytes, tuple(failures))
-
-
-def _known_fault(handle: pyopencl.Device) -> str | None:
-    """A fault that a small kernel does not show."""
-    version = re.match(r"(\d+)\.\d+", handle.driver_version)
-    if handle.platform.name == POCL and version and int(version[1]) < OLDEST_POCL:
-        return f"PoCL {version[0]} miscompiles some kernels with barriers; tekit needs {OLDEST_POCL}.0 or later"
-    return None

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from tekit.backends import texture
 from tekit.backends.opencl import checks
-from tekit.backends.opencl.barriers import close_loops
 from tekit.backends.opencl.host import host_program
 from tekit.backends.opencl.kernels import KernelSource, KernelWriter
 from tekit.backends.opencl.lanes import split_lanes
@@ -41,7 +40,7 @@ def translate(program: Program) -> Module:
     for kernel in walk(host):
         if isinstance(kernel, Kernel):
             checks.barriers_are_reached_by_all(kernel)
-            bodies[kernel] = close_loops(split_lanes(expand(spare_full_tiles(kernel.body))))
+            bodies[kernel] = split_lanes(expand(spare_full_tiles(kernel.body)))
     # A texture is a parameter only if `constants=` made it one, and is then handed over as a plain array.
     staged = {param for param in program.params if isinstance(param, Buffer) and texture.is_texture(param)}
     staged = staged.union(*map(needs_staging, bodies.values()))

@@ -69,19 +69,25 @@ def cache_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="tekit-cache-"))
 
 
-def problem_with(libraries: Sequence[str], device: str = "", *, afresh: bool = False) -> str | None:
+def problem_with(libraries: Sequence[str], device: str = "") -> str | None:
     """Why these drivers are not safe to load, or the device with this key is not fit to use. None if all is well."""
     settings = sorted(item for item in os.environ.items() if item[0].startswith(_DRIVER_SETTINGS))
     question = json.dumps([platform.node(), sys.executable, settings, libraries, device])
     file = cache_folder() / f"opencl-{hashlib.sha256(question.encode()).hexdigest()[:32]}.json"
     last = _read(file)
-    if last and last.holds() and not afresh:
+    if last and last.holds():
         return last.problem
     problem, loaded = _run_probe(libraries, device)
     now = time.time()
     failing_since = last.failing_since if last and last.problem else now
     _write(file, Verdict(problem, _stamps([probe.__file__, *libraries, *loaded]), now, failing_since))
     return problem
+
+
+def forget() -> None:
+    """Drop every verdict, so that each driver is tried again."""
+    for file in cache_folder().glob("opencl-*.json"):
+        file.unlink(missing_ok=True)
 
 
 def _read(file: Path) -> Verdict | None:
