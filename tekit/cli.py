@@ -7,10 +7,12 @@ import filecmp
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -61,9 +63,6 @@ def _trust(notebooks: Sequence[Path]) -> None:
 
 def lab(folder: Path, jupyter_options: Sequence[str]) -> int:
     """Serve a copy of the course to this machine alone, behind Jupyter's token."""
-    if importlib.util.find_spec("jupyterlab") is None:  # pip leaves it out where Notebook 6 is installed
-        print("tekit lab: JupyterLab is not installed. Run `pip install jupyterlab`.", file=sys.stderr)
-        return 1
     # An older kernel called python3, in the user's home, would not have tekit.
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
     try:
@@ -83,14 +82,15 @@ def lab(folder: Path, jupyter_options: Sequence[str]) -> int:
 
     from jupyterlab.labapp import LabApp
 
-    settings = {
+    defaults = {
         "ServerApp.root_dir": folder,
         "ServerApp.ip": "127.0.0.1",
         "ServerApp.allow_root": True,  # containers have no other user
         "LabApp.default_url": f"/lab/tree/{INDEX}",
     }
-    chosen = {option.lstrip("-").partition("=")[0].rpartition(".")[2].replace("-", "_") for option in jupyter_options}
-    ours = [f"--{key}={value}" for key, value in settings.items() if key.partition(".")[2] not in chosen]
+    options = [option.lstrip("-").partition("=")[0] for option in jupyter_options]
+    chosen = {LabApp.aliases.get(option, option) for option in options}
+    ours = [f"--{key}={value}" for key, value in defaults.items() if key not in chosen]
     LabApp.launch_instance([*ours, *jupyter_options])
     return 0
 
@@ -124,12 +124,17 @@ def _cpu() -> list[str]:
 
 
 def _opencl() -> list[str]:
-    found, lines = tekit.opencl.devices(), []
+    from tekit.backends.opencl import verdicts
+
+    verdicts.forget()
+    found, failures, lines = tekit.opencl.devices(), tekit.opencl.failures(), []
     if not found:
         try:
             tekit.opencl.use(0)
         except tekit.TargetError as error:
-            return textwrap.wrap(f"{error.cause} {error.remedy}", 100)
+            if failures:
+                raise
+            return [error.cause, error.remedy]
     for device in found:
         chosen = ", in use" * (device == tekit.opencl.device())
         lines += [
@@ -137,11 +142,11 @@ def _opencl() -> list[str]:
             f"  {device.max_threads_per_block} threads and {device.max_shared_memory_per_block // 1024} KiB of shared "
             f"memory for a block, {'with' if device.info.image_support else 'without'} textures",
         ]
-    return [*lines, _adds_one("opencl")]
+    return [*lines, *map(str, failures), _adds_one("opencl")]
 
 
 def doctor() -> int:
-    """Report on each part. Only a missing OpenCL device is no failure, since the simulator stands in for it."""
+    """Report on each part. Having no OpenCL driver is no failure, since the simulator stands in for it."""
     parts: dict[str, Callable[[], Any]] = {"tekit": _versions, "CPU": _cpu, "OpenCL": _opencl}
     failed = False
     for title, examine in parts.items():
@@ -150,12 +155,28 @@ def doctor() -> int:
         except Exception as error:  # whatever is broken, the other parts are still worth a report
             told = [error.cause, error.remedy] if isinstance(error, tekit.TekitError) else [repr(error)]
             lines, failed = f"PROBLEM: {chr(10).join(told)}".splitlines(), True
+        lines = [part for line in lines for part in textwrap.wrap(line, 110, break_long_words=False)]
         print(f"{title:8}" + f"\n{'':8}".join(lines), flush=True)
     return int(failed)
 
 
+def _accept_jupyter_options(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
+    """The parser must know which of them take a value, or it would take the 127.0.0.1 after --ip for the folder."""
+    from jupyterlab.labapp import LabApp
+
+    settings = {match[1] for word in words if (match := re.match(r"--(\w+\.[\w.]+)", word))}
+    for name in {*LabApp.aliases, *settings} - {*LabApp.flags}:
+        parser.add_argument(
+            f"--{name}", action="append", dest="jupyter", type=partial("--{}={}".format, name), help=argparse.SUPPRESS
+        )
+    for name in LabApp.flags:
+        flag = f"-{name}" if len(name) == 1 else f"--{name}"
+        parser.add_argument(flag, action="append_const", dest="jupyter", const=flag, help=argparse.SUPPRESS)
+
+
 def main(words: Sequence[str] | None = None) -> int:
     """Run the command line."""
+    words = sys.argv[1:] if words is None else words
     parser = argparse.ArgumentParser("tekit", description="A Jupyter kit for teaching and exploring tensor compilers.")
     parser.add_argument("--version", action="version", version=f"tekit {tekit.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -163,16 +184,16 @@ def main(words: Sequence[str] | None = None) -> int:
         "lab",
         help="open the course in JupyterLab",
         description="Copy the notebooks that the folder lacks, and open them. Nothing there is ever overwritten.",
-        epilog="Other options go to JupyterLab, written as --name=value.",
+        epilog="JupyterLab's own options go to it, such as --no-browser, --port 8899 and --ip 127.0.0.1.",
     )
     opener.add_argument("folder", nargs="?", type=Path, default="~/tekit-notebooks", help="default: %(default)s")
-    opener.add_argument("--port", type=int, help="default: 8888, or the next that is free")
-    opener.add_argument("--no-browser", action="store_true", help="only print the address")
     commands.add_parser("doctor", help="report the CPU, threads and OpenCL devices, and how to get what is missing")
-    given, others = parser.parse_known_args(words)
-    if any(given.command == "doctor" or not word.startswith("--") or "=" not in word for word in others):
-        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    if "lab" in words[:1]:
+        if importlib.util.find_spec("jupyterlab") is None:  # pip leaves it out where Notebook 6 is installed
+            print("tekit lab: JupyterLab is not installed. Run `pip install jupyterlab`.", file=sys.stderr)
+            return 1
+        _accept_jupyter_options(opener, words)
+    given = parser.parse_args(words)
     if given.command == "doctor":
         return doctor()
-    others += ["--no-browser"] * given.no_browser + [f"--port={given.port}"] * (given.port is not None)
-    return lab(given.folder.expanduser().absolute(), others)
+    return lab(given.folder.expanduser().absolute(), given.jupyter or [])

@@ -23,7 +23,9 @@ def test_every_library_that_tekit_imports_is_declared():
             imported |= {alias.name for alias in node.names} if isinstance(node, ast.Import) else set()
             imported |= {node.module} if isinstance(node, ast.ImportFrom) and not node.level else set()
     # pytest serves only the helpers in `tvm.testing`, which a person calls from their own pytest files.
-    outside = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names - {"tekit", "pytest"}
+    # JupyterLab comes with Notebook, and `tekit lab` says what to do where it does not.
+    exempt = {"tekit", "pytest", "jupyterlab"}
+    outside = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names - exempt
     providers = packages_distributions()
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert {providers[name][0].lower() for name in outside} <= {re.match(r"[\w-]+", line)[0] for line in declared}
@@ -54,5 +56,5 @@ def test_timings_are_masked_and_results_are_not():
 
 @pytest.mark.parametrize(("limit", "threads"), [("", "1"), ("0.5", "1"), ("4.0", "4")])
 def test_binder_starts_with_its_share_of_the_cores(limit, threads):
-    command = [ROOT / "binder/start", "printenv", "NUMBA_NUM_THREADS", "POCL_MAX_PTHREAD_COUNT"]
+    command = [ROOT / "binder/start", "printenv", "NUMBA_NUM_THREADS", "CL_CONFIG_CPU_TBB_NUM_WORKERS"]
     assert subprocess.check_output(command, env=os.environ | {"CPU_LIMIT": limit}, text=True).split() == [threads] * 2

@@ -40,7 +40,8 @@ def listening(process):
         time.sleep(0.1)
 
 
-def test_the_lab_serves_a_trusted_copy_on_loopback_behind_a_token(tmp_path):
+@pytest.mark.parametrize("options", [[], ["--allow-root", "--ip", "127.0.0.1"]])
+def test_the_lab_serves_a_trusted_copy_on_loopback_behind_a_token(tmp_path, options):
     (tmp_path / "course").mkdir()
     shown = nbformat.v4.new_output("display_data", {"text/html": "<style></style>"})
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1", outputs=[shown])])
@@ -48,7 +49,7 @@ def test_the_lab_serves_a_trusted_copy_on_loopback_behind_a_token(tmp_path):
     start = "import pathlib; from tekit import cli; cli.course = lambda: pathlib.Path('course'); cli.main()"
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("JUPYTER", "XDG"))}
     with subprocess.Popen(
-        [sys.executable, "-c", start, "lab", "--no-browser", "--port", "0"],
+        [sys.executable, "-c", start, "lab", "--no-browser", "--port", "0", *options],
         cwd=tmp_path,
         env=environment | {"HOME": str(tmp_path)},
         stdout=subprocess.PIPE,
@@ -70,6 +71,25 @@ def test_the_lab_serves_a_trusted_copy_on_loopback_behind_a_token(tmp_path):
             server.terminate()
 
 
+@pytest.mark.parametrize(
+    ("words", "passed"),
+    [
+        ("--ip localhost -y mine", "--ip=localhost -y"),
+        ("--no-browser mine --ServerApp.ip localhost", "--no-browser --ServerApp.ip=localhost"),
+        ("mine --ServerApp.ip=localhost --port=0", "--ServerApp.ip=localhost --port=0"),
+    ],
+)
+def test_jupyters_options_reach_it_in_place_of_the_defaults(words, passed, tmp_path, monkeypatch):
+    launched = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JUPYTER_PREFER_ENV_PATH", "1")
+    monkeypatch.setattr(cli, "course", lambda: tmp_path / "empty")
+    monkeypatch.setattr("jupyterlab.labapp.LabApp.launch_instance", launched.extend)
+    assert cli.main(["lab", *words.split()]) == 0
+    assert launched[0] == f"--ServerApp.root_dir={tmp_path / 'mine'}"
+    assert launched[-2:] == passed.split() and "--ServerApp.ip=127.0.0.1" not in launched
+
+
 def test_a_folder_that_cannot_be_made_is_explained(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("JUPYTER_PREFER_ENV_PATH", "1")
     (tmp_path / "file").touch()
@@ -83,7 +103,7 @@ def test_a_missing_jupyterlab_is_explained(tmp_path, capsys, monkeypatch):
     assert "pip install jupyterlab" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("words", [[], ["fly"], ["doctor", "--port=1"], ["lab", "here", "there"], ["lab", "--ip", "x"]])
+@pytest.mark.parametrize("words", [[], ["fly"], ["doctor", "--port=1"], ["lab", "here", "there"], ["lab", "--fly"]])
 def test_a_wrong_command_line_shows_the_usage(words, capsys):
     with pytest.raises(SystemExit, match="2"):
         cli.main(words)
