@@ -183,3 +183,13 @@ def test_trials_are_remembered_by_meaning():
 
     assert trial(1) is trial(1, "other")
     assert trial(1) is not trial(2)
+
+
+def test_given_inputs_are_remembered_by_their_values():
+    A = te.placeholder((4,))
+    B, a = te.compute((4,), lambda i: A[i] * 2), np.ones(4, "float32")
+    first = make_trial([A, B], {A: a})
+    a[0] = 5
+    assert make_trial([A, B], {A: a}).expected[B].data.tolist() == [10, 2, 2, 2]
+    again = make_trial([A, B], {A: np.ones(4, "float32")})
+    assert again.expected[B] is first.expected[B] and again.inputs[A].tolist() == [1, 1, 1, 1]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from tekit.backends.inputs.sizes import expressions_of
+from tekit.backends.inputs.sizes import Data, expressions_of
 from tekit.backends.sizes import Sizes
 from tekit.dsl.extern import ExternOp
 from tekit.dsl.scan import ScanOp
@@ -13,8 +13,15 @@ from tekit.dsl.tensor import Operation, Tensor
 from tekit.ir.expr import Const, Expr, Load, Op, Reduce, Sum, Var
 
 
-def fingerprint(ops: Sequence[Operation], wanted: Sequence[Tensor], sizes: Sizes, seed: int) -> str | None:
-    """The same for definitions that differ only in their names. Hand-written IR may call anything, so has none."""
+def fingerprint(
+    ops: Sequence[Operation],
+    wanted: Sequence[Tensor],
+    sizes: Sizes,
+    given: Mapping[Tensor, Data],
+    varied: Sequence[Var],
+    seed: int,
+) -> str | None:
+    """The same for trials that differ only in their names. Hand-written IR may call anything, so has none."""
     if any(isinstance(op, ExternOp) for op in ops):
         return None
     numbers: dict[Tensor | Expr, int] = {}
@@ -49,4 +56,6 @@ def fingerprint(ops: Sequence[Operation], wanted: Sequence[Tensor], sizes: Sizes
             things += [*op.stored, *op.state_placeholder]
         parts.append((type(op).__name__, [tensor.dtype for tensor in op.outputs], [number(each) for each in things]))
     parts.append([number(tensor) for tensor in wanted])
+    parts.append([number(var) for var in varied])
+    parts.append([(number(tensor), hashlib.sha256(array.tobytes()).digest()) for tensor, array in given.items()])
     return hashlib.sha256(repr(parts).encode()).hexdigest()

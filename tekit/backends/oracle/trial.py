@@ -93,18 +93,17 @@ class _TrialMaker:
         self.wanted = [tensor for tensor in tensors if not isinstance(tensor.op, PlaceholderOp)]
         self.ops = upstream(tensor.op for tensor in tensors)
         self.sources, variables = placeholders(self.ops), variables_of(self.ops, args)
-        self.given, known = read_given(by_key(inputs, self.sources, "inputs="), by_key(sizes, variables, "sizes="))
+        given, known = read_given(by_key(inputs, self.sources, "inputs="), by_key(sizes, variables, "sizes="))
+        self.given = {tensor: array.copy() for tensor, array in given.items()}  # the cache outlives the call
         self.free = [tensor for tensor in self.sources if tensor not in self.given]
         self.sizes = choose_sizes(self.ops, variables, known, needs)
         self.seed = seed
-        self.key = None if self.given else fingerprint(self.ops, self.wanted, self.sizes, seed)
 
         needs = [*needs, *[need for op in self.ops if isinstance(op, ComputeOp) for need in op.judgement.requirements]]
         constrained = {var for need in needs for var in need.condition.free}
         constrained |= {var for op in self.ops for extent in op.output(0).shape for var in extent.free}
         self.free_scalars = [var for var in variables if var.type in FLOATS and var not in {*known, *constrained}]
-        if self.key and any(var.type in FLOATS for var in known):
-            self.key = None  # the fingerprint does not say which scalars may vary
+        self.key = fingerprint(self.ops, self.wanted, self.sizes, self.given, self.free_scalars, seed)
 
     @cached_property
     def sampler(self) -> Sampler:
