@@ -39,8 +39,7 @@ class _Use:
 
     def rows(self, accesses: Accesses) -> NDArray[np.bool_]:
         mine = accesses.by_site(lambda site: site.buffer is self.buffer and site.writes == self.writes, bool)
-        on_line: NDArray[np.bool_] = accesses.line == self.line
-        return on_line & mine
+        return np.asarray(mine & (accesses.line == self.line))
 
     @property
     def title(self) -> str:

@@ -154,7 +154,7 @@ def test_stop_ends_a_run_and_the_next_one_works(lab, target):
     explore(lab, f"endless, forever=True, target={target!r}")
     status, stop = lab.explorer.get_by_role("status"), lab.explorer.get_by_role("button", name="Stop")
     expect(stop).to_be_hidden()
-    lab.explorer.get_by_role("button", name="Run", exact=True).click()
+    lab.explorer.get_by_role("button", name="Run", exact=True).dblclick(delay=150)  # the second click is no Stop
     expect(status).to_contain_text("Checking")
     press(lab, "Stop")
     expect(status).to_have_text("Stopped")
