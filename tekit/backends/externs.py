@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tekit.backends.jitted import Jitted, is_jitted
 from tekit.errors import ArgumentError, DefinitionError, Location, RunError, TargetError
-from tekit.ir.expr import Call
+from tekit.ir.dtypes import INDEX, numpy_type
+from tekit.ir.expr import Call, Expr, Text, Window
 from tekit.ir.operators import convert_array
 
-_registered: dict[str, Callable[..., Any]] = {}
+Operand = NDArray[np.generic] | np.generic | int | float | str
+Registered = Callable[..., object]
+
+_registered: dict[str, Registered] = {}
+_jitted = lru_cache(maxsize=64)(Jitted)  # so that a repeated build compiles nothing
 
 
-def register_func(func_name: Any, f: Callable[..., Any] | None = None, override: bool = True) -> Any:
+def register_func(func_name: str | Registered, f: Registered | None = None, override: bool = True) -> Any:
     """Let `tir.call_extern` and `tir.call_packed` reach a Python function by name.
 
         @tekit.register_func("axpy")
@@ -22,7 +30,9 @@ def register_func(func_name: Any, f: Callable[..., Any] | None = None, override:
             for i in range(n):
                 y[i] += a * x[i]
 
-    Buffers arrive as NumPy arrays. A program keeps the function that had the name when it was built.
+    Buffers arrive as NumPy arrays, and numbers as NumPy scalars. The function runs as Python on every target,
+    unless it is under `@numba.njit`: then it is compiled on every target.
+    A program keeps the function that had the name when it was built.
     """
     if callable(func_name):
         return register_func(func_name.__name__, func_name, override)
@@ -36,12 +46,12 @@ def register_func(func_name: Any, f: Callable[..., Any] | None = None, override:
     return f
 
 
-def registered() -> dict[str, Callable[..., Any]]:
+def registered() -> dict[str, Registered]:
     """Every registered function, by name."""
     return dict(_registered)
 
 
-def lookup(name: str, location: Location | None = None) -> Callable[..., Any]:
+def lookup(name: str, location: Location | None = None) -> Registered:
     """The function registered as `name`. Back ends ask when they build."""
     if name not in _registered and name.startswith("npu."):
         raise TargetError(
@@ -55,10 +65,13 @@ def lookup(name: str, location: Location | None = None) -> Callable[..., Any]:
             f"Write it in Python, under @tekit.register_func({name!r}), before you build.",
             location,
         )
-    return _registered[name]
+    function = _registered[name]
+    return _jitted(function) if is_jitted(function) else function
 
 
-def window_of(memory: Any, offset: int, shape: Sequence[int], strides: Sequence[int], access: str) -> Any:
+def window_of(
+    memory: NDArray[np.generic], offset: int, shape: Sequence[int], strides: Sequence[int], access: str
+) -> NDArray[np.generic]:
     """What a function gets for a `Window` on a buffer's flat `memory`."""
     view = memory[offset:]
     if shape:
@@ -69,13 +82,24 @@ def window_of(memory: Any, offset: int, shape: Sequence[int], strides: Sequence[
     return view
 
 
-def run(call: Call, function: Callable[..., Any], operands: Sequence[Any], location: Location | None = None) -> Any:
-    """Call `function` as Python. Its result has the call's type, and is 0 if it returns nothing."""
+def run(call: Call, function: Registered, operands: Sequence[Operand], location: Location | None = None) -> np.generic:
+    """Call `function` from Python. Its result has the call's type, and is 0 if it returns nothing."""
+    typed = [_typed(operand, arg) for operand, arg in zip(operands, call.args, strict=True)]
     try:
-        result = function(*operands)
-        return convert_array(0 if result is None else result, np.dtype(call.type)).reshape(())[()]
+        with np.errstate(all="ignore"):  # overflow wraps and 1 / 0 is infinite, as in the rest of a program
+            result = function(*typed)
+            number: np.generic = convert_array(0 if result is None else result, np.dtype(call.type)).reshape(())[()]
     except Exception as error:
         raise failure(call.name, error, location) from error
+    return number
+
+
+def _typed(operand: Operand, arg: Expr) -> Operand:
+    """A number has the type that the program gave it, whichever target computed it. An index is an `int`."""
+    if isinstance(arg, Window | Text):
+        return operand
+    number: np.generic = numpy_type(arg.type).type(operand)
+    return int(number.item()) if arg.type == INDEX else number
 
 
 def failure(name: str, error: Exception, location: Location | None = None) -> RunError:

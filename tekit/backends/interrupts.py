@@ -118,7 +118,6 @@ def delaying_forks() -> threading.RLock:
 def _before_fork() -> None:
     with uninterrupted():
         _build_locks_guard.acquire()
-        _held_for_fork.append(_build_locks_guard)
         for lock in list(_build_locks):
             lock.acquire()
             _held_for_fork.append(lock)
@@ -127,6 +126,7 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     while _held_for_fork:
         _held_for_fork.pop().release()
+    _build_locks_guard.release()
 
 
 if hasattr(os, "register_at_fork"):

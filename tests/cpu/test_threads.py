@@ -85,3 +85,24 @@ def test_a_fork_and_overlapping_calls_with_no_home_to_write_to(layer, tmp_path, 
         [sys.executable, "-c", SCRIPT], env=os.environ | environment, cwd=request.config.rootpath, check=True
     )
     assert not list(tmp_path.iterdir())
+
+
+MEETING = """
+import threading
+from tests.cpu.test_threads import *
+from tekit import tir
+meeting = threading.Barrier(3, timeout=60)
+tekit.register_func("meet", meeting.wait)
+B = te.compute((3,), lambda i: tir.call_extern("int32", "meet"))
+s = te.create_schedule(B.op)
+s[B].parallel(B.op.axis[0])
+assert sorted(result(tekit.build(s, [B]))) == [0, 1, 2]
+"""
+
+
+@pytest.mark.parametrize("layer", ["default", "workqueue"])
+def test_fewer_steps_than_threads_still_run_at_once(layer, request):
+    environment = {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "5", "CPU_LIMIT": "5"}
+    subprocess.run(
+        [sys.executable, "-c", MEETING], env=os.environ | environment, cwd=request.config.rootpath, check=True
+    )

@@ -1,4 +1,4 @@
-"""The CPU back end: loops become LLVM with explicit vectors, which numba compiles and runs on its threads.
+"""The CPU back end: loops become LLVM with explicit vectors, which llvmlite compiles and numba's threads run.
 
 To read it, start at `entry.translate`. `loops` reshapes each nest, `statements` and `expressions` write it out
 through `ssa`, `jit` compiles the text, and `runner` calls the result.
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from tekit.backends.cpu.machine import Machine, host
 from tekit.backends.cpu.threads import get_num_threads, set_num_threads
+from tekit.backends.interrupts import delaying_forks, uninterrupted
 
 if TYPE_CHECKING:
     from tekit.backends.function import Function
@@ -21,6 +22,6 @@ __all__ = ["Machine", "compile_program", "get_num_threads", "host", "set_num_thr
 
 def compile_program(program: Program, target: Target) -> Function:
     """`program` as machine code for this processor."""
-    from tekit.backends.cpu.runner import CpuFunction  # which loads numba
-
+    with delaying_forks(), uninterrupted():  # a library that is half imported stays broken
+        from tekit.backends.cpu.runner import CpuFunction
     return CpuFunction(program, target, host())

@@ -1,158 +1,182 @@
-"""Let machine code call a function that was written in Python: compiled by numba if it can be, else as it is.
+"""Let machine code call a registered function: directly if numba has compiled it, and else as Python.
 
-A call passes a block of 64-bit words: the result, the address of the status, and then each operand. A number is
-one word. A window is the address of its first element, and for each side an extent and a stride in bytes.
+A call passes a block of 64-bit words: the result, the address of the status, its `Callback`, and then each operand.
+A number is one word. A window is the address of its first element, and for each side an extent and a stride in bytes.
 """
 
 from __future__ import annotations
 
 import ctypes
-import inspect
-import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import lru_cache
-from types import ModuleType
-from typing import Any
+import threading
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
 
-import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from tekit.backends import externs
-from tekit.backends.cpu import jit
-from tekit.errors import Location
-from tekit.ir.dtypes import FLOATS, HANDLE, INDEX, numpy_type
+from tekit.backends.cpu import internals, jit
+from tekit.backends.cpu.polls import makes_a_call
+from tekit.backends.externs import Operand
+from tekit.backends.interrupts import delaying_forks, raise_in
+from tekit.backends.jitted import Jitted
+from tekit.errors import Location, RunError
+from tekit.ir.dtypes import FLOATS, HANDLE, numpy_type
 from tekit.ir.expr import Call, Checked, Expr, Text, Window
-from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import Program, compact_strides
-from tekit.ir.visit import expressions, walk
+from tekit.ir.visit import walk
 
-_Callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
-_RESULT, _STATUS, _OPERANDS = 0, 1, 2
+if TYPE_CHECKING:
+    from numba.core.ccallback import CFunc
+    from numba.core.dispatcher import Dispatcher
+    from numba.core.types import Type
+
+Words = NDArray[np.int64]
+
+_RESULT, _STATUS, _OPERANDS = 0, 1, 3  # places in a block
 
 
 def lines_that_call(program: Program) -> tuple[Location | None, ...]:
     """The user's lines that make calls, which an error must be able to point at."""
-    return tuple(
-        stmt.origin.location
-        for stmt in walk(program)
-        if any(type(node) is Call for node in nodes([expr for expr in expressions(stmt) if expr.reads]))
-    )
+    return tuple(stmt.origin.location for stmt in walk(program) if makes_a_call(stmt))
 
 
-def _laid_out(call: Call) -> Iterator[tuple[Expr, int, int]]:
-    """Each operand, with its first word and the one after its last."""
-    at = _OPERANDS
-    for arg in call.args:
-        first, at = (
-            at,
-            at + (1 + 2 * max(len(arg.shape), 1) if isinstance(arg, Window) else 0 if isinstance(arg, Text) else 1),
-        )
-        yield arg, first, at
+class _Cancelled(BaseException):
+    """Ends a function in a thread that the interrupt itself does not reach."""
+
+
+class Callback:
+    """One place where a program calls a function. callback.ll calls `run`, and `note_error` if that raises."""
+
+    def __init__(self, call: Call, location: Location | None) -> None:
+        self.call = call
+        self.location = location
+        self.function = externs.lookup(call.name, location)
+        self.compiled: CFunc | None = None
+        self.errors: dict[int, BaseException] = {}  # by the address of the status of the call that each ended
+        self.running: dict[int, int] = {}  # for each thread that is in the function, the address of its call's status
+        self.places = [_OPERANDS]  # each operand's first word, and last the block's length
+        for arg in call.args:
+            self.places.append(self.places[-1] + _word_count(arg))
+
+    def run(self, block: int) -> None:
+        words, thread = self._words(block), threading.get_ident()
+        operands = [_operand(arg, words[at:]) for arg, at in zip(self.call.args, self.places[:-1], strict=True)]
+        try:
+            self.running[thread] = int(words[_STATUS])
+            result = externs.run(self.call, self.function, operands, self.location)
+        finally:
+            self.running.pop(thread, None)
+        if self.compiled:  # It has failed in machine code, which cannot say why, and has run again to tell us.
+            raise externs.failure(self.call.name, RuntimeError("it failed once, but not again"), self.location)
+        if self.call.type in FLOATS:
+            words.view(np.float64)[_RESULT] = result
+        else:
+            words[_RESULT] = result.astype(np.int64)
+
+    def note_error(self, block: int, error: BaseException) -> None:
+        if not isinstance(error, _Cancelled):
+            self.errors.setdefault(int(self._words(block)[_STATUS]), error)
+
+    def _words(self, block: int) -> Words:
+        return np.frombuffer((ctypes.c_int64 * self.places[-1]).from_address(block), np.int64)
 
 
 class Table:
-    """For each of a program's calls, the address that it goes to, and one that says why if that fails."""
+    """A row for each site that can fail: the address to call, one that says why that failed, and the callback."""
 
     def __init__(self, sites: Sequence[tuple[Checked | Call, Location | None]]) -> None:
-        self.addresses = np.zeros((len(sites), 2), np.uint64)
-        self._errors: dict[int, BaseException] = {}  # by the status of the call that they ended
-        self._alive: list[object] = []
-        compiled: dict[Hashable, Any] = {}
-        for number, (call, location) in enumerate(sites):
-            if isinstance(call, Call):
-                function = externs.lookup(call.name, location)
-                places = tuple([first for _, first, _ in _laid_out(call)])
-                key = function, tuple([_numba_type(arg) for arg in call.args]), places, call.type
-                if key not in compiled:
-                    compiled[key] = _compiled(*key, _surroundings(function))
-                self.addresses[number] = self._addresses(call, function, location, compiled[key])
+        self.rows = np.zeros((len(sites), 3), np.uint64)
+        self.callbacks = {
+            number: Callback(node, location) for number, (node, location) in enumerate(sites) if isinstance(node, Call)
+        }
+        for number, callback in self.callbacks.items():
+            self.rows[number] = _call_python(), 0, id(callback)
+        self.refresh()
 
-    def error_of(self, status: Any) -> BaseException | None:
-        """What a function raised, if that is why the call with this status ended."""
-        return self._errors.pop(status.ctypes.data, None)
+    def refresh(self) -> None:
+        """Point each call of an `@njit` function at code that has today's values of what it reads."""
+        for number, callback in self.callbacks.items():
+            if isinstance(callback.function, Jitted):
+                compiled = _adapter(callback.function.current(), callback)
+                if compiled is not callback.compiled:
+                    callback.compiled = compiled
+                    self.rows[number, :2] = (compiled.address, _call_python()) if compiled else (_call_python(), 0)
 
-    def _addresses(self, call: Call, function: Callable[..., Any], location: Location | None, fast: Any) -> list[int]:
-        count = max([end for _, _, end in _laid_out(call)], default=_OPERANDS)
+    def stop_python(self, status: Words, caller: int) -> None:
+        """Interrupt the functions that other threads are running for one call. Its caller has its own interrupt."""
+        for callback in self.callbacks.values():
+            for thread, address in list(callback.running.items()):
+                if address == status.ctypes.data and thread != caller:
+                    raise_in(thread, _Cancelled)
 
-        def in_python(block: int) -> int:
-            words = np.ctypeslib.as_array((ctypes.c_int64 * count).from_address(block))
-            try:
-                operands = [_operand(arg, words[first:end]) for arg, first, end in _laid_out(call)]
-                result = externs.run(call, function, operands, location)
-                if fast:  # numba cannot say what it caught, so the function has run again to tell us
-                    raise externs.failure(call.name, RuntimeError("it fails only when numba compiles it"), location)
-            except BaseException as error:  # an interrupt too: nothing can pass through the machine code
-                self._errors.setdefault(int(words[_STATUS]), error)
-                return 1
-            words[_RESULT] = np.float64(result).view(np.int64) if call.type in FLOATS else result.astype(np.int64)
-            return 0
-
-        callback = _Callback(in_python)
-        address = ctypes.cast(callback, ctypes.c_void_p).value or 0
-        self._alive += [callback, fast]
-        return [fast.address, address] if fast else [address, 0]
+    def take_error(self, status: Words) -> BaseException | None:
+        """What the functions raised in the call with this status: an interrupt, or else the error that ended it."""
+        errors = {number + 1: each.errors.pop(status.ctypes.data, None) for number, each in self.callbacks.items()}
+        interrupts = [error for error in errors.values() if error and not isinstance(error, RunError)]
+        return interrupts[0] if interrupts else errors.get(int(status[0]))
 
 
-def _operand(arg: Expr, words: Any) -> Any:
+@cache
+def _call_python() -> int:
+    return jit.load_file("call_python", "callback.ll")
+
+
+def _word_count(arg: Expr) -> int:
+    if isinstance(arg, Window):
+        return 1 + 2 * max(len(arg.shape), 1)
+    return 0 if isinstance(arg, Text) else 1
+
+
+def _operand(arg: Expr, words: Words) -> Operand:
+    """The operand that starts at the first of `words`."""
     if isinstance(arg, Text):
         return arg.value
-    if isinstance(arg, Window):
-        address, *sides = words.tolist()
-        dtype, shape, strides = np.dtype(arg.source.dtype), sides[::2], sides[1::2]
-        reach = sum([(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]) + dtype.itemsize
-        memory = np.asarray((ctypes.c_byte * (reach if all(shape) else 0)).from_address(address)).view(dtype)
-        return externs.window_of(memory, 0, shape, [stride // dtype.itemsize for stride in strides], arg.access)
-    return (
-        int(words[0])
-        if arg.type == INDEX
-        else (words.view(np.float64) if arg.type in FLOATS else words).astype(arg.type)[0]
-    )
+    if not isinstance(arg, Window):
+        wide = words.view(np.float64) if arg.type in FLOATS else words
+        number: np.generic = wide[0].astype(numpy_type(arg.type))
+        return number
+    address, *sides = words[: _word_count(arg)].tolist()
+    dtype, shape, strides = np.dtype(arg.source.dtype), sides[::2], sides[1::2]
+    last = sum([(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)])
+    length = last + dtype.itemsize if all(shape) else 0
+    memory = np.asarray((ctypes.c_byte * length).from_address(address)).view(dtype)
+    return externs.window_of(memory, 0, shape, [stride // dtype.itemsize for stride in strides], arg.access)
 
 
-def _is_compact(window: Window) -> bool:
-    return all(a is b for a, b in zip(window.strides, compact_strides(window.shape), strict=True))
-
-
-def _numba_type(arg: Expr) -> Any:
-    """None for a string or a float16, which go to Python."""
-    type = arg.source.dtype if isinstance(arg, Window) else arg.type
-    if type in (HANDLE, "float16"):
+def _adapter(dispatcher: Dispatcher, callback: Callback) -> CFunc | None:
+    """None if the call must go through Python: strings and float16 have no place in numba's words."""
+    call = callback.call
+    dtypes = [arg.source.dtype if isinstance(arg, Window) else arg.type for arg in call.args]
+    if HANDLE in dtypes or "float16" in [*dtypes, call.type]:
         return None
-    element = numba.from_dtype(numpy_type(type))
+    operands = tuple([_numba_type(arg, dtype) for arg, dtype in zip(call.args, dtypes, strict=True)])
+    return _compile(dispatcher, operands, tuple(callback.places[:-1]), call.type)
+
+
+def _numba_type(arg: Expr, dtype: str) -> Type:
+    import numba
+
+    element: Type = numba.from_dtype(numpy_type(dtype))
     if not isinstance(arg, Window):
         return element
-    return numba.types.Array(element, len(arg.shape) or 1, "C" if _is_compact(arg) else "A", "w" not in arg.access)
-
-
-def _surroundings(function: Callable[..., Any]) -> Hashable:
-    """The outside values that numba freezes into `function`: a new object each time, if they may have changed."""
-    function = getattr(function, "py_func", function)
-    if not inspect.isfunction(function):
-        return None
-    codes = [function.__code__]
-    for code in codes:
-        codes += [each for each in code.co_consts if inspect.iscode(each)]
-    seen = [function.__globals__.get(name) for code in codes for name in code.co_names]
-    seen += [cell.cell_contents for cell in function.__closure__ or ()]
-    fixed = (int, float, str, np.number, type(None), ModuleType)
-    return tuple([each if isinstance(each, fixed) or callable(each) else object() for each in seen])
+    is_compact = all(a is b for a, b in zip(arg.strides, compact_strides(arg.shape), strict=True))
+    layout = "C" if is_compact else "A"
+    return numba.types.Array(element, len(arg.shape) or 1, layout, readonly="w" not in arg.access)
 
 
 @lru_cache(maxsize=64)
-def _compiled(
-    function: Callable[..., Any], operands: tuple[Any, ...], places: tuple[int, ...], type: str, surroundings: Hashable
-) -> Any:
-    """`function` as a C function of a block, or None if numba cannot give it the meaning that it has in Python."""
-    function, types = getattr(function, "py_func", function), numba.types
-    if None in operands or type == "float16" or not inspect.isfunction(function):
+def _compile(dispatcher: Dispatcher, operands: tuple[Type, ...], places: tuple[int, ...], dtype: str) -> CFunc | None:
+    import numba
+
+    with delaying_forks():
+        try:
+            returned = internals.return_type(dispatcher, operands)
+        except Exception:  # numba refuses in many ways. A call through Python reports it, just as the simulator does.
+            return None
+        is_whole = isinstance(returned, numba.types.NoneType | numba.types.Boolean | numba.types.Integer)
+        # Python converts a float to an integer, since numba's cast does not saturate.
+        if is_whole or (isinstance(returned, numba.types.Float) and dtype in FLOATS):
+            return internals.adapter(dispatcher, operands, places, numba.from_dtype(np.dtype(dtype)))
         return None
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            compiled = numba.njit(operands, boundscheck=True, error_model="numpy")(function)
-    except Exception:  # numba refuses in many ways, and Python will say if the function itself is at fault
-        return None
-    returned = compiled.nopython_signatures[0].return_type
-    # numba's casts from a float to an integer do not saturate.
-    castable = (types.NoneType, types.Boolean, types.Integer, *([types.Float] if type in FLOATS else []))
-    return jit.adapter(compiled, places, numba.from_dtype(np.dtype(type))) if isinstance(returned, castable) else None

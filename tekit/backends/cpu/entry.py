@@ -8,15 +8,15 @@ from tekit.backends.cpu.arithmetic import IN_REGISTER
 from tekit.backends.cpu.frames import CLOSURE, ENTRY, FIRST, LAST, Field, Module
 from tekit.backends.cpu.loops import prepare
 from tekit.backends.cpu.machine import Machine
+from tekit.backends.cpu.polls import makes_a_call
 from tekit.backends.cpu.ssa import Value
 from tekit.backends.cpu.statements import Writer
 from tekit.backends.cpu.steps import last_uses
 from tekit.errors import TargetError
 from tekit.ir.dtypes import FLOATS
-from tekit.ir.expr import Call, Var
-from tekit.ir.rewrite import nodes
+from tekit.ir.expr import Var
 from tekit.ir.stmt import TEXTURE_SCOPES, Allocate, Body, Buffer, For, Kernel, Let, Program, While
-from tekit.ir.visit import expressions, walk
+from tekit.ir.visit import walk
 
 
 def runs_on_a_cpu(program: Program) -> None:
@@ -78,16 +78,17 @@ class _Entry(Writer):
 
 def translate(program: Program, sizes: Sequence[Var], machine: Machine) -> Module:
     """The program's functions, for a frame that holds its arrays and then `sizes`."""
-    exprs = [expr for stmt in walk(program) for expr in expressions(stmt) if expr.reads]
-    module = Module(machine, any(type(node) is Call for node in nodes(exprs)))
+    module = Module(machine, has_calls=any(makes_a_call(stmt) for stmt in walk(program)))
     entry = _Entry(module, [*[param for param in program.params if isinstance(param, Buffer)], *sizes])
     last_use = last_uses(program.body)
     live: list[Buffer] = []
     with entry.code.loop("run", FIRST, LAST, None):
+        entry.poll()
         for at, stmt in enumerate(program.body):
             if isinstance(stmt, Allocate | Let):
                 entry.statement(prepare((stmt,), machine)[0])
-                live += [stmt.buffer] if isinstance(stmt, Allocate) else []
+                if isinstance(stmt, Allocate):
+                    live.append(stmt.buffer)
             else:
                 entry.nest(prepare((stmt,), machine))
                 live = [buffer for buffer in live if last_use.get(buffer, 0) > at]

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from tekit.backends.cpu import scratch
+from tekit.backends.cpu.internals import DATA_OFFSET
 from tekit.backends.cpu.machine import Machine
 from tekit.backends.cpu.ssa import Builder, Value
 from tekit.errors import Location
@@ -23,8 +24,6 @@ CLOSURE, FIRST, LAST, WORKER = (
     *[Value(name, "i64") for name in ("%first", "%last", "%worker")],
 )
 SIGNATURE = f"({CLOSURE}, {FIRST}, {LAST}, {WORKER})"
-# An array travels as the address of its Python object, which is far quicker to get than that of its data.
-DATA_OFFSET = object.__basicsize__
 _SELDOM = '!0 = !{!"branch_weights", i32 1, i32 2000}'
 
 
@@ -32,7 +31,7 @@ class Field(IntEnum):
     """The frame's first words. A word for each array follows, and then one for each scalar and size."""
 
     ARENA = 0
-    STATUS = 1  # an array: the number of the first site that failed, counted from 1, and the offending value
+    STATUS = 1  # an array: the first site that failed, counted from 1, or -1 to cancel; and the offending value
     THREADS = 2
     LAUNCHER = 3
     LAYOUT = 4  # an array, from `scratch.Plan.layout`
@@ -118,7 +117,7 @@ class Frame:
         return self.fetch(f"load {kind}, {self.fetch(f'getelementptr i64, {base}, i64 {number}', 'ptr')}", kind, hint)
 
     def data(self, array: Value, hint: str = "") -> Value:
-        """Where the elements of a NumPy array are."""
+        """Where a NumPy array's elements are. It travels as its `id`, which is far quicker for Python to get."""
         return self.word(array, DATA_OFFSET // 8, "ptr", hint)
 
     def capture(self, value: Value, hint: str) -> Value:

@@ -1,148 +1,106 @@
-"""Everything that touches numba's internals: its code generator, its calling convention and its threads."""
+"""Compile LLVM text, and load the machine code into this process."""
 
 from __future__ import annotations
 
+import ctypes
 import itertools
-from collections.abc import Sequence
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
 from functools import cache
-from typing import Any
+from importlib.resources import files
+from typing import Literal
 
 from llvmlite import binding as llvm
-from numba import cfunc
-from numba.core import cgutils, codegen, types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic
-from numba.np.ufunc import parallel
 
+from tekit.backends.cpu import compiler, windows
+from tekit.backends.cpu.compiler import Output, Source
 from tekit.backends.cpu.machine import Machine, host
-from tekit.backends.interrupts import uninterrupted
+from tekit.backends.interrupts import WAKE_SECONDS, delaying_forks, uninterrupted
+from tekit.errors import LimitError
+
+# LLVM cannot be stopped part of the way through, except by ending its process. Starting one takes a tenth of a
+# second, so only programs that take several times as long to compile get their own.
+_MOST_LINES_IN_PROCESS = 12_000
+_OPTIMIZER_COST = 4  # a line that goes through -O3 takes as long as this many that do not
 
 _serial = itertools.count()
-
-
-class _Library(codegen.JITCodeLibrary):
-    """A library that takes its code as it is: numba's own passes would take longer than all the rest of a build."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        pass
-
-    def _optimize_final_module(self) -> None:
-        pass
+_target_machine = cache(compiler.target_machine)
 
 
 @cache
-def _generator() -> Any:
-    generator = codegen.JITCPUCodegen("tekit")
-    # Its object cache calls back into Python in the middle of a compile, where an interrupt would be swallowed.
-    llvm.ffi.lib.LLVMPY_SetObjectCache(generator._engine._ee, None)
-    return generator
+def _engine() -> llvm.ExecutionEngine:
+    """What holds all the machine code, until the process ends."""
+    if sys.platform == "win32":
+        for name, address in windows.math_symbols().items():
+            define_symbol(name, address)
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), compiler.target_machine(host().triple))
 
 
-@cache
-def _target_machine(machine: Machine) -> Any:
-    if machine == host():
-        return _generator()._tm
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(machine.triple).create_target_machine()
-
-
-def _parse(text: str, machine: Machine) -> Any:
-    layout = _target_machine(machine).target_data
-    return llvm.parse_assembly(f'target triple = "{machine.triple}"\ntarget datalayout = "{layout}"\n{text}')
-
-
-def _optimized(finished: str, plain: str, machine: Machine) -> Any:
-    """One module of both texts. `finished` only has its small arrays put in registers; `plain` gets all of -O3."""
-    module = _parse(finished, machine)
-    options = llvm.create_pipeline_tuning_options(speed_level=3)
-    options.slp_vectorization = True
-    if "alloca" in finished:
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.run(module, llvm.create_pass_builder(_target_machine(machine), options))
-    if plain:
-        other, builder = _parse(plain, machine), llvm.create_pass_builder(_target_machine(machine), options)
-        builder.getModulePassManager().run(other, builder)
-        module.link_in(other)
-    return module
-
-
-@uninterrupted()
-@global_compiler_lock
-def load(entry: str, finished: str, plain: str = "", machine: Machine | None = None) -> int:
+def load(entry: str, finished: str, plain: str = "") -> int:
     """Compile LLVM text into this process for good, and return the address of the function `entry`."""
-    module, name = _optimized(finished, plain, machine or host()), f"tekit.{next(_serial)}"
-    for function in module.functions:
-        if function.name == entry:
-            function.name = name
-        elif not function.is_declaration:
-            function.linkage = "internal"
-    library = _Library(_generator(), name)
-    library.add_llvm_module(module)
-    library.finalize()
-    address: int = library.get_pointer_to_function(name)
-    # The machine code stays, and the module, which is ten times its size, can go.
-    _generator()._engine._ee.remove_module(library._final_module)
-    return address
+    symbol = f"tekit.{next(_serial)}"
+    code = _compile(Source(finished, plain, entry, symbol, host().triple), "object")
+    with delaying_forks(), uninterrupted():
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+        return int(_engine().get_function_address(symbol))
+
+
+def load_file(entry: str, name: str, preamble: str = "") -> int:
+    """`load` for one of this package's .ll files, which may call Python's C API."""
+    with delaying_forks():
+        text = preamble + files(__package__).joinpath(name).read_text(encoding="utf-8")
+        for function in re.findall(r"^declare \w+ @(Py\w+)", text, re.MULTILINE):
+            define_symbol(function, ctypes.cast(ctypes.pythonapi[function], ctypes.c_void_p).value or 0)
+        return load(entry, text)
+
+
+def listing(kind: Literal["llvm", "asm"], finished: str, plain: str, machine: Machine) -> str:
+    """The optimised LLVM or the assembly that `load` would compile for `machine`."""
+    return _compile(Source(finished, plain, "entry", "entry", machine.triple), kind).decode()
 
 
 @uninterrupted()
-@global_compiler_lock
-def listing(kind: str, finished: str, plain: str, machine: Machine) -> str:
-    """The "llvm" or the "asm" that `load` compiles."""
-    module = _optimized(finished, plain, machine)
-    return str(module if kind == "llvm" else _target_machine(machine).emit_assembly(module))
-
-
-def adapter(dispatcher: Any, places: Sequence[int], result: Any) -> Any:
-    """A C function that calls a compiled one on a block of words, and returns whether it raised.
-
-    Each operand starts at its word in `places`, laid out as `calls.py` says. The result is cast to the type `result`.
-    """
-    (compiled,) = dispatcher.overloads.values()
-    signature = compiled.signature
-
-    def word_type(type: Any) -> Any:
-        return types.float64 if isinstance(type, types.Float) else types.int64
-
-    def generate(context: Any, builder: Any, _: Any, given: Sequence[Any]) -> Any:
-        def word(number: int, type: Any = types.int64) -> Any:
-            pointer = cgutils.gep_inbounds(builder, given[0], number)
-            return builder.bitcast(pointer, context.get_value_type(type).as_pointer())
-
-        def operand(type: Any, at: int) -> Any:
-            if not isinstance(type, types.Array):
-                return context.cast(builder, builder.load(word(at, word_type(type))), word_type(type), type)
-            array, numbers = context.make_array(type)(context, builder), range(at, at + 1 + 2 * type.ndim)
-            address, *sides = [builder.load(word(number)) for number in numbers]
-            size = context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(type.dtype)))
-            data = builder.inttoptr(address, array.data.type)
-            context.populate_array(array, data=data, shape=sides[::2], strides=sides[1::2], itemsize=size, meminfo=None)
-            return array._getvalue()
-
-        context.add_linking_libs([compiled.library])
-        operands = [operand(type, at) for type, at in zip(signature.args, places, strict=True)]
-        status, value = context.call_internal_no_propagate(builder, compiled.fndesc, signature, operands)
-        if signature.return_type != types.none:
-            value = context.cast(builder, value, signature.return_type, result)
-            builder.store(context.cast(builder, value, result, word_type(result)), word(0, word_type(result)))
-        return builder.zext(status.is_error, context.get_value_type(types.int32))
-
-    invoke: Any = intrinsic(lambda typing, block: (types.int32(block), generate))
-    return cfunc(types.int32(types.CPointer(types.int64)))(lambda block: invoke(block))
-
-
 def define_symbol(name: str, address: int) -> None:
     """Let code that is loaded later call the function at `address` by name."""
     llvm.add_symbol(name, address)
 
 
-def start_threads() -> None:
-    """Start numba's pool, which defines the symbol `numba_parallel_for`."""
-    parallel._launch_threads()
+def _compile(source: Source, output: Output) -> bytes:
+    lines = source.finished.count("\n") + _OPTIMIZER_COST * source.plain.count("\n")
+    with delaying_forks():
+        if lines > _MOST_LINES_IN_PROCESS:
+            return _compile_in_subprocess(source, output)
+        with uninterrupted():  # an exception inside llvmlite can leave its lock held
+            return compiler.compile_source(source, output, _target_machine(source.triple))
 
 
-def threads_started() -> bool:
-    """Whether anything in this process, or in one that it was forked from, has started the pool."""
-    return bool(parallel._is_initialized)
+def _compile_in_subprocess(source: Source, output: Output) -> bytes:
+    command = [sys.executable, "-P", compiler.__file__]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+    ) as child:
+        try:
+            assert child.stdin
+            with suppress(OSError):  # it has died already, and its errors will say why
+                child.stdin.write(json.dumps([output, *source]).encode())
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    result, errors = child.communicate(timeout=WAKE_SECONDS)
+                    break
+        finally:
+            child.kill()
+            child.wait()
+    if child.returncode:
+        message = errors.decode(errors="replace")[-500:]
+        raise LimitError(
+            f"LLVM ended with status {child.returncode} on this large program. {message}",
+            "It may have run out of memory: unroll or inline less.",
+        )
+    return result

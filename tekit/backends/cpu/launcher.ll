@@ -1,22 +1,19 @@
 ; Runs task(closure, first, last, worker) over the steps of a parallel loop, on numba's threads.
 ;
-; Each worker owns an equal share of the steps, so that it meets the same data on every call, and takes them a
-; few at a time. When its own are done it takes from the others', so one slow core does not hold up the rest.
+; Each worker owns an equal share of the steps, so that it meets the same data on every call, and takes them in
+; chunks. When its own are done it steals from the others', so one slow core does not hold up the rest.
+; internals.py defines @run_on_pool.
 
-%job = type { ptr, ptr, i64, i64, ptr }  ; task, closure, steps at a time, workers, shares
+%job = type { ptr, ptr, i64, i64, ptr }  ; task, closure, steps in a chunk, workers, shares
 %share = type { i64, i64, [112 x i8] }   ; next step, end, and padding that keeps shares off each other's cache lines
 
 @busy = internal global i32 0
 
-declare void @numba_parallel_for(ptr, ptr, ptr, ptr, ptr, i64, i64, i32)
 declare i64 @llvm.smin.i64(i64, i64)
 
 define void @launch(ptr %task, ptr %closure, i64 %steps, i64 %threads) {
 start:
   %job = alloca %job
-  %number = alloca ptr
-  %count = alloca i64
-  %stride = alloca i64
   %workers = call i64 @llvm.smin.i64(i64 %steps, i64 %threads)
   %several = icmp sgt i64 %workers, 1
   br i1 %several, label %claim, label %alone
@@ -43,36 +40,29 @@ divide:
   %more = icmp slt i64 %following, %workers
   br i1 %more, label %divide, label %run
 run:
-  %bites = mul i64 %workers, 32
-  %small = udiv i64 %steps, %bites
-  %bite = add i64 %small, 1
+  %chunks = mul i64 %workers, 32
+  %small = udiv i64 %steps, %chunks
+  %chunk = add i64 %small, 1
   %job.0 = insertvalue %job poison, ptr %task, 0
   %job.1 = insertvalue %job %job.0, ptr %closure, 1
-  %job.2 = insertvalue %job %job.1, i64 %bite, 2
+  %job.2 = insertvalue %job %job.1, i64 %chunk, 2
   %job.3 = insertvalue %job %job.2, i64 %workers, 3
   %job.4 = insertvalue %job %job.3, ptr %shares, 4
   store %job %job.4, ptr %job
-  ; The pool deals out slices of an array. Ours starts at 0 with a stride of 1, so an address is a worker's number.
-  store ptr null, ptr %number
-  store i64 %workers, ptr %count
-  store i64 1, ptr %stride
-  %pool = trunc i64 %threads to i32
-  call void @numba_parallel_for(ptr @work, ptr %number, ptr %count, ptr %stride, ptr %job, i64 0, i64 1, i32 %pool)
+  call void @run_on_pool(ptr %job, i64 %threads)  ; all of them: OpenMP ends the threads that a launch leaves out
   store atomic i32 0, ptr @busy release, align 4
   ret void
 }
 
-define void @work(ptr %number, ptr %count, ptr %stride, ptr %job.at) {
+define void @work(ptr %job.at, i64 %me) {
 start:
-  %me = load i64, ptr %number
-  %dealt = load i64, ptr %count
   %job = load %job, ptr %job.at
   %task = extractvalue %job %job, 0
   %closure = extractvalue %job %job, 1
-  %bite = extractvalue %job %job, 2
+  %chunk = extractvalue %job %job, 2
   %workers = extractvalue %job %job, 3
   %shares = extractvalue %job %job, 4
-  %idle = icmp eq i64 %dealt, 0
+  %idle = icmp sge i64 %me, %workers
   br i1 %idle, label %done, label %visit
 visit:
   %turn = phi i64 [ 0, %start ], [ %next.turn, %leave ]
@@ -83,11 +73,11 @@ visit:
   %end = load i64, ptr %end.at
   br label %take
 take:
-  %first = atomicrmw add ptr %next.at, i64 %bite monotonic
+  %first = atomicrmw add ptr %next.at, i64 %chunk monotonic
   %some = icmp slt i64 %first, %end
   br i1 %some, label %run, label %leave
 run:
-  %wanted = add i64 %first, %bite
+  %wanted = add i64 %first, %chunk
   %last = call i64 @llvm.smin.i64(i64 %wanted, i64 %end)
   call void %task(ptr %closure, i64 %first, i64 %last, i64 %me)
   br label %take

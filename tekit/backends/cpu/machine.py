@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
+from tekit.backends.interrupts import delaying_forks, uninterrupted
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -36,10 +38,11 @@ class Machine:
 @cache
 def host() -> Machine:
     """This machine's processor: `.name`, `.vector_bytes`, `.vector_registers` and `.features`."""
-    from llvmlite import binding
+    with delaying_forks(), uninterrupted():
+        from llvmlite import binding
 
-    try:
-        features = frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
-    except RuntimeError:  # LLVM cannot tell on some ARM systems, whose baseline has all that tekit uses
-        features = frozenset()
-    return Machine(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+        try:
+            features = frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
+        except RuntimeError:  # LLVM cannot tell on some ARM systems, whose baseline has all that tekit uses
+            features = frozenset()
+        return Machine(binding.get_process_triple(), binding.get_host_cpu_name(), features)

@@ -11,27 +11,34 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from numbers import Number
-from typing import Any, Self
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 
 from tekit.backends import nd
 from tekit.backends.arguments import Arguments
-from tekit.backends.cpu import calls, gate, jit, scratch, threads
+from tekit.backends.cpu import calls, cancellation, jit, scratch, threads
+from tekit.backends.cpu.calls import Words
+from tekit.backends.cpu.cancellation import CANCELLED
 from tekit.backends.cpu.entry import runs_on_a_cpu, translate
 from tekit.backends.cpu.frames import ENTRY, Field
+from tekit.backends.cpu.gate import CachedCall
 from tekit.backends.cpu.identity import identify
 from tekit.backends.cpu.machine import Machine
+from tekit.backends.cpu.polls import is_idempotent, time_depends_on_data
 from tekit.backends.function import Function
+from tekit.backends.interrupts import delaying_forks
 from tekit.backends.target import Target
 from tekit.errors import Location, RunError
 from tekit.ir.dtypes import FLOATS
 from tekit.ir.expr import Call, Checked, Expr, Var
 from tekit.ir.stmt import Buffer, Program
 
+_Result = TypeVar("_Result")
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)  # lets go of the GIL while it runs
-_MOST_REMEMBERED = 256
-_LONGEST_BATCH = 0.05  # seconds
+_CACHE_SIZE = 256
+_SHORT_CALL = 0.01  # seconds; after such a call, the next with the same sizes is expected to be short too
+_NEVER_FAILS = np.zeros(2, np.int64)  # the status of short calls of programs with nothing to check
 
 
 @dataclass(frozen=True)
@@ -42,11 +49,38 @@ class Compiled:
     entry: Callable[[bytes, int, int], None]
     launcher: int
     sites: list[tuple[Checked | Call, Location | None]]
-    layout: Callable[[tuple[Any, ...], int], tuple[Any, int]] | None  # of the arena, from the sizes and the threads
+    layout: Callable[[tuple[float, ...], int], tuple[Words, int]] | None  # of the arena, from the sizes and the threads
+    time_depends_on_data: bool
+    is_idempotent: bool
 
 
-_remembered: OrderedDict[Hashable, Compiled] = OrderedDict()
-_remembering = threading.Lock()
+@dataclass(frozen=True, slots=True)
+class _FastPath:
+    """What the last checked call leaves for later ones like it."""
+
+    call: CachedCall
+    workers: int  # 0 if the program is serial
+    arena_bytes: int
+    layout: Words | None  # the frame points at it
+    was_short: bool
+    needs_status: bool  # since a call may fail, or be cancelled
+
+
+_cache: OrderedDict[Hashable, Compiled] = OrderedDict()
+_cache_lock = threading.Lock()
+
+
+def _find_or_compile(program: Program, machine: Machine) -> tuple[Compiled, list[Var]]:
+    """The machine code, and the sizes and scalars in the order that it takes them."""
+    identity, sizes = identify(program)
+    key = identity, machine, calls.lines_that_call(program)
+    compiled = _cache.get(key) or _compile(program, sizes, machine)
+    with delaying_forks(), _cache_lock:
+        _cache[key] = compiled
+        _cache.move_to_end(key)
+        if len(_cache) > _CACHE_SIZE:
+            _cache.popitem(last=False)
+    return compiled, sizes
 
 
 def _compile(program: Program, sizes: list[Var], machine: Machine) -> Compiled:
@@ -54,28 +88,32 @@ def _compile(program: Program, sizes: list[Var], machine: Machine) -> Compiled:
     plan = module.plan
 
     @lru_cache(maxsize=16)
-    def layout(values: tuple[Any, ...], workers: int) -> tuple[Any, int]:
+    def layout(values: tuple[float, ...], workers: int) -> tuple[Words, int]:
         return plan.layout(dict(zip(sizes, values, strict=True)), workers)
 
     if not any(buffer.size.free for slot in plan.slots for buffer in slot.buffers):
         layout((0,) * len(sizes), 1)  # refuse now what no call could hold
-    address = jit.load(ENTRY, *module.texts(), machine)
+    address = jit.load(ENTRY, *module.texts())
     return Compiled(
         address,
         _Entry(address),
         threads.launcher() if module.is_parallel else 0,
         module.sites,
         layout if plan.slots else None,
+        time_depends_on_data(program),
+        is_idempotent(program),
     )
 
 
-def _unwrapped(args: Sequence[Any]) -> list[Any]:
+def _unwrapped(args: Sequence[object]) -> list[object]:
     return [each.memory if type(each) is nd.HostArray else each for each in args]
 
 
-def _word(var: Expr) -> str:
-    """The `struct` code of a scalar's word."""
-    return "d" if var.type in FLOATS else "Q" if var.type == "uint64" else "q"
+def _struct_code(scalar: Expr) -> str:
+    """How a scalar's word is packed."""
+    if scalar.type in FLOATS:
+        return "d"
+    return "Q" if scalar.type == "uint64" else "q"
 
 
 class CpuFunction(Function):
@@ -85,37 +123,56 @@ class CpuFunction(Function):
         runs_on_a_cpu(program)
         super().__init__(program, target)
         self.machine = machine
-        key, self.sizes = identify(program)
-        key = key, machine, calls.lines_that_call(program)
-        self.compiled = _remembered.get(key) or _compile(program, self.sizes, machine)
-        with _remembering:
-            _remembered[key] = self.compiled
-            _remembered.move_to_end(key)
-            if len(_remembered) > _MOST_REMEMBERED:
-                _remembered.popitem(last=False)
-        self._pass: gate.Pass | None = None
+        self.compiled, self.sizes = _find_or_compile(program, machine)
         self.externs = calls.Table(self.compiled.sites)
+        self._fast_path: _FastPath | None = None
         arrays = sum(isinstance(param, Buffer) for param in program.params)
-        self._pack = struct.Struct("Q" * (len(Field) + arrays) + "".join(map(_word, self.sizes))).pack
+        self._pack = struct.Struct("Q" * (len(Field) + arrays) + "".join(map(_struct_code, self.sizes))).pack
 
     def with_constants(self, arrays: Sequence[nd.NDArray]) -> Self:
         bound = super().with_constants(arrays)
-        bound._pass = None
+        bound._fast_path = None
         return bound
 
-    def __call__(self, *args: Any) -> None:
-        last = self._pass
-        if last is not None and (not last.workers or last.workers == threads.get_num_threads()):
-            arena = scratch.borrow(last.arena_bytes) if last.arena_bytes else None
-            status = np.zeros(2, np.int64) if self.compiled.sites else None
-            ran = last.gate(last.words, arena, status, *args) or last.gate(last.words, arena, status, *_unwrapped(args))
+    def __call__(self, *args: object) -> None:
+        fast = self._fast_path
+        if fast is not None and (not fast.workers or fast.workers == threads.get_num_threads()):
+            arena = scratch.borrow(fast.arena_bytes) if fast.arena_bytes else None
+            if fast.needs_status:
+                ran = self._run_cached(fast, arena, args)
+            else:
+                gate, words = fast.call.gate, fast.call.words
+                ran = gate(words, arena, _NEVER_FAILS, *args) or gate(words, arena, _NEVER_FAILS, *_unwrapped(args))
             if arena is not None:
                 scratch.give_back(arena)
             if ran:
-                return None if status is None else self._raise_if_failed(status)
+                return
         call = self.bind(args)
         self._repeat(call, 1, _unwrapped(args))
         call.finish()
+
+    def _run_cached(self, fast: _FastPath, arena: scratch.Arena | None, args: Sequence[object]) -> bool:
+        """Run through the gate, and return False if the call is still to be made."""
+        gate, words, status = fast.call.gate, fast.call.words, np.zeros(2, np.int64)
+
+        def enter() -> bool:
+            return gate(words, arena, status, *args) or gate(words, arena, status, *_unwrapped(args))
+
+        if fast.was_short and not self.compiled.time_depends_on_data:
+            ran = enter()
+        elif fast.was_short and self.compiled.is_idempotent:
+            statuses = cancellation.on_deadline()
+            try:
+                statuses[id(status)] = status
+                ran = enter()
+            finally:
+                del statuses[id(status)]
+        else:
+            return self._run_cancellably(enter, status)
+        site = status.item(0)
+        if site > 0:
+            self._raise_fault(site, status)
+        return ran and site != CANCELLED
 
     def run(self, call: Arguments) -> None:
         self._repeat(call, 1)
@@ -123,42 +180,71 @@ class CpuFunction(Function):
     def measure(self, call: Arguments, number: int) -> float:
         return self._repeat(call, number)
 
-    def _repeat(self, call: Arguments, number: int, given: Sequence[Any] = ()) -> float:
-        """Run `number` times, and return the seconds taken. If the `given` arguments needed no copy, issue a pass."""
-        compiled, values = self.compiled, tuple([call.sizes[var] for var in self.sizes])
+    def _repeat(self, call: Arguments, number: int, given: Sequence[object] = ()) -> float:
+        """Run `number` times, and return the seconds taken. If the `given` arguments needed no copy, cache the call."""
+        compiled = self.compiled
+        values = tuple([call.sizes[var] for var in self.sizes])
         workers = threads.get_num_threads() if compiled.launcher else 0
-        layout, size = compiled.layout(values, workers) if compiled.layout else (None, 0)
-        arena, status = scratch.borrow(size) if size else None, np.zeros(2, np.int64)
-        fields = id(arena), id(status), workers, compiled.launcher, id(layout), id(self.externs.addresses)
-        frame, entry = self._pack(*fields, *map(id, call.arrays.values()), *values), compiled.entry
-        done, seconds = 0, 0.0
-        while done < number and not status[0]:  # in batches short enough to interrupt
-            batch = min(number - done, int(done * _LONGEST_BATCH / seconds) + 1 if seconds else 1)
+        layout, arena_bytes = compiled.layout(values, workers) if compiled.layout else (None, 0)
+        arena = scratch.borrow(arena_bytes) if arena_bytes else None
+        status = np.zeros(2, np.int64)
+        fields = id(arena), id(status), workers, compiled.launcher, id(layout), id(self.externs.rows)
+        frame = self._pack(*fields, *map(id, call.arrays.values()), *values)
+
+        def timed() -> float:
             start = time.perf_counter()
-            entry(frame, 0, batch)
-            done, seconds = done + batch, seconds + time.perf_counter() - start
+            compiled.entry(frame, 0, number)
+            return time.perf_counter() - start
+
+        seconds = self._run_cancellably(timed, status)
         if arena is not None:
             scratch.give_back(arena)
-        self._raise_if_failed(status)
-        used = [call.arrays.get(param) for param in self.program.params]  # type: ignore[arg-type]
-        if given and all(a is b or (b is None and isinstance(a, Number)) for a, b in zip(given, used, strict=False)):
-            words, alive = gate.issue(compiled.address, frame, self.signature, given)
-            self._pass = gate.Pass(gate.gate(), words, workers, size, (alive, layout))
+        if given and self._are_used_in_place(given, call):
+            was_short = seconds < _SHORT_CALL
+            needs_status = not was_short or compiled.time_depends_on_data or bool(compiled.sites)
+            cached = CachedCall(compiled.address, frame, self.signature, given)
+            self._fast_path = _FastPath(cached, workers, arena_bytes, layout, was_short, needs_status)
         return seconds
 
-    def _raise_if_failed(self, status: Any) -> None:
-        if status[0]:
-            node = self.compiled.sites[status[0] - 1][0]
-            if error := self.externs.error_of(status):
+    def _are_used_in_place(self, given: Sequence[object], call: Arguments) -> bool:
+        return all(
+            value is call.arrays[param] if isinstance(param, Buffer) else isinstance(value, Number)
+            for param, value in zip(self.program.params, given, strict=False)
+        )
+
+    def _run_cancellably(self, enter: Callable[[], _Result], status: Words) -> _Result:
+        """Enter the machine code, and raise whatever ends it early."""
+
+        def work() -> _Result:
+            try:
+                result = enter()
+            finally:
+                error = self.externs.take_error(status)
+            if error:  # raised here, since `cancellation` must see an interrupt that landed in a registered function
                 raise error
-            assert isinstance(node, Checked)
-            raise RunError(*node.fault.explain(status[1:].view(_word(node))[0]))
+            return result
+
+        self.externs.refresh()
+        result = cancellation.run(work, partial(self._cancel, status, threading.get_ident()))
+        if site := status.item(0):
+            self._raise_fault(site, status)
+        return result
+
+    def _raise_fault(self, site: int, status: Words) -> None:
+        node = None if site == CANCELLED else self.compiled.sites[site - 1][0]
+        if isinstance(node, Checked):
+            raise RunError(*node.fault.explain(status[1:].view(_struct_code(node))[0]))
+        raise KeyboardInterrupt  # a registered function has swallowed the interrupt itself
+
+    def _cancel(self, status: Words, caller: int) -> None:
+        status[0] = CANCELLED
+        self.externs.stop_python(status, caller)
 
     def sources(self) -> Mapping[str, Callable[[], str]]:
         return {"llvm": partial(self._listing, "llvm"), "asm": partial(self._listing, "asm"), "python": self._python}
 
-    def _listing(self, kind: str) -> str:
-        return str(jit.listing(kind, *translate(self.program, self.sizes, self.machine).texts(), self.machine))
+    def _listing(self, kind: Literal["llvm", "asm"]) -> str:
+        return jit.listing(kind, *translate(self.program, self.sizes, self.machine).texts(), self.machine)
 
     def _python(self) -> str:
         from tekit.backends.python_source import njit_source

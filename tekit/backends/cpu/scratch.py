@@ -7,14 +7,17 @@ call, since asking the system for fresh pages can cost more than the work done i
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tekit.backends import nd
 from tekit.backends.sizes import Sizes, elements_of
 from tekit.ir.dtypes import size_of
 from tekit.ir.stmt import Buffer
+
+Arena = NDArray[np.uint8]
 
 _APART = 128  # bytes: two cache lines, as some processors fetch them in pairs
 _MOST_KEPT = 1 << 29
@@ -54,7 +57,7 @@ class Plan:
             self._free.append(self._taken.pop(key))
         self._free.sort(key=lambda slot: slot.number)
 
-    def layout(self, sizes: Sizes, workers: int) -> tuple[Any, int]:
+    def layout(self, sizes: Sizes, workers: int) -> tuple[NDArray[np.int64], int]:
         """A table of the distance between workers' slots and then each slot's offset; and the bytes in all."""
         offsets, ends = [0] * len(self.slots), {False: 0, True: 0}
         for slot in sorted(self.slots, key=lambda slot: slot.is_private):
@@ -66,18 +69,20 @@ class Plan:
         return np.array([ends[True], *offsets], np.int64), total
 
 
-_arenas: list[Any] = []  # not in use now; there are as many as calls have run at once
+_arenas: list[Arena] = []  # not in use now; there are as many as calls have run at once
 
 
-def borrow(size: int) -> Any:
+def borrow(size: int) -> Arena:
     """An arena of at least `size` bytes, for one call."""
     try:
         arena = _arenas.pop()
     except IndexError:
-        return nd.aligned((size,), np.uint8)
-    return arena if arena.size >= size else nd.aligned((size,), np.uint8)
+        arena = nd.aligned((size,), np.uint8)
+    if arena.size < size:
+        arena = nd.aligned((size,), np.uint8)
+    return arena
 
 
-def give_back(arena: Any) -> None:
+def give_back(arena: Arena) -> None:
     if arena.size <= _MOST_KEPT:
         _arenas.append(arena)

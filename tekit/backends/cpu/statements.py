@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 
-from tekit.backends.cpu import memory
+from tekit.backends.cpu import memory, polls
 from tekit.backends.cpu.arithmetic import IN_MEMORY, IN_REGISTER, is_signed
 from tekit.backends.cpu.expressions import Expressions
 from tekit.backends.cpu.frames import FIRST, LAST, WORKER, Field, Frame, Module
@@ -119,7 +120,7 @@ class Writer(Expressions):
             case For(_, extent):
                 self.loop(stmt, constant(0), self.value(extent), extent.lo > 0)
             case While(condition, body):
-                code.repeat(lambda: self.value(condition), lambda: self.write(body), self._written(body))
+                code.repeat(lambda: self._poll_and_test(condition), lambda: self.write(body), self._written(body))
             case If():
                 self._if(stmt)
             case Let(var, value):
@@ -183,7 +184,7 @@ class Writer(Expressions):
         for cell, home in homes.items():
             self.cells[cell] = code.pinned(code.allocate(type_of(IN_MEMORY[home.dtype], home.lanes), cell.buffer.name))
             memory.store(code, self.locate(cell), memory.load(code, home))
-        with code.loop(loop.var.name, first, end, self._written(loop.body)) as counter:
+        with self._counting(loop, first, end) as counter:
             self.names[loop.var] = counter
             self.write(loop.body)
         self.names.pop(loop.var, None)
@@ -191,13 +192,43 @@ class Writer(Expressions):
             memory.store(code, home, memory.load(code, self.locate(cell)))
             del self.cells[cell]
 
+    # Polls
+
+    def poll(self) -> None:
+        """Return if the call has failed or been cancelled. The load is volatile, so LLVM may not hoist it."""
+        status = self.code.here(f"load volatile i64, {self.find(Field.STATUS)}", "i64")
+        self.code.return_if(self.code.binary("icmp ne", status, 0))
+
+    def _poll_and_test(self, condition: Expr) -> Value:
+        self.poll()
+        return self.value(condition)
+
+    @contextmanager
+    def _counting(self, loop: For, first: Value, end: Value) -> Iterator[Value]:
+        """The counter of a loop that polls as often as `polls.py` says."""
+        code, name, written = self.code, loop.var.name, self._written(loop.body)
+        period = polls.steps_between_polls(loop, is_nested=any(scope.writes is not None for scope in code.scopes))
+        if period is None or period == 1:
+            with code.loop(name, first, end, written) as counter:
+                if period == 1:
+                    self.poll()
+                yield counter
+            return
+        rounded_up = code.binary("add", code.binary("sub", end, first), period - 1)
+        with code.loop("strip", constant(0), code.binary("udiv", rounded_up, period), written) as strip:
+            self.poll()
+            start = code.binary("add", first, code.binary("mul", strip, period))
+            steps = code.intrinsic("llvm.smin", code.binary("sub", end, start), constant(period))
+            with code.loop(name, start, code.binary("add", start, steps), written) as counter:
+                yield counter
+
     # Other functions
 
     def outline(
         self, body: Body, write: Callable[[Writer], None], run: Callable[[Value, Value], str], is_task: bool
     ) -> None:
         """Have `write` make a function of `body`, and call it with the text that `run(function, closure)` gives."""
-        code, sites = self.code, len(self.module.sites)
+        code = self.code
         callee = Writer(self.module, self, is_task, wants_optimizer(body, is_task))
         write(callee)
         name = self.module.define(callee.frame, body[0].origin.stage or "nest", callee.is_plain)
@@ -207,8 +238,7 @@ class Writer(Expressions):
         code.effect(run(Value(f"@{name}", "ptr"), closure))
         for buffer in self._written(body):
             code.wrote(buffer)
-        if len(self.module.sites) > sites:
-            code.return_if(code.binary("icmp ne", code.here(f"load i64, {self.find(Field.STATUS)}", "i64"), 0))
+        self.poll()
 
     def _launch(self, loop: For) -> None:
         self.module.is_parallel = True
@@ -256,7 +286,14 @@ class Writer(Expressions):
     def call(self, node: Call) -> Value:
         """The function gets the words that `calls.py` describes, and returns whether it failed."""
         code, site = self.code, self._site(node)
-        words = [constant(0), self.find(Field.STATUS)]
+
+        def table(column: int) -> Value:
+            return code.here(
+                f"load i64, {code.offset(self.find(Field.EXTERNS), 'i64', 3 * (site - 1) + column)}", "i64"
+            )
+
+        self.poll()
+        words = [constant(0), self.find(Field.STATUS), table(2)]
         for arg in node.args:
             if isinstance(arg, Window):
                 words += self._window(arg)
@@ -266,17 +303,14 @@ class Writer(Expressions):
         for number, word in enumerate(words):
             code.effect(f"store {word}, {code.offset(block, 'i64', number)}")
 
-        def address(column: int) -> Value:
-            return code.here(f"load i64, {code.offset(self.find(Field.EXTERNS), 'i64', 2 * site - 2 + column)}", "i64")
-
         def jump(address: Value) -> Value:
             return code.here(f"call i32 {code.convert('inttoptr', address, 'ptr').name}({block})", "i32")
 
         def report() -> None:
-            code.branch(code.binary("icmp ne", explainer := address(1), 0), lambda: jump(explainer))
+            code.branch(code.binary("icmp ne", explainer := table(1), 0), lambda: jump(explainer))
             self._report(site, constant(0))
 
-        failed = jump(address(0))
+        failed = jump(table(0))
         for arg in node.args:
             if isinstance(arg, Window):
                 code.wrote(arg.source)

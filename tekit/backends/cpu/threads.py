@@ -7,8 +7,9 @@ import operator
 import os
 import sys
 from functools import cache
-from importlib.resources import files
 
+from tekit.backends.cpu import internals
+from tekit.backends.interrupts import delaying_forks, uninterrupted
 from tekit.errors import ArgumentError
 
 _SPINS = 2000  # some tens of microseconds
@@ -16,7 +17,7 @@ _chosen = 0
 _forked = False
 
 
-def _most() -> int:
+def _pool_size() -> int:
     """The size of numba's pool, by its own rule, without the time that importing it takes."""
     if "numba" in sys.modules:
         return int(sys.modules["numba"].config.NUMBA_NUM_THREADS)
@@ -24,7 +25,8 @@ def _most() -> int:
     return int(os.environ.get("NUMBA_NUM_THREADS") or cores)
 
 
-def _share() -> int:
+def _cpu_limit() -> int:
+    """The cores that a JupyterHub allows this user, if it says."""
     return math.ceil(float(os.environ.get("CPU_LIMIT") or 0)) or sys.maxsize
 
 
@@ -43,33 +45,46 @@ def set_num_threads(count: int) -> None:
 @cache
 def get_num_threads() -> int:
     """How many threads run a `parallel` loop: at first one for each core, or for each that a JupyterHub allows."""
-    return 1 if _forked else min(_chosen or _share(), _most())
+    if _forked:
+        return 1
+    return min(_chosen or _cpu_limit(), _pool_size())
 
 
 @cache
 def launcher() -> int:
-    """The address of `launch` in launcher.ll."""
+    """Start numba's pool, and return the address of `launch` in launcher.ll."""
     from tekit.backends.cpu import jit
 
-    # GNU OpenMP's threads spin for milliseconds as they wait. When another program holds a core, they spin on
-    # the very core that they are waiting for, and a short call takes fifty times as long. It reads this once.
-    is_ours = not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys()
-    if is_ours:
-        os.environ["GOMP_SPINCOUNT"] = str(_SPINS)
-    jit.start_threads()
-    if is_ours:
-        os.environ.pop("GOMP_SPINCOUNT", None)
+    with delaying_forks(), uninterrupted():
+        import numba
+
+        # GNU OpenMP's threads spin for milliseconds as they wait. When another program holds a core, they spin on
+        # the very core that they are waiting for, and a short call takes fifty times as long. It reads this once.
+        is_unset = not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys()
+        if is_unset:
+            os.environ["GOMP_SPINCOUNT"] = str(_SPINS)
+        # numba would take TBB if anything, such as Intel's OpenCL, had loaded it: speed would hang on the cells' order.
+        if numba.config.THREADING_LAYER_PRIORITY[0] == "tbb" and "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
+            numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+        numba.get_num_threads()  # starts the pool
+        if is_unset:
+            del os.environ["GOMP_SPINCOUNT"]
     get_num_threads.cache_clear()
-    return int(jit.load("launch", files(__package__).joinpath("launcher.ll").read_text(encoding="utf-8")))
+    return jit.load_file("launch", "launcher.ll", internals.RUN_ON_POOL)
+
+
+def _pool_has_started() -> bool:
+    try:
+        sys.modules["numba"].threading_layer()
+    except (KeyError, AttributeError, ValueError):  # numba is not imported, is half imported, or has no pool yet
+        return False
+    return True
 
 
 def _after_fork() -> None:
     """A child has none of its parent's threads, and GNU OpenMP ends it if it asks for them."""
     global _forked
-    if "numba" in sys.modules:
-        from tekit.backends.cpu import jit
-
-        _forked = jit.threads_started()
+    _forked = _pool_has_started()
     get_num_threads.cache_clear()
 
 
