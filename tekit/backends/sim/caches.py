@@ -10,23 +10,22 @@ from tekit.backends.sim.models import Integers, Mask, changes
 
 
 class CacheSet:
-    """One set, which holds at most `ways` lines."""
+    """One set, which holds `ways` lines."""
 
     def __init__(self, ways: int) -> None:
-        self.ways = ways
-        self.lines: OrderedDict[int, None] = OrderedDict()  # the least recently used comes first
+        # The least recently used comes first. An empty way holds a negative line, which nothing uses.
+        self.lines: OrderedDict[int, None] = OrderedDict.fromkeys(range(-ways, 0))
 
     def misses(self, uses: list[int]) -> bytearray:
         """Use these lines in turn. The result has a 1 for each miss and a 0 for each hit."""
-        lines, ways = self.lines, self.ways
+        lines = self.lines
         missed = bytearray()
         for line in uses:
             if line in lines:
                 lines.move_to_end(line)
                 missed.append(0)
             else:
-                if len(lines) == ways:
-                    lines.popitem(False)  # evict the first
+                lines.popitem(False)  # evict the first
                 lines[line] = None
                 missed.append(1)
         return missed
@@ -42,5 +41,6 @@ def misses(lines: Integers, sets: Integers, ways: int) -> Mask:
     starts = np.flatnonzero(changes(sets[uses]))
     missed = np.zeros(len(lines), bool)
     for own in np.split(uses, starts[1:]):
-        missed[own] = np.frombuffer(CacheSet(ways).misses(lines[own].tolist()), bool)
+        cache_set = CacheSet(min(ways, len(own)))  # more ways than uses would stay empty
+        missed[own] = np.frombuffer(cache_set.misses(lines[own].tolist()), bool)
     return missed

@@ -49,7 +49,8 @@ class Counts:
 
     def _by_buffer(self, column: Mask) -> dict[Buffer, int]:
         accesses = self.accesses
-        totals = np.bincount(accesses.buffer, accesses.weight * (column & self.rows), len(accesses.buffers))
+        rows = np.flatnonzero(column & self.rows)
+        totals = np.bincount(accesses.buffer[rows], accesses.weight[rows], len(accesses.buffers))
         return {each: round(total) for each, total in zip(accesses.buffers, totals.tolist(), strict=True)}
 
     @property

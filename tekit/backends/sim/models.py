@@ -65,6 +65,6 @@ def pairs(major: Integers, minor: Integers) -> Integers:
 def firsts(keys: Integers) -> Mask:
     """For each key, whether this is its first appearance."""
     order = np.argsort(keys, kind="stable")
-    first = np.empty(len(keys), bool)
-    first[order] = changes(keys[order])
+    first = np.zeros(len(keys), bool)
+    first[order[changes(keys[order])]] = True
     return first
