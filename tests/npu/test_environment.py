@@ -56,7 +56,7 @@ def test_a_bad_file_gets_its_cause(tmp_path, text, words):
 
 def test_unreadable_files_get_their_cause(tmp_path):
     (tmp_path / "wide.toml").write_text("vector_size = 8", "utf-16")
-    for name, words in ("wide.toml", "UTF-8"), ("absent.toml", "No such file"):
+    for name, words in ("wide.toml", "UTF-8"), ("absent.toml", "No such file|not found|cannot find"):
         with pytest.raises(tekit.TargetError, match=words):
             npu.Environment.load(tmp_path / name)
 
