@@ -25,7 +25,7 @@ from tekit.ops.layouts import plain
 from tekit.te import Operation, Schedule, Tensor
 
 Rule = Callable[[Schedule, tune.Config, Tensor, Tensor], None]
-Readers = Mapping[Any, list[Any]]
+Readers = Mapping[Operation, list[Operation]]
 
 _FAMILIES = {"cpu": "cpu", "opencl": "gpu", "sim": "gpu"}
 _rules: dict[tuple[str, str], Rule] = {}
@@ -58,7 +58,9 @@ def shape_of(x: Tensor) -> tuple[Any, ...]:
     return tuple(map(plain, x.shape))
 
 
-def schedule(tensor: Tensor | Sequence[Tensor], target: Any = "cpu", config: tune.Config | None = None) -> Schedule:
+def schedule(
+    tensor: Tensor | Sequence[Tensor], target: Target | str | None = "cpu", config: tune.Config | None = None
+) -> Schedule:
     """The library's best schedule for a tensor, or for several, on "cpu", "opencl" or "sim".
 
     It serves any graph of `te.compute` stages, and fuses elementwise stages such as bias and relu into the
@@ -100,19 +102,19 @@ def _knob_prefixes(ops: Sequence[Operation], family: str) -> dict[Operation, str
     return prefixes
 
 
-def _has_rule(op: Any, family: str) -> bool:
+def _has_rule(op: Operation, family: str) -> bool:
     """A person's own stage may be tagged "conv2d" too, but it is not described."""
     return (family, op.tag) in _rules and "parts" in op.attrs
 
 
-def _config(op: Any, target: Target) -> tune.Config:
+def _config(op: Operation, target: Target) -> tune.Config:
     workload = op.attrs.get("workload") if "parts" in op.attrs else None
     return tune.config_for(f"ops.{workload[0]}", workload[1:], target) if workload else tune.Config()
 
 
-def _groups(s: Schedule, ops: list[Any], family: str) -> list[tuple[Any, Any]]:
+def _groups(s: Schedule, ops: list[Operation], family: str) -> list[tuple[Operation, Operation]]:
     """Inline what is best inlined, and pair each stage that is left with its last follower, consumers first."""
-    readers: dict[Any, list[Any]] = defaultdict(list)
+    readers: dict[Operation, list[Operation]] = defaultdict(list)
     for op in ops:
         for source in dict.fromkeys(tensor.op for tensor in op.input_tensors):
             readers[source].append(op)
@@ -120,12 +122,12 @@ def _groups(s: Schedule, ops: list[Any], family: str) -> list[tuple[Any, Any]]:
     # A scan runs these a row at a time.
     taken |= {part.op for op in ops if isinstance(op, te.ScanOp) for part in (*op.init, *op.update)}
     owned = set(taken)
-    sizes: dict[Any, int] = {}
+    sizes: dict[Operation, int] = {}
     groups = []
     for op in ops:
         if op in taken or not (isinstance(op, te.ComputeOp) or _has_rule(op, family)):
             continue
-        chain = [op]
+        chain: list[Operation] = [op]
         if isinstance(op, te.ComputeOp) and (op.reduce_axis or _has_rule(op, family)):
             while (follower := _follower(s, chain[-1], readers)) and follower not in taken:
                 if _has_rule(follower, family) or len(chain) * 4 > _LONGEST_INLINED:
@@ -134,7 +136,7 @@ def _groups(s: Schedule, ops: list[Any], family: str) -> list[tuple[Any, Any]]:
             for between in chain[1:-1]:
                 s[between].compute_inline()
             taken.update(chain)
-        elif not _has_rule(op, family) and op not in s.outputs and len(readers[op]) == 1:
+        elif isinstance(op, te.ComputeOp) and op not in s.outputs and len(readers[op]) == 1:
             (reader,) = readers[op]
             size = len(list(ir.nodes(op.body))) + sum(sizes.get(tensor.op, 0) for tensor in op.input_tensors)
             is_free = reader not in owned and not _has_rule(reader, family)
@@ -147,11 +149,11 @@ def _groups(s: Schedule, ops: list[Any], family: str) -> list[tuple[Any, Any]]:
     return sorted(groups, key=lambda group: -position[group[1]])
 
 
-def _reads(reader: Any, op: Any) -> list[ir.Load]:
+def _reads(reader: te.ComputeOp, op: Operation) -> list[ir.Load]:
     return [node for node in ir.nodes(reader.body) if isinstance(node, ir.Load) and node.source.op is op]
 
 
-def _follower(s: Schedule, op: Any, readers: Readers) -> Any:
+def _follower(s: Schedule, op: Operation, readers: Readers) -> te.ComputeOp | None:
     """The only reader of `op`, if it has the same shape and reads each element just where it writes it."""
     if op in s.outputs or op.num_outputs > 1 or len(readers[op]) != 1:
         return None
@@ -165,7 +167,7 @@ def _follower(s: Schedule, op: Any, readers: Readers) -> Any:
     return reader
 
 
-def _is_read_once(op: Any, reader: Any) -> bool:
+def _is_read_once(op: te.ComputeOp, reader: Operation) -> bool:
     """Whether inlining `op` repeats no work: it only moves data, or its reader visits each element about once."""
     if not isinstance(reader, te.ComputeOp):
         return False

@@ -29,6 +29,7 @@ from tekit.dsl.tensor import ComputeOp, Tensor, upstream
 
 # Bytecode differs between versions of Python, so a digest says which one made it.
 _PYTHON = f"{sys.implementation.cache_tag}:"
+_BUILT_IN = {"tekit", "tvm", "topi", "nnpu", *sys.stdlib_module_names}
 _LAYOUT_OPCODES = {"NOP", "PUSH_NULL", "EXTENDED_ARG"}
 
 Instruction = tuple[str, object]  # an opcode and its operand
@@ -63,6 +64,13 @@ def registered_functions(template: object) -> dict[str, object]:
     return {name: function for name, function in externs.registered().items() if name in description}
 
 
+def modules_used(*values: object) -> list[ModuleType]:
+    """The user's own imported modules that these functions come from or reach into."""
+    describer = _Describer(values)
+    describer.describe(values)
+    return [sys.modules[name] for name in sorted(describer.modules) if name in sys.modules]
+
+
 def _package_of(value: object) -> str:
     module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
     return str(module).partition(".")[0]
@@ -72,7 +80,8 @@ class _Describer:
     """Spells out values, and all of the user's that they refer to, with no memory address or line number."""
 
     def __init__(self, roots: Sequence[object]) -> None:
-        self.own_packages = {_package_of(root) for root in roots if is_function(root)} - {"tekit"}
+        self.own_packages = {_package_of(root) for root in roots if is_function(root)} - _BUILT_IN
+        self.modules: set[str] = set()  # the user's, as they are met
         self.visited: dict[int, object] = {}  # holding each value keeps its id from being reused
 
     def describe(self, value: object) -> str:
@@ -150,11 +159,14 @@ class _Describer:
         return not self._is_library(function.__globals__.get("__name__", ""))
 
     def _is_library(self, module: str) -> bool:
+        """Whether a module is installed. One that is not is noted among the user's."""
         package = module.partition(".")[0]
-        if package in self.own_packages:
-            return False
         file = getattr(sys.modules.get(package), "__file__", None) or ""
-        return package in ("tekit", "tvm", "topi", "nnpu", *sys.stdlib_module_names) or "-packages" in file
+        is_installed = package in _BUILT_IN or "-packages" in file
+        if is_installed and package not in self.own_packages:
+            return True
+        self.modules.add(module)
+        return False
 
     def _values_read(self, function: FunctionType) -> Iterator[object]:
         """The values of the globals and closure variables that a function reads, but not of those that it fills."""

@@ -21,10 +21,11 @@ from tekit.backends import cpu
 from tekit.errors import TargetError
 from tekit.tune import worker
 from tekit.tune.config import Config
+from tekit.tune.fingerprint import fingerprint, modules_used
 from tekit.tune.knobs import Setting
 from tekit.tune.options import MeasureOption
 from tekit.tune.results import MeasureErrorNo, MeasureInput, MeasureResult, Record, stored_config
-from tekit.tune.shipping import dump, pack
+from tekit.tune.shipping import dump, pack, sent_by_value
 from tekit.tune.task import Task
 
 if TYPE_CHECKING:
@@ -92,10 +93,15 @@ def _step(plan: TrialPlan, name: str, limit: float, *args: bytes) -> tuple[Measu
 
 
 def _try(plan: TrialPlan, values: bytes | None) -> tuple[MeasureResult, Setting | None]:
-    """One trial's result, and the setting that the template really used. With no `values`, just start the worker."""
+    """One trial's result, and the setting that the template really used.
+
+    With no `values`, it only starts the worker, and the result's `method` is the fingerprint of the code there.
+    """
     start, setup = time.perf_counter(), max(_SETUP_SECONDS, plan.run_seconds)
     steps: list[tuple[str, float, list[bytes]]] = [("load", setup, [plan.assignment])]
-    if values is not None:
+    if values is None:
+        steps.append(("fingerprint", setup, []))
+    else:
         steps += [
             ("schedule", plan.build_seconds, [values]),
             ("lower", plan.build_seconds, []),
@@ -115,7 +121,7 @@ def _try(plan: TrialPlan, values: bytes | None) -> tuple[MeasureResult, Setting 
     time.sleep(plan.rest_seconds)
     costs = tuple(answers.get("cost") or answers.get("run", ()))
     result = MeasureResult(costs, status, took, time.time(), message, answers.get("load", ""))
-    return result, answers.get("schedule")
+    return result._replace(method=answers.get("fingerprint", "")), answers.get("schedule")
 
 
 class Bench:
@@ -123,24 +129,33 @@ class Bench:
 
     def __init__(self, task: Task, option: MeasureOption) -> None:
         self.task, self.option, self.executor = task, option, option.executor
-        assignment = worker.Assignment(
+        self.assignment = worker.Assignment(
             task.func, task.args, task.target, replace(option, executor=None), cpu.get_num_threads()
         )
         limits = option.builder.timeout, option.runner.timeout, option.runner.cooldown_interval
-        self.plan = TrialPlan(uuid.uuid4().hex, pack(assignment, task.name), *limits, option.cost is not None)
+        self.plan = TrialPlan(uuid.uuid4().hex, pack(self.assignment, task.name), *limits, option.cost is not None)
         self.width: int = (
             1 if self.executor is None else option.builder.n_parallel or getattr(self.executor, "_max_workers", 1)
         )
         self.metric, self.method = option.metric(task.target), option.method(task.func)
         self.pending: dict[Future[tuple[MeasureResult, Setting | None]], Config] = {}
 
-    def find_device(self) -> str:
-        """Start a worker, and ask what it runs on."""
+    def start(self) -> str:
+        """Start a worker with the same code as this process has, and return the device that it runs on."""
+        loaded, code = self._load(), self.assignment.users_code
+        if loaded.method != fingerprint(*code):
+            # The worker imported the user's modules afresh, and they have changed, here or on the disk.
+            with sent_by_value(modules_used(*code)):
+                self.plan = replace(self.plan, assignment=pack(self.assignment, self.task.name))
+            loaded = self._load()
+        self.device: str = loaded.device
+        return self.device
+
+    def _load(self) -> MeasureResult:
         result, _ = self.executor.submit(_try, self.plan, None).result() if self.executor else _try(self.plan, None)
         if result.error_no:
             raise TargetError(f"a worker process could not load `{self.task.name}`: {result.message}")
-        self.device: str = result.device
-        return self.device
+        return result
 
     def measure(self, configs: Sequence[Config]) -> Iterator[Record]:
         """A record for each config, as soon as it is there."""

@@ -51,7 +51,7 @@ def decode(row: str, where: str = "this line") -> Record:
         data = json.loads(row)
         if "tekit_log" not in data and {"input", "result"} <= {*data}:
             raise ArgumentError(f"{where} is from a log of TVM's, which timed other code.", "Tune again with tekit.")
-        if data["tekit_log"] != VERSION:
+        if _typed(data, "tekit_log", int) != VERSION:
             raise ArgumentError(
                 f"{where} has format version {data['tekit_log']!r}, and this tekit reads version {VERSION}.",
                 "Upgrade tekit, or start a new log.",

@@ -8,6 +8,8 @@ import importlib
 import io
 import pickle
 import sys
+from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -48,6 +50,17 @@ def dump(thing: object) -> bytes:
     stream = io.BytesIO()
     _Pickler(stream).dump(thing)
     return stream.getvalue()
+
+
+@contextlib.contextmanager
+def sent_by_value(modules: Iterable[ModuleType]) -> Iterator[None]:
+    """Inside this block, a pickle holds these modules' functions and values, and not just their names."""
+    with contextlib.ExitStack() as stack:
+        for module in modules:
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
 
 
 def pack(assignment: object, name: str) -> bytes:

@@ -144,7 +144,7 @@ class Tuner:
         with ExitStack() as stack:
             bench = stack.enter_context(Bench(self.task, option))
             stack.callback(self._forget_unmeasured)
-            self._adopt_history(option, (bench.find_device(), bench.metric, bench.method))
+            self._adopt_history(option, (bench.start(), bench.metric, bench.method))
             start = len(self.records)
             end = n_trial if total else start + n_trial
             for callback in callbacks:

@@ -20,6 +20,7 @@ from tekit.errors import ArgumentError, LimitError, TekitError
 from tekit.lowering.passes import lower
 from tekit.tune.config import Config
 from tekit.tune.dispatch import Template
+from tekit.tune.fingerprint import fingerprint, is_function
 from tekit.tune.knobs import Setting, setting_of
 from tekit.tune.options import MeasureOption
 from tekit.tune.results import MeasureErrorNo, device_of
@@ -41,6 +42,10 @@ class Assignment:
     option: MeasureOption
     threads: int
 
+    @property
+    def users_code(self) -> list[object]:
+        return [self.func, *filter(is_function, self.args), self.option.cost, *self.option.builder.passes]
+
 
 class Candidate:
     """Each method is a step with a time limit of its own, and leaves what the next one needs."""
@@ -49,6 +54,9 @@ class Candidate:
         self.assignment: Assignment = _assignment(packed)
         cpu.set_num_threads(self.assignment.threads)
         return device_of(self.assignment.target)
+
+    def fingerprint(self) -> str:
+        return fingerprint(*self.assignment.users_code)
 
     def schedule(self, values: bytes) -> Setting:
         config = Config(pickle.loads(values), strict=False)

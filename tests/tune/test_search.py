@@ -1,6 +1,7 @@
 """Searches through real worker processes."""
 
 import ctypes
+import importlib
 import multiprocessing
 import os
 import signal
@@ -105,6 +106,15 @@ def test_another_cost_function_is_measured_afresh(tmp_path):
         search(reads_a_file)
     (tmp_path / "cost").write_text("3")
     assert search(reads_a_file).cost == 3
+
+
+def test_a_worker_sees_a_module_as_this_process_has_it(tmp_path, monkeypatch):
+    (tmp_path / "my_costs.py").write_text("WEIGHT = 2\ndef weighted(s, args): return WEIGHT\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("my_costs")
+    for weight, cost in (3, module.weighted), (4, lambda s, args: module.WEIGHT):
+        module.WEIGHT = weight
+        assert tune.search(double, 8, target="sim", trials=1, cost=cost, progress=False).cost == weight
 
 
 def test_a_tuner_does_not_mix_the_costs_of_two_functions():
