@@ -13,7 +13,7 @@ from tekit.errors import DefinitionError
 from tekit.ops.checks import as_list, known
 
 Size = int | ir.Expr
-Sizes = Size | Sequence[Size]  # one for all sides, or one for each
+Sizes = int | Sequence[int]  # one for all sides, or one for each
 
 ELEMWISE, BROADCAST, INJECTIVE, COMM_REDUCE, COMM_REDUCE_IDX = (
     "elemwise", "broadcast", "injective", "comm_reduce", "comm_reduce_idx"

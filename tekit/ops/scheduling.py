@@ -158,7 +158,9 @@ def _follower(s: Schedule, op: Operation, readers: Readers) -> te.ComputeOp | No
     if op in s.outputs or op.num_outputs > 1 or len(readers[op]) != 1:
         return None
     (reader,) = readers[op]
-    if not isinstance(reader, te.ComputeOp) or reader.reduce_axis or reader.num_outputs > 1 or reader.shape != op.shape:
+    if not isinstance(reader, te.ComputeOp) or reader.reduce_axis or reader.num_outputs > 1:
+        return None
+    if reader.shape != op.output(0).shape:
         return None
     for read in _reads(reader, op):
         for at, axis, extent in zip(read.args, reader.axis, shape_of(op.output(0)), strict=True):
