@@ -13,9 +13,9 @@ from functools import lru_cache
 
 from tekit.backends import cpu
 from tekit.backends.build import build
-from tekit.backends.oracle import make_trial
+from tekit.backends.oracle import make_trial, make_trials
 from tekit.backends.sim.tracing import trace
-from tekit.backends.verify import MismatchError, compare, parameters
+from tekit.backends.verify import MismatchError, compare_all, parameters
 from tekit.errors import ArgumentError, LimitError, TekitError
 from tekit.lowering.passes import lower
 from tekit.tune.config import Config
@@ -71,16 +71,17 @@ class Candidate:
 
     def expect(self) -> None:
         self.trial = make_trial(self.args, needs=self.program.requirements)
+        names = self.assignment.option.builder.constants
+        self.constants = {tensor: array for tensor, array in self.trial.inputs.items() if tensor.name in names}
+        if unknown := {*names} - {tensor.name for tensor in self.constants}:
+            raise ArgumentError(f"constants= names `{min(unknown)}`, but the template has no such input.")
+        self.trials = list(make_trials(self.args, self.constants, needs=self.program.requirements))
 
     def build(self) -> None:
-        names = self.assignment.option.builder.constants
-        constants = {tensor: array for tensor, array in self.trial.inputs.items() if tensor.name in names}
-        if unknown := {*names} - {tensor.name for tensor in constants}:
-            raise ArgumentError(f"constants= names `{min(unknown)}`, but the template has no such input.")
-        self.function = build(self.program, None, self.assignment.target, constants=constants)
+        self.function = build(self.program, None, self.assignment.target, constants=self.constants)
 
     def run(self) -> list[float]:
-        compare(self.function, self.trial)
+        compare_all(self.function, self.trials)
         if self.assignment.option.cost is not None:
             return []  # the step `cost` follows
         runner = self.assignment.option.runner
