@@ -4,7 +4,11 @@ PYTHON ?= python3
 VENV ?= .venv
 export VENV
 
-.PHONY: lab test lint bench
+.PHONY: lab test lint bench test-arm test-windows
 
 lab test lint bench:
 	$(PYTHON) make.py $@ $(ARGS)
+
+# The CPU's tests under qemu and under Wine. docs/machines.md says what these need.
+test-arm test-windows: test-%:
+	.ci/emulate $* $(ARGS)

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tekit.backends.opencl import drivers, hardware, pocl, verdicts
+from tekit.backends.opencl import drivers, hardware, survey, verdicts
 
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the mock drivers are for Linux's loader")
 needs_compiler = pytest.mark.needs("gcc")
 LESSON = """
 import tekit
@@ -128,8 +129,8 @@ def test_a_second_start_runs_no_probe_even_with_a_read_only_home(tmp_path):
     ("version", "is_refused"), [("3.0", True), ("6.0+debian", True), ("7.1", False), ("10.0", False)]
 )
 def test_an_old_pocl_is_not_offered(version, is_refused):
-    handle = SimpleNamespace(driver_version=version, platform=SimpleNamespace(name=pocl.PLATFORM))
-    assert bool(pocl.known_fault(handle)) == is_refused
+    handle = SimpleNamespace(driver_version=version, platform=SimpleNamespace(name="Portable Computing Language"))
+    assert bool(survey._known_fault(handle)) == is_refused
 
 
 def test_apples_times_are_in_mach_ticks(monkeypatch):

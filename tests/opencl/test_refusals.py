@@ -192,11 +192,13 @@ def python(code, **environment):
     return done.stdout + done.stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have drivers of their own")
 def test_with_no_device_the_error_says_what_to_install():
     said = python("tekit.opencl.drivers.installed = list; tekit.build(*mirrored(), 'opencl')")
     assert all(word in said for word in ("TargetError", "no OpenCL device", "pocl", '"sim" needs nothing'))
 
 
+@pytest.mark.skipif(os.name != "posix", reason="only POSIX forks")
 def test_it_runs_with_nowhere_to_cache_and_refuses_after_a_fork(tmp_path):
     (tmp_path / "file").touch()
     code = "go = lambda: run(*mirrored(), whole_numbers(3, 16)); print(go().shape, flush=True)\n"

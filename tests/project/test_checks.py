@@ -54,6 +54,7 @@ def test_timings_are_masked_and_results_are_not():
         assert masked(text) == text
 
 
+@pytest.mark.skipif(os.name != "posix", reason="it is a shell script")
 @pytest.mark.parametrize(("limit", "threads"), [("", "1"), ("0.5", "1"), ("4.0", "4")])
 def test_binder_starts_with_its_share_of_the_cores(limit, threads):
     command = [ROOT / "binder/start", "printenv", "NUMBA_NUM_THREADS", "CL_CONFIG_CPU_TBB_NUM_WORKERS"]

@@ -51,7 +51,7 @@ def test_the_lab_serves_a_trusted_copy_on_loopback_behind_a_token(tmp_path, opti
     with subprocess.Popen(
         [sys.executable, "-c", start, "lab", "--no-browser", "--port", "0", *options],
         cwd=tmp_path,
-        env=environment | {"HOME": str(tmp_path)},
+        env=environment | {"HOME": str(tmp_path), "USERPROFILE": str(tmp_path)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

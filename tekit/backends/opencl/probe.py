@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pyopencl
 
 ANSWER = "answer.json"
+_MOST_PLATFORMS = 16  # of one driver
 _THREADS = 16
 _MIRROR = """
 __kernel void mirror(__global float *values, __local float *tile) {
@@ -56,23 +57,38 @@ def _environment(settings: Mapping[str, str | None]) -> Iterator[None]:
         apply(before)
 
 
-def _platforms(libraries: Sequence[str]) -> list[pyopencl.Platform]:
-    """Start OpenCL's loader on these drivers in place of its usual list, which it reads once in a process.
-
-    On Windows it also loads those in the registry, and nothing can tell it not to.
-    """
+def _loaders_platforms(libraries: Sequence[str]) -> list[pyopencl.Platform]:
+    """Start OpenCL's loader on these drivers in place of its usual list, which it reads once in a process."""
     import pyopencl as cl
 
     with tempfile.TemporaryDirectory() as vendors:
         for number, library in enumerate(libraries):
             Path(vendors, f"{number}.icd").write_bytes(os.fsencode(library) + b"\n")
-        # The loader on Windows reads no folder. The one in pyopencl's wheels reads a second, under PYOPENCL_HOME.
-        filenames = os.pathsep.join(libraries) if sys.platform == "win32" and libraries else None
-        with _environment({"OCL_ICD_VENDORS": vendors, "OCL_ICD_FILENAMES": filenames, "PYOPENCL_HOME": None}):
+        # The loader in pyopencl's wheels would read a second folder, under PYOPENCL_HOME.
+        with _environment({"OCL_ICD_VENDORS": vendors, "OCL_ICD_FILENAMES": None, "PYOPENCL_HOME": None}):
             try:
                 return list(cl.get_platforms())
             except cl.Error:  # how the loader says that it has no drivers
                 return []
+
+
+def _own_platforms(library: str) -> list[pyopencl.Platform]:
+    """Ask a driver for its platforms, as the loader would."""
+    import pyopencl as cl
+
+    look_up = ctypes.CDLL(library).clGetExtensionFunctionAddress
+    look_up.restype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p)
+    addresses = (ctypes.c_void_p * _MOST_PLATFORMS)()
+    look_up(b"clIcdGetPlatformIDsKHR")(len(addresses), addresses, None)
+    return [cl.Platform.from_int_ptr(address) for address in addresses if address]
+
+
+def _platforms(libraries: Sequence[str]) -> list[pyopencl.Platform]:
+    if sys.platform != "win32":
+        return _loaders_platforms(libraries)
+    # That loader always loads the drivers in the registry, and for an administrator it can be given no others.
+    added = [platform for library in libraries for platform in _own_platforms(library)]
+    return list(dict.fromkeys([*_loaders_platforms([]), *added]))
 
 
 def name_of(handle: pyopencl.Device) -> str:
@@ -122,7 +138,7 @@ def _problem(device: str, libraries: Sequence[str]) -> str | None:
     found = list_devices(libraries)
     for library in libraries:  # the loader passes over one that it cannot load, without a word
         try:
-            ctypes.CDLL(library, winmode=0)
+            ctypes.CDLL(library)
         except OSError as error:
             return f"it cannot be loaded: {error}"
     if not device:

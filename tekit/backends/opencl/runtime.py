@@ -12,7 +12,7 @@ import numpy as np
 from tekit.backends import nd, texture
 from tekit.backends.arguments import Arguments
 from tekit.backends.function import Function
-from tekit.backends.opencl import limits, pocl
+from tekit.backends.opencl import limits
 from tekit.backends.opencl.hardware import Device, DeviceArray, compiled, device, driver, worker
 from tekit.backends.opencl.kernels import KernelSource
 from tekit.backends.opencl.translation import Module, translate
@@ -46,7 +46,6 @@ class Workspace:
         self.module, self.device, self.sizes = module, device, sizes
         capacities = [pair for source in module.kernels.values() for pair in source.capacities.items()]
         options = tuple([f"-D{name}={limits.elements(each, sizes) // each.lanes}" for name, each in capacities])
-        options += pocl.build_options(device.info, [source.kernel for source in module.kernels.values()])
         kernels = compiled(device, module.text, options) if module.kernels else {}
         self.launches = {key: self._launch(source, kernels[source.name]) for key, source in module.kernels.items()}
         self.arrays: dict[Buffer, DeviceArray] = {}

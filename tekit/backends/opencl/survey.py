@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from tekit.backends.opencl import drivers, pocl
+from tekit.backends.opencl import drivers
 from tekit.backends.opencl.probe import list_devices, name_of
 from tekit.backends.opencl.stacks import on_large_stacks
 from tekit.backends.opencl.verdicts import cache_folder, problem_with
 
 if TYPE_CHECKING:
     import pyopencl
+
+_OLDEST_POCL = 7
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,9 @@ def driver() -> Any:
     # Its cache fails in a read-only home, and a killed build leaves it locked. PoCL cannot do without one.
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
     os.environ.setdefault("POCL_CACHE_DIR", str(cache_folder() / "pocl"))
+    # PoCL turns a block's threads into loops. Its usual method can give wrong values, or compile without end, where a
+    # block may skip a barrier. The other, continuation-based synchronisation, does not.
+    os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
     import pyopencl
 
     return pyopencl
@@ -65,8 +71,16 @@ def survey() -> Survey:
     listed, stack_bytes = on_large_stacks(lambda: list_devices(safe))
     handles = []
     for key, handle in listed.items():
-        if problem := pocl.known_fault(handle) or problem_with(safe, key):
+        if problem := _known_fault(handle) or problem_with(safe, key):
             failures.append(Failure(name_of(handle), problem))
         else:
             handles.append(handle)
     return Survey(tuple(handles), stack_bytes, tuple(failures))
+
+
+def _known_fault(handle: pyopencl.Device) -> str | None:
+    """Why this device must not be used, even though a small kernel works on it."""
+    version = re.match(r"(\d+)\.\d+", handle.driver_version)
+    if handle.platform.name == "Portable Computing Language" and version and int(version[1]) < _OLDEST_POCL:
+        return f"PoCL {version[0]} miscompiles some kernels with barriers, and tekit needs {_OLDEST_POCL}.0 or later"
+    return None
