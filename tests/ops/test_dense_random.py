@@ -41,7 +41,7 @@ def test_scheduled_for_other_cpus(kind, seed, monkeypatch):
 def test_any_setting_of_the_knobs(kind, seed):
     case, declared, rng = kind(seed), tune.Config({}), np.random.default_rng(seed)
     ops.schedule(case.output, "cpu", declared)
-    setting = tune.Config({name: cases.pick(rng, *knob.choices) for name, knob in declared.knobs.items()})
+    setting = tune.Config({name: cases.pick(rng, *knob.choices) for name, knob in declared.knobs.items()}, strict=False)
     cases.check(case, schedule=ops.schedule(case.output, "cpu", setting))
 
 

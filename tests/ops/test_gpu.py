@@ -19,7 +19,7 @@ TEMPLATES = [
 def random_setting(rng, declare):
     with tune.Config({}) as declared:
         declare(declared)
-    return tune.Config({name: cases.pick(rng, *knob.choices) for name, knob in declared.knobs.items()})
+    return tune.Config({name: cases.pick(rng, *knob.choices) for name, knob in declared.knobs.items()}, strict=False)
 
 
 @pytest.mark.parametrize("kind", cases.KINDS)

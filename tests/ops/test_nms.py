@@ -67,7 +67,9 @@ CORNERS = {
 def test_known_corners_side_by_side(target):
     images, expected = zip(*CORNERS.values(), strict=True)
     boxes, counts = np.array([rows for rows, _ in images], "float32"), np.array([n for _, n in images], "int32")
-    found = reference.run(ops.nms_indices, [boxes, counts], target, tile=32)
+    found = reference.run(
+        ops.nms_indices, [boxes, counts], target, **({"tile": 32} if target in ("opencl", "sim") else {})
+    )
     assert dict(zip(CORNERS, found.tolist(), strict=True)) == {
         name: kept + [-1] * (40 - len(kept)) for name, kept in zip(CORNERS, expected, strict=True)
     }
