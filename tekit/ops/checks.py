@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from numbers import Integral
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from tekit import te, tir
 from tekit.errors import DefinitionError
@@ -30,9 +30,20 @@ def known(extent: object) -> int | None:
     return int(extent) if isinstance(extent, Integral) else None
 
 
+def plain(extent: Extent) -> Extent:
+    """An extent as a Python int, unless it is symbolic."""
+    number = known(extent)
+    return extent if number is None else number
+
+
+def differ(a: Extent, b: Extent) -> bool:
+    """Whether two extents are not known to be equal."""
+    return known(te.subtract(a, b)) != 0
+
+
 def as_list(things: Item | Iterable[Item]) -> list[Item]:
     """A list, from a sequence or from one thing alone."""
-    return list(things) if isinstance(things, Iterable) and not isinstance(things, str) else [cast(Item, things)]
+    return list(things) if isinstance(things, Iterable) and not isinstance(things, str) else [things]
 
 
 def axis_number(operator: str, axis: int, rank: int) -> int:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tekit import te
 from tekit.errors import DefinitionError
 from tekit.ops import winograd, winograd_choice
+from tekit.ops.aliases import DType, Padding, Point, Sides, Workload
+from tekit.ops.checks import differ
 from tekit.ops.conversions import accumulator_type, converted
-from tekit.ops.layouts import Filters, ImageLayout, differ
+from tekit.ops.layouts import Filters, ImageLayout
 from tekit.ops.scheduling import described, shape_of
 from tekit.ops.windows import SlidingWindow
 from tekit.te import Tensor
+from tekit.tir import PrimExpr
 
 ALGORITHMS = ("direct", "im2col", "winograd", "auto")
 
@@ -20,16 +22,16 @@ ALGORITHMS = ("direct", "im2col", "winograd", "auto")
 def conv2d(
     x: Tensor,
     w: Tensor,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: Sides | None = 1,
+    padding: Padding = 0,
+    dilation: Sides = 1,
     layout: str = "NCHW",
     algorithm: str = "direct",
     *,
-    out_dtype: str | None = None,
-    output_size: Any = None,
+    out_dtype: DType | None = None,
+    output_size: Sides | None = None,
     tile: int | None = None,
-    points: Sequence[Any] | None = None,
+    points: Sequence[Point] | None = None,
 ) -> Tensor:
     """Convolve the images `x` with the filters `w`.
 
@@ -65,27 +67,30 @@ def conv2d(
     workload = ("conv2d", shape_of(x), shape_of(w), *options)
     if algorithm == "winograd":
         return converted(winograd.convolve(x, filters, window, wide, transforms, workload), result)
-    return converted((_direct if algorithm == "direct" else _im2col)(x, filters, window, wide, workload), result)
+    convolve = _direct if algorithm == "direct" else _im2col
+    return converted(convolve(x, filters, window, wide, workload), result)
 
 
-def _direct(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, workload: tuple[Any, ...]) -> Tensor:
+def _direct(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, workload: Workload) -> Tensor:
     """Each output is the sum over its window and all channels."""
     images = filters.images
     batch, channels, _, _ = images.sizes(x)
     padded = window.padded(x, images)
-    (ry, rx), rc = window.taps(), te.reduce_axis((0, channels), "rc")
+    ry, rx = window.taps()
+    rc = te.reduce_axis((0, channels), "rc")
     order = [ry, rx, rc] if filters.order == "HWIO" else [rc, ry, rx]  # as the filters lie in memory
 
-    def element(n: Any, c: Any, h: Any, w: Any) -> Any:
+    def element(n: PrimExpr, c: PrimExpr, h: PrimExpr, w: PrimExpr) -> PrimExpr:
         pixel = images.read(padded, n, rc, *window.under(h, w, ry, rx))
-        return te.sum(pixel.astype(dtype) * filters.read(c, rc, ry, rx).astype(dtype), axis=order)
+        total: PrimExpr = te.sum(pixel.astype(dtype) * filters.read(c, rc, ry, rx).astype(dtype), axis=order)
+        return total
 
     parts = {"padded": padded}
     about = described("conv2d", workload, parts, layout=filters.results, window=window, data=padded, filters=filters)
     return filters.results.compute((batch, filters.sizes[0], *window.output), element, "conv2d", **about)
 
 
-def _im2col(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, workload: tuple[Any, ...]) -> Tensor:
+def _im2col(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, workload: Workload) -> Tensor:
     """Write each window out as a row of a matrix, and the convolution is one matrix product."""
     images = filters.images
     batch, channels, _, _ = images.sizes(x)
@@ -94,17 +99,17 @@ def _im2col(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, work
     depth = rows * columns * channels
     pixel = window.padded_reader(x, images, window.reach)
 
-    def tap(k: Any) -> tuple[Any, Any, Any]:
+    def tap(k: PrimExpr) -> tuple[PrimExpr, PrimExpr, PrimExpr]:
         """The channel, row and column that step `k` of the product stands for."""
         per_tap = te.max(te.const(1), channels)  # with no channels there are no steps
         return k % per_tap, k // per_tap // columns, k // per_tap % columns
 
-    def patch(p: Any, k: Any) -> Any:
+    def patch(p: PrimExpr, k: PrimExpr) -> PrimExpr:
         channel, row, column = tap(k)
         under = window.under(p // width % height, p % width, row, column)
         return pixel(p // width // height, channel, *under).astype(dtype)
 
-    def weight(k: Any, o: Any) -> Any:
+    def weight(k: PrimExpr, o: PrimExpr) -> PrimExpr:
         return filters.read(o, *tap(k)).astype(dtype)
 
     patches = te.compute((batch * height * width, depth), patch, "patches")
@@ -123,12 +128,12 @@ def _im2col(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, work
 def depthwise_conv2d(
     x: Tensor,
     w: Tensor,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: Sides = 1,
+    padding: Padding = 0,
+    dilation: Sides = 1,
     layout: str = "NCHW",
     *,
-    out_dtype: str | None = None,
+    out_dtype: DType | None = None,
 ) -> Tensor:
     """Convolve each channel of `x` with its own filters: output `c * multiplier + m` is channel c by filter m.
 
@@ -152,10 +157,11 @@ def depthwise_conv2d(
     padded = window.padded(x, images)
     ry, rx = window.taps()
 
-    def element(n: Any, c: Any, h: Any, column: Any) -> Any:
+    def element(n: PrimExpr, c: PrimExpr, h: PrimExpr, column: PrimExpr) -> PrimExpr:
         pixel = images.read(padded, n, c // multiplier, *window.under(h, column, ry, rx))
         weight = filters.read(w, c % multiplier, c // multiplier, ry, rx)
-        return te.sum(pixel.astype(wide) * weight.astype(wide), axis=[ry, rx])
+        total: PrimExpr = te.sum(pixel.astype(wide) * weight.astype(wide), axis=[ry, rx])
+        return total
 
     options = (window.stride, window.padding, window.dilation, images.name, x.dtype)
     workload = ("depthwise_conv2d", shape_of(x), shape_of(w), *options)

@@ -16,9 +16,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
 
 from tekit.errors import DefinitionError, LimitError
+from tekit.ops.aliases import Point
 
 Matrix = tuple[tuple[Fraction, ...], ...]
 
@@ -41,7 +41,7 @@ class Transforms:
         return len(self.output)
 
 
-def winograd_matrices(m: int, r: int, points: Sequence[Any] | None = None) -> Transforms:
+def winograd_matrices(m: int, r: int, points: Sequence[Point] | None = None) -> Transforms:
     """The matrices that give `m` outputs of an `r`-tap filter in `m + r - 1` multiplications.
 
     `points` are `m + r - 2` different numbers or fractions such as "1/2"; infinity is added to them.

@@ -5,24 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tekit import te
 from tekit.errors import DefinitionError
-from tekit.ops.aliases import Extent
-from tekit.ops.checks import known, need_tensor
+from tekit.ops.aliases import Extent, Index
+from tekit.ops.checks import Item, need_tensor, plain
 from tekit.te import Tensor
 from tekit.tir import PrimExpr
-
-
-def plain(extent: Any) -> Any:
-    """An extent as a Python int, unless it is symbolic."""
-    return extent if known(extent) is None else known(extent)
-
-
-def differ(a: Any, b: Any) -> bool:
-    """Whether two extents are not known to be equal."""
-    return known(a - b) != 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,20 +38,20 @@ class ImageLayout:
             )
         return ImageLayout("NCHWc", block)
 
-    def sizes(self, x: Tensor) -> tuple[Any, ...]:
+    def sizes(self, x: Tensor) -> tuple[Extent, ...]:
         """The batch, channels, height and width of `x`."""
         n, c, h, w = map(plain, self.named(x.shape))
         return n, c * (self.block or 1), h, w
 
-    def named(self, per_dimension: Sequence[Any]) -> tuple[Any, ...]:
+    def named(self, per_dimension: Sequence[Item]) -> tuple[Item, ...]:
         """Axes or extents in the order (n, c, h, w). In NCHWc, `c` counts blocks and the last one is left out."""
         return tuple(per_dimension[self.name.index(letter)] for letter in "NCHW")
 
-    def read(self, x: Tensor, n: Any, c: Any, h: Any, w: Any) -> Any:
+    def read(self, x: Tensor, n: Index, c: Index, h: Index, w: Index) -> PrimExpr:
         """One element of `x`."""
-        return (
-            x(*self._placed(n, c // self.block, h, w), c % self.block) if self.block else x(*self._placed(n, c, h, w))
-        )
+        if self.block:
+            return x(*self._placed(n, c // self.block, h, w), c % self.block)
+        return x(*self._placed(n, c, h, w))
 
     def shape(self, sizes: Sequence[Extent]) -> tuple[Extent, ...]:
         """The shape of images of `sizes = (batch, channels, height, width)`."""
@@ -83,7 +72,7 @@ class ImageLayout:
         result: Tensor = te.compute(shape, lambda *at: body(*self.logical_indices(at)), name, tag, attrs, names)
         return result
 
-    def _placed(self, *nchw: Any) -> tuple[Any, ...]:
+    def _placed(self, *nchw: Item) -> tuple[Item, ...]:
         return tuple(nchw["NCHW".index(letter)] for letter in self.name[:4])
 
 
@@ -96,7 +85,9 @@ class Filters:
 
     def __post_init__(self) -> None:
         has_rank(self.tensor, len(self.order), f"filters for {self.images.name} images ({self.order})")
-        if self.images.block and not all(isinstance(plain(side), int) and side > 0 for side in self.tensor.shape[4:]):
+        if self.images.block and not all(
+            isinstance(plain(side), int) and side.lo > 0 for side in self.tensor.shape[4:]
+        ):
             raise DefinitionError(f"the last two extents of `{self.tensor.name}` must be positive constants.")
 
     @property
@@ -104,7 +95,7 @@ class Filters:
         return {"NCHW": "OIHW", "NCHWc": "OIHWio"}.get(self.images.name, "HWIO")
 
     @property
-    def sizes(self) -> tuple[Any, ...]:
+    def sizes(self) -> tuple[Extent, ...]:
         """The output channels, input channels, height and width."""
         side = dict(zip(self.order, map(plain, self.tensor.shape), strict=True))
         return side["O"] * side.get("o", 1), side["I"] * side.get("i", 1), side["H"], side["W"]
@@ -114,7 +105,7 @@ class Filters:
         """The layout of a convolution's output."""
         return ImageLayout("NCHWc", int(self.tensor.shape[5])) if self.images.block else self.images
 
-    def read(self, o: Any, i: Any, row: Any, column: Any) -> Any:
+    def read(self, o: Index, i: Index, row: Index, column: Index) -> PrimExpr:
         """One weight."""
         at = {"O": o, "I": i, "H": row, "W": column}
         if self.images.block:

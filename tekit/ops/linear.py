@@ -6,8 +6,9 @@ from tekit import te
 from tekit.errors import DefinitionError
 from tekit.ops.aliases import DType
 from tekit.ops.basic import identity
+from tekit.ops.checks import differ
 from tekit.ops.conversions import accumulator_type, converted, is_float, need_fit
-from tekit.ops.layouts import differ, has_rank
+from tekit.ops.layouts import has_rank
 from tekit.ops.scheduling import described, shape_of
 from tekit.te import Tensor
 from tekit.tir import PrimExpr
@@ -43,7 +44,8 @@ def _product(
     def element(i: PrimExpr, j: PrimExpr) -> PrimExpr:
         left = a[k, i] if transpose_a else a[i, k]
         right = b[j, k] if transpose_b else b[k, j]
-        return te.sum(left.astype(wide) * right.astype(wide), axis=k)
+        total: PrimExpr = te.sum(left.astype(wide) * right.astype(wide), axis=k)
+        return total
 
     workload = ("matmul", shape_of(a), shape_of(b), bool(transpose_a), bool(transpose_b), a.dtype)
     about = described("matmul", workload, right=b, transpose_b=transpose_b)

@@ -10,9 +10,9 @@ import numpy as np
 from tekit import te
 from tekit.errors import DefinitionError
 from tekit.ops.aliases import Padding, Sides, Workload
-from tekit.ops.checks import known
+from tekit.ops.checks import differ, known
 from tekit.ops.conversions import is_float, working_type
-from tekit.ops.layouts import ImageLayout, differ
+from tekit.ops.layouts import ImageLayout
 from tekit.ops.scheduling import described, shape_of
 from tekit.ops.summation import is_long, long_sum
 from tekit.ops.windows import SlidingWindow, pair
@@ -92,7 +92,7 @@ def _pool(
             return te.div(total, count.astype(dtype)).astype(x.dtype)
         return _long_division(total, images.read(high_sums, n, c, h, w), count.astype(dtype))
 
-    return images.compute(images.sizes(sums), average, "avg_pool", tag="elemwise")
+    return images.compute(images.sizes(sums), average, "avg_pool", "elemwise", {"workload": workload})
 
 
 def _reduce_windows(
@@ -141,8 +141,8 @@ def _sum_type(dtype: str, window: SlidingWindow) -> str:
 def _long_division(wrapped: PrimExpr, high: PrimExpr, count: PrimExpr) -> PrimExpr:
     """The average of 64-bit integers, rounded toward zero, from their wrapped sum and the sum of their high halves."""
     low = wrapped - (high << 32)
-    rest, divisor = ((high % count << 32) + low).astype("uint64"), count.astype("uint64")
-    floor = (high // count << 32) + (rest // divisor).astype(high.dtype)
+    rest, divisor = (((high % count) << 32) + low).astype("uint64"), count.astype("uint64")
+    floor = ((high // count) << 32) + (rest // divisor).astype(high.dtype)
     return floor + te.all(floor < 0, rest % divisor != 0).astype(high.dtype)
 
 
@@ -150,6 +150,7 @@ def _counted(window: SlidingWindow, side: int, position: PrimExpr, with_padding:
     """How many rows (side 0) or columns (side 1) of the window at `position` count in its average."""
     before, after = window.padding[side::2]
     start = position * window.stride[side] - before
-    if with_padding:
-        return te.min(start + window.kernel[side], window.image[side] + after) - start
-    return te.min(start + window.kernel[side], window.image[side]) - te.max(start, 0)
+    first = start if with_padding else te.max(start, 0)
+    limit = window.image[side] + after if with_padding else window.image[side]
+    count: PrimExpr = te.min(start + window.kernel[side], limit) - first
+    return count

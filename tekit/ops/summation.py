@@ -112,14 +112,18 @@ def long_sum(
     def over_lanes(segment: Extent, *at: PrimExpr) -> PrimExpr:
         return _pairwise([running(segment, *at, lane) for lane in range(lanes)])
 
-    about = {"tag": "comm_reduce", "attrs": {"workload": workload, "parts": {"running": running}}}
+    def over_segments(*at: PrimExpr) -> PrimExpr:
+        return _pairwise([partial(segment, *at) for segment in range(segments)])
+
+    attrs = {"workload": workload, "parts": {"running": running}}  # for ops.schedule
     result: Tensor
     if segments == 1:
-        result = te.compute(shape, lambda *at: over_lanes(0, *at), name, **about)
+        result = te.compute(shape, lambda *at: over_lanes(0, *at), name, "comm_reduce", attrs)
     else:
-        parts = te.compute((segments, *shape), over_lanes, f"{name}.segments", **about)
-        result = te.compute(shape, lambda *at: _pairwise([parts(n, *at) for n in range(segments)]), name, "comm_reduce")
-    return result
+        partial = te.compute((segments, *shape), over_lanes, f"{name}.segments", "comm_reduce", attrs)
+        result = te.compute(shape, over_segments, name, "comm_reduce")
+    tensor: Tensor = result
+    return tensor
 
 
 def _split_axes(extents: Sequence[Extent], results: int, along_memory: bool) -> list[AxisSplit]:
@@ -170,16 +174,16 @@ def _block_sums(shape: Sequence[Extent], splits: Sequence[AxisSplit], term: Term
 def _running_totals(blocks: Tensor, count: int, name: str) -> Tensor:
     """The sum of `blocks` over its first `count` dimensions."""
     steps = [te.reduce_axis((0, axis.dom.extent), axis.name) for axis in blocks.op.axis[:count]]
-    shape, names = blocks.shape[count:], [axis.name for axis in blocks.op.axis[count:]]
-    totals: Tensor
     number = known(math.prod(blocks.shape[:count]))
-    if number is not None and number <= _FEW_BLOCKS:
-        totals = te.compute(shape, lambda *at: te.sum(blocks(*steps, *at), steps), f"{name}.running", "", None, names)
-        return totals
-    zero = te.const(0, blocks.dtype)
-    totals, _ = te.compute(
-        shape, lambda *at: _compensated_sum((blocks(*steps, *at), zero), steps), f"{name}.running", "", None, names
-    )
+
+    def total(*at: PrimExpr) -> object:
+        if number is not None and number <= _FEW_BLOCKS:
+            return te.sum(blocks(*steps, *at), steps)
+        return _compensated_sum((blocks(*steps, *at), te.const(0, blocks.dtype)), steps)
+
+    names = [axis.name for axis in blocks.op.axis[count:]]
+    made = te.compute(blocks.shape[count:], total, f"{name}.running", varargs_names=names)
+    totals: Tensor = made[0] if isinstance(made, tuple) else made
     return totals
 
 

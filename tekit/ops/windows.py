@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tekit import te
 from tekit.errors import DefinitionError
+from tekit.ops.aliases import Extent, Index, Padding, Scalar, Sides
 from tekit.ops.basic import get_pad_tuple
-from tekit.ops.checks import as_list, known
-from tekit.ops.layouts import ImageLayout, plain
+from tekit.ops.checks import as_list, known, plain
+from tekit.ops.layouts import ImageLayout
 from tekit.te import Tensor
+from tekit.tir import IterVar, PrimExpr
 
 
-def pair(given: Any, what: str) -> tuple[int, ...]:
+def pair(given: Sides | None, what: str) -> tuple[int, ...]:
     """`(down, across)`, from one positive number or two."""
     sides = [known(side) or 0 for side in as_list(given)]
     if len(sides) not in (1, 2) or min(sides) < 1:
@@ -22,7 +23,7 @@ def pair(given: Any, what: str) -> tuple[int, ...]:
     return sides[0], sides[-1]
 
 
-def infer_stride(size: Any, kernel: Any, output: Any) -> tuple[int, ...]:
+def infer_stride(size: Sides, kernel: Sides, output: Sides) -> tuple[int, ...]:
     """The largest `(down, across)` at which a `kernel` takes `output` positions on a padded image of `size`.
 
     Each argument is one number or (height, width). Where the output has one position, it is the smallest such stride.
@@ -43,24 +44,24 @@ def infer_stride(size: Any, kernel: Any, output: Any) -> tuple[int, ...]:
 class SlidingWindow:
     """Each field is (height, width), but for `padding`, which is (top, left, bottom, right)."""
 
-    image: tuple[Any, ...]
-    kernel: tuple[Any, ...]
+    image: tuple[Extent, ...]
+    kernel: tuple[Extent, ...]
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
-    padding: tuple[Any, ...]
-    output: tuple[Any, ...]
+    padding: tuple[Extent, ...]
+    output: tuple[Extent, ...]
 
     @staticmethod
     def over(
         name: str,
-        image: tuple[Any, ...],
-        kernel: tuple[Any, ...],
-        stride: Any,
-        padding: Any,
-        dilation: Any = 1,
+        image: tuple[Extent, ...],
+        kernel: tuple[Extent, ...],
+        stride: Sides | None,
+        padding: Padding,
+        dilation: Sides = 1,
         *,
         ceil_mode: bool = False,
-        output: Any = None,
+        output: Sides | None = None,
     ) -> SlidingWindow:
         """Check the options of a window over the images `name`, and count its positions."""
         dilation = pair(dilation, "dilation")
@@ -69,12 +70,15 @@ class SlidingWindow:
         if any((known(side) or 0) < 0 for side in padding):
             raise DefinitionError(f"the padding {padding} is negative.", "Crop the images in a stage of their own.")
         room = tuple(image[side] + padding[side] + padding[side + 2] for side in (0, 1))
-        stride = infer_stride(room, span, output) if stride is None and output is not None else pair(stride, "stride")
+        if stride is None and output is not None:
+            stride = infer_stride(room, span, output)
+        stride = pair(stride, "stride")
         counts = []
         for side in 0, 1:
-            last = (room[side] - span[side] + (stride[side] - 1) * bool(ceil_mode)) // stride[side]
-            if ceil_mode:  # a window may overhang the end, but must start before the image does end
-                last = te.min(te.const(0) + last, (image[side] + padding[side] - 1) // stride[side])
+            last = (room[side] - span[side]) // stride[side]
+            if ceil_mode:  # the last window may overhang the end, but must start inside the image
+                last_inside = (image[side] + padding[side] - 1) // stride[side]
+                last = te.min(te.ceildiv(room[side] - span[side], stride[side]), last_inside)
             counts.append(plain(last + 1))
         if any(isinstance(count, int) and count < 1 for count in (*counts, *kernel)):
             raise DefinitionError(
@@ -89,16 +93,16 @@ class SlidingWindow:
             )
         return SlidingWindow(image, kernel, stride, dilation, padding, tuple(counts))
 
-    def taps(self) -> tuple[Any, Any]:
+    def taps(self) -> tuple[IterVar, IterVar]:
         """Reduction axes over the kernel's rows and columns."""
         return te.reduce_axis((0, self.kernel[0]), "ry"), te.reduce_axis((0, self.kernel[1]), "rx")
 
-    def under(self, h: Any, w: Any, row: Any, column: Any) -> tuple[Any, Any]:
+    def under(self, h: Index, w: Index, row: Index, column: Index) -> tuple[Extent, Extent]:
         """The place in the padded image under tap (row, column) of the window at position (h, w)."""
         return h * self.stride[0] + row * self.dilation[0], w * self.stride[1] + column * self.dilation[1]
 
     @property
-    def reach(self) -> tuple[Any, ...]:
+    def reach(self) -> tuple[Extent, ...]:
         """How much of the padded image the window visits."""
         return tuple(plain(last + 1) for last in self.under(*[side - 1 for side in (*self.output, *self.kernel)]))
 
@@ -108,21 +112,25 @@ class SlidingWindow:
         overhang = [known(reach - side) for reach, side in zip(self.reach, self.image, strict=True)]
         return self.padding[:2] != (0, 0) or any(each is None or each > 0 for each in overhang)
 
-    def padded(self, x: Tensor, layout: ImageLayout, value: Any = 0) -> Tensor:
+    def padded(self, x: Tensor, layout: ImageLayout, value: Scalar = 0) -> Tensor:
         """`x` with a border of `value`, which also covers a last window that overhangs."""
         room = [self.image[side] + self.padding[side] + self.padding[side + 2] for side in (0, 1)]
-        sides = [te.max(te.const(0) + a, b) for a, b in zip(room, self.reach, strict=True)]
+        sides = [te.max(te.const(a), b) for a, b in zip(room, self.reach, strict=True)]
         pixel = self.padded_reader(x, layout, sides, value)
         return layout.compute((*layout.sizes(x)[:2], *sides), pixel, f"{x.name}.padded", tag="pad")
 
-    def padded_reader(self, x: Tensor, layout: ImageLayout, sides: Sequence[Any], value: Any = 0) -> Callable[..., Any]:
+    def padded_reader(
+        self, x: Tensor, layout: ImageLayout, sides: Sequence[Extent], value: Scalar = 0
+    ) -> Callable[..., PrimExpr]:
         """Reads (n, c, h, w) of `x` padded out to `sides` with `value`, and tests only the edges that it can cross."""
 
-        def pixel(n: Any, c: Any, *place: Any) -> Any:
+        def pixel(n: PrimExpr, c: PrimExpr, *place: PrimExpr) -> PrimExpr:
             inside = []
             for at, before, extent, side in zip(place, self.padding[:2], self.image, sides, strict=True):
-                inside += [at >= before] if known(before) != 0 else []
-                inside += [at < before + extent] if te.const(side - before - extent).hi > 0 else []
+                if known(before) != 0:
+                    inside.append(at >= before)
+                if te.const(side - before - extent).hi > 0:
+                    inside.append(at < before + extent)
             element = layout.read(x, n, c, place[0] - self.padding[0], place[1] - self.padding[1])
             return te.if_then_else(te.all(*inside), element, te.const(value, x.dtype))
 

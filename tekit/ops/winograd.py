@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any
 
 from tekit import te
+from tekit.ops.aliases import Index, Workload
 from tekit.ops.cook_toom import Matrix, Transforms
 from tekit.ops.layouts import Filters, ImageLayout
 from tekit.ops.scheduling import described
 from tekit.ops.windows import SlidingWindow
 from tekit.te import Tensor
+from tekit.tir import PrimExpr
 
-Term = tuple[Fraction, Any]  # a weight, and what it multiplies
+Term = tuple[Fraction, PrimExpr]  # a weight, and what it multiplies
 
 
 def convolve(
-    x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, transforms: Transforms, workload: tuple[Any, ...]
+    x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, transforms: Transforms, workload: Workload
 ) -> Tensor:
     """Each m x m tile of the output is A^T (sum over channels of (G g G^T) * (B^T d B)) A."""
     images, m, size = filters.images, transforms.tile, len(transforms.data)
@@ -34,10 +35,11 @@ def convolve(
         (batch, channels, *sides), lambda *at: read(*at).astype(dtype), f"{x.name}.padded"
     )
 
-    def pixel(p: Any, i: Any, j: Any, c: Any) -> Any:
-        return padded[p // across // down, p // across % down * m + i, p % across * m + j, c]
+    def pixel(p: PrimExpr, i: Index, j: PrimExpr, c: PrimExpr) -> PrimExpr:
+        image, tile_row, tile_column = p // across // down, p // across % down, p % across
+        return padded(image, tile_row * m + i, tile_column * m + j, c)
 
-    def weight(o: Any, c: Any, i: Any, j: Any) -> Any:
+    def weight(o: PrimExpr, c: PrimExpr, i: Index, j: PrimExpr) -> PrimExpr:
         return filters.read(o, c, i, j).astype(dtype)
 
     # Each transform works down the columns first, and then along the rows. `p` counts tiles.
@@ -62,7 +64,7 @@ def convolve(
     )
 
 
-def row_of(matrix: Matrix, row: Any, element: Callable[[int], Any]) -> Any:
+def row_of(matrix: Matrix, row: PrimExpr, element: Callable[[int], PrimExpr]) -> PrimExpr:
     """Entry `row` of a constant matrix times a vector. Unrolling `row` leaves just that entry's sum."""
     vector = [element(k) for k in range(len(matrix[0]))]
     *others, result = [_dot(matrix, weights, vector) for weights in matrix]
@@ -71,25 +73,26 @@ def row_of(matrix: Matrix, row: Any, element: Callable[[int], Any]) -> Any:
     return result
 
 
-def _dot(matrix: Matrix, weights: Sequence[Fraction], vector: Sequence[Any]) -> Any:
+def _dot(matrix: Matrix, weights: Sequence[Fraction], vector: Sequence[PrimExpr]) -> PrimExpr:
     """One row's sum, bracketed so that the rows or columns of the points p and -p share their work."""
     terms = list(zip(weights, vector, strict=True))
-    if tuple(weight * (-1) ** k for k, weight in enumerate(weights)) in set(matrix) - {weights}:
+    mirrored = tuple(weight * (-1) ** k for k, weight in enumerate(weights))
+    if mirrored != weights and mirrored in matrix:
         terms = [_sum(terms[::2]), _sum(terms[1::2])]  # the mirrored row is even - odd
-    else:
+    else:  # neighbouring columns that differ only in their signs share a sum and a difference
         for k in reversed(range(len(weights) - 1)):
             (first, a), (second, b) = terms[k : k + 2]
             if first and second and all(abs(other[k]) == abs(other[k + 1]) for other in matrix):
-                terms[k : k + 2] = [(first, a + b if first == second else a - b), (Fraction(0), None)]
+                terms[k : k + 2] = [(first, a + b if first == second else a - b), (Fraction(0), b)]
     sign, total = _sum(terms)
     return total if sign > 0 else -total
 
 
 def _sum(terms: Sequence[Term]) -> Term:
     """A sign and a sum, with no term for a zero and no multiplication by one."""
-    (lead, first), *rest = sorted(
-        [term for term in terms if term[0]], key=lambda term: (abs(term[0]) != 1, term[0] != 1)
-    )
+    nonzero = [(weight, value) for weight, value in terms if weight]
+    # A weight of 1 goes first, and then one of -1, since the first term has no addition to fuse its product with.
+    (lead, first), *rest = sorted(nonzero, key=lambda term: (abs(term[0]) != 1, term[0] != 1))
     sign = Fraction(1 if lead > 0 else -1)
     total = first * _constant(abs(lead), first)
     for weight, value in rest:
@@ -98,5 +101,5 @@ def _sum(terms: Sequence[Term]) -> Term:
     return sign, total
 
 
-def _constant(number: Fraction, like: Any) -> Any:
+def _constant(number: Fraction, like: PrimExpr) -> PrimExpr:
     return te.const(float(number), like.dtype)

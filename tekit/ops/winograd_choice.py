@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from tekit.errors import DefinitionError
+from tekit.ops.aliases import Point
 from tekit.ops.checks import known
 from tekit.ops.cook_toom import Transforms, winograd_matrices
 from tekit.ops.layouts import Filters
@@ -31,14 +31,14 @@ def pays(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str) -> bool
 
 
 def transforms_for(
-    x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, tile: int | None, points: Sequence[Any] | None
+    x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, tile: int | None, points: Sequence[Point] | None
 ) -> Transforms:
     """The matrices for this convolution, which is refused unless Winograd's algorithm computes it."""
     if obstacle := _obstacle(window, dtype):
         raise DefinitionError(
             f"Winograd's algorithm cannot convolve `{x.name}`: {obstacle}.", 'Use algorithm="direct".'
         )
-    taps = window.kernel[0]
+    taps = int(window.kernel[0])
     if tile is None:
         tile = max(_best_tile(x, filters, window, dtype), 2) if points is None else len(points) - taps + 2
     return winograd_matrices(tile, taps, points)
@@ -56,18 +56,18 @@ def _obstacle(window: SlidingWindow, dtype: str) -> str:
 def _best_tile(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str) -> int:
     """The fastest tile among those that are accurate enough, or 1 if there is none."""
     spread = 0 if dtype == "float64" else math.sqrt(size(filters.sizes[1:2]))
-    tiles = [points - window.kernel[0] + 1 for points, error in _ERROR.items() if error * spread <= _MOST_ERROR]
+    tiles = [points - int(window.kernel[0]) + 1 for points, error in _ERROR.items() if error * spread <= _MOST_ERROR]
     return min([tile for tile in tiles if tile > 1], key=lambda tile: _cost(x, filters, window, tile), default=1)
 
 
 def _cost(x: Tensor, filters: Filters, window: SlidingWindow, tile: int) -> float:
     """Roughly the time with this tile, counted in multiply-adds. A tile of 1 stands for the direct sums."""
     outputs, channels = (size([extent]) for extent in filters.sizes[:2])
-    points = tile + window.kernel[0] - 1
+    points = tile + int(window.kernel[0]) - 1
     batch = known(filters.images.sizes(x)[0]) or 1
-    tiles: int = batch * math.prod(ceil_div(size([side]), tile) for side in window.output)
-    weights: int = points**2 * channels * outputs
+    tiles = batch * math.prod(ceil_div(size([side]), tile) for side in window.output)
+    weights = points**2 * channels * outputs
     # Fetching a weight takes as long as using it on several tiles, and longer once they outgrow the caches.
     products, fetches = weights * tiles, weights * (12 if weights > 5e6 else 4)
-    transforms: float = 1.2 * points**3 * tiles * (max(channels, 8) + max(outputs, 8)) if tile > 1 else 0
+    transforms = 1.2 * points**3 * tiles * (max(channels, 8) + max(outputs, 8)) if tile > 1 else 0
     return max(products, fetches) + 0.3 * min(products, fetches) + transforms

@@ -116,3 +116,11 @@ def test_a_long_sum_passes_verify():
     X = te.placeholder((3, 5000))
     Y = ops.sum(X, 1)
     tekit.verify(ops.schedule(Y), [X, Y])
+
+
+@pytest.mark.parametrize(("side", "dtype"), [(7, "float32"), (600, "float32"), (7, "int64")])
+def test_every_average_can_be_tuned(side, dtype):
+    task = tekit.tune.task.create(
+        ops.templates.pool2d, ((1, 2, side, side), "avg", side, 1, 0, 0, 1, "NCHW", dtype), "cpu"
+    )
+    tekit.verify(*task.instantiate(tekit.tune.Config({})))

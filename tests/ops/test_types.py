@@ -175,6 +175,8 @@ def test_positions_past_int32():
     assert ops.argmin(te.placeholder((2**16, 2**15 + 1))).dtype == "int64"
     with pytest.raises(tekit.DefinitionError, match="argsort cannot number"):
         ops.argsort(te.placeholder((2**31 + 1,)))
+    with pytest.raises(tekit.DefinitionError, match="nms cannot number"):
+        ops.nms(te.placeholder((1, 2**31 + 1, 6)), te.placeholder((1,), "int32"))
 
 
 def test_argmax_of_a_symbolic_size_checks_that_int32_holds_it():

@@ -1,6 +1,6 @@
 """The small operators, with the meanings that TVM's `topi` gave them.
 
-Each result has topi's tag too: "elemwise", "broadcast", "injective" or "comm_reduce".
+Each result has one of topi's tags too: "elemwise", "broadcast", "injective" or "comm_reduce".
 """
 
 # ruff: noqa: F405

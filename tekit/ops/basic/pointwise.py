@@ -38,7 +38,7 @@ def _unary(name: str, body: Body, doc: str = "") -> Callable[[TensorLike], Tenso
 
 def _common_type(name: str, a: Scalar, b: Scalar) -> str:
     """The type in which an expression makes `a` and `b` meet, which must hold both."""
-    dtype = te.max(a, b).dtype
+    dtype: str = te.max(a, b).dtype
     for operand in a, b:
         need_fit(name, "an operand", operand, dtype)
     return dtype

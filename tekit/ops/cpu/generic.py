@@ -2,45 +2,46 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tekit.ops.cpu import machine
-from tekit.ops.cpu.loops import in_registers, reads, reduce_tiles, spread, sums_by_tile, walk_tiles
+from tekit.ops.cpu.loops import reduce_tiles, schedule_injective, sums_by_tile, tile_loops, unroll_and_vectorize
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import ceil_div, even_part, knob, size
-from tekit.te import Schedule, Tensor
+from tekit.ops.sizing import ceil_div, even_part, has_fixed_bounds, knob, reads, size, trip_count
+from tekit.te import ComputeOp, Schedule, Tensor
+from tekit.tir import IterVar
+from tekit.tune import Config
 
 # Up to this many rows of a product, the operand that they share is read once, in order, rather than packed.
 FEW_ROWS = 24
 
 
 @rule("cpu", "*")
-def any_stage(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def any_stage(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """A reduction runs in vectors across its results or along itself, whichever reads memory in order."""
     op, lanes = result.op, machine.lanes(result.dtype)
     if s[result].attachment:  # its consumer's rule has placed it
         return
     if not op.reduce_axis:
-        spread(s, last)
+        schedule_injective(s, last)
         return
-    spatial, reduced = ([axis for axis in axes if axis.dom.extent.hi > 1] for axes in (op.axis, op.reduce_axis))
-    steps = size(axis.dom.extent for axis in reduced)
+    spatial = [axis for axis in op.axis if axis.dom.extent.hi > 1]
+    reduced = [axis for axis in op.reduce_axis if axis.dom.extent.hi > 1]
+    steps = trip_count(reduced)
     threads = machine.threads(size(result.shape) * steps / lanes * machine.STREAMING)
-    ends = [end for axis in op.reduce_axis for end in (axis.dom.min, axis.dom.extent)]
-    if not any(end.reads or any(var.role != "size" for var in end.free) for end in ends):
-        across = _in_order(op, spatial[-1]) if spatial else 0
+    if has_fixed_bounds(op):
+        across = _contiguous_reads(op, spatial[-1]) if spatial else 0
         # A person's own reducer may break ties by order, so it keeps its order.
         can_regroup = op.reduction.combiner.built_in or op.tag == "comm_reduce"
-        if can_regroup and steps >= 2 * lanes and _in_order(op, reduced[-1]) > across:
+        if can_regroup and steps >= 2 * lanes and _contiguous_reads(op, reduced[-1]) > across:
             _reduce_in_lanes(s, cfg, result, last, threads)
             return
         if across and op.num_outputs == 1:
             _reduce_across(s, cfg, result, last, threads)
             return
-    walk_tiles(s[last], {}, threads, *[s[result]] * (last is not result))
+    attached = [] if last is result else [s[result]]
+    tile_loops(s[last], {}, threads, *attached)
 
 
-def _in_order(op: Any, axis: Any) -> int:
+def _contiguous_reads(op: ComputeOp, axis: IterVar) -> int:
     """How many reads run through memory as `axis` does, or 0 if any jumps."""
     moving = [read for read in reads(op) if axis.var in read.free]
     for read in moving:
@@ -50,27 +51,28 @@ def _in_order(op: Any, axis: Any) -> int:
     return len(moving)
 
 
-def _sharing(result: Tensor) -> list[int]:
+def _reuse_dimensions(result: Tensor) -> list[int]:
     """The dimensions along which neighbouring results have a read in common."""
     long = [at for at, extent in enumerate(result.shape) if extent.hi > 1]
     return [at for at in long if any(result.op.axis[at].var not in read.free for read in reads(result.op))]
 
 
-def _reduce_across(s: Schedule, cfg: Any, result: Tensor, last: Tensor, threads: int) -> None:
+def _reduce_across(s: Schedule, cfg: Config, result: Tensor, last: Tensor, threads: int) -> None:
     """Each lane has a result of its own. Several rows share each read that does not depend on the row."""
     column = max(at for at, extent in enumerate(result.shape) if extent.hi > 1)
-    row = [at for at in _sharing(result) if at != column][-1:]
+    row = [at for at in _reuse_dimensions(result) if at != column][-1:]
     rows, columns = size(result.shape[at] for at in row), size([result.shape[column]])
     line = machine.line(result.dtype)
-    in_passes = rows <= FEW_ROWS and columns >= 16 * line
-    height, width = machine.register_tile(cfg, rows, line if in_passes else columns, result.dtype)
-    if not in_passes:
+    is_cache_blocked = rows <= FEW_ROWS and columns >= 16 * line
+    height, width = machine.register_tile(cfg, rows, line if is_cache_blocked else columns, result.dtype)
+    if not is_cache_blocked:
         reduce_tiles(s, result, last, dict.fromkeys(row, height) | {column: width}, threads)
         return
     # Going down a narrow strip of a wide array would miss the cache at every step. So long rows of sums wait
     # in the cache, and each pass over them takes in a few steps.
     fitting = machine.CACHE // (max(rows, 16) * width * machine.bytes_of(result.dtype))
-    block = width * even_part(ceil_div(columns, width), fitting, ceil_div(threads * rows * columns, size(result.shape)))
+    ways = ceil_div(threads * rows * columns, size(result.shape))  # threads that the other dimensions leave idle
+    block = width * even_part(ceil_div(columns, width), fitting, ways)
     sums = sums_by_tile(s, result, last, dict.fromkeys(row, rows) | {column: block}, threads)
     for at in row:
         sums.storage_align(sums.op.axis[at], 8 * line, 4 * line)  # so that the rows fall in different sets of the cache
@@ -80,25 +82,28 @@ def _reduce_across(s: Schedule, cfg: Any, result: Tensor, last: Tensor, threads:
     *steps, step = sums.op.reduce_axis
     run, step = sums.split(step, knob(cfg, "run", (2, 4, 8, 16), 8))
     sums.reorder(*steps, run, across, *outer, step, *inner)
-    in_registers(sums, *inner)
+    unroll_and_vectorize(sums, *inner)
 
 
-def _reduce_in_lanes(s: Schedule, cfg: Any, result: Tensor, last: Tensor, threads: int) -> None:
+def _reduce_in_lanes(s: Schedule, cfg: Config, result: Tensor, last: Tensor, threads: int) -> None:
     """Each lane of a few vectors reduces its own share of the values. The vectors are combined, and then the lanes."""
     stage, lanes = s[result], machine.lanes(result.dtype)
-    tile = {at: knob(cfg, "rows", (1, 2, 4, 8), 4) for at in _sharing(result)[-1:]}
+    tile = {at: knob(cfg, "rows", (1, 2, 4, 8), 4) for at in _reuse_dimensions(result)[-1:]}
     steps = stage.op.reduce_axis
-    is_long = size(step.dom.extent for step in steps) >= 16 * lanes
-    vectors = knob(cfg, "vectors", (1, 2, 4, 8), (2 if tile else 4) if is_long else 1)
+    is_long = trip_count(steps) >= 16 * lanes
+    chains = 2 if tile else 4  # independent ones for each row, to hide the latency of a step
+    vectors = knob(cfg, "vectors", (1, 2, 4, 8), chains if is_long else 1)
     # Rows that are shorter than a few vectors lie end to end.
-    axis = stage.fuse(*steps) if len(steps) > 1 and size([steps[-1].dom.extent]) < 4 * lanes else steps[-1]
+    axis = stage.fuse(*steps) if len(steps) > 1 and trip_count([steps[-1]]) < 4 * lanes else steps[-1]
     partial = []
     for width in dict.fromkeys([vectors * lanes, lanes]):
         made = s.rfactor(result, stage.split(axis, width)[1], result.ndim)
         parts = s[made[0] if isinstance(made, tuple) else made]
         parts.reorder(*parts.op.reduce_axis, *parts.op.axis)
-        in_registers(parts, *[parts.op.axis[at] for at in tile], parts.op.axis[-1])
+        unroll_and_vectorize(parts, *[parts.op.axis[at] for at in tile], parts.op.axis[-1])
         partial.append(parts)
         (axis,) = stage.op.reduce_axis
     stage.unroll(axis)
-    walk_tiles(s[last], tile, threads, *partial, *[stage] * (last is not result))
+    if last is not result:
+        partial.append(stage)
+    tile_loops(s[last], tile, threads, *partial)

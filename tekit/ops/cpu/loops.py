@@ -4,61 +4,62 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from tekit import ir
 from tekit.ops.cpu import machine
-from tekit.ops.sizing import ceil_div, size
-from tekit.te import Schedule, Stage, Tensor
+from tekit.ops.sizing import ceil_div, extent_of, reads, size, trip_count
+from tekit.te import ComputeOp, Schedule, Stage, Tensor
+from tekit.tir import IterVar
 
 # Each dimension's number with the tile's side along it. The last one named is the vector's.
 Tile = Mapping[int, int]
 
 
-def fused(stage: Stage, axes: Sequence[Any]) -> Any:
+def fused(stage: Stage, axes: Sequence[IterVar]) -> IterVar:
     """One loop for `axes`, with no step in the log if there is just one."""
     return axes[0] if len(axes) == 1 else stage.fuse(*axes)
 
 
-def in_registers(stage: Stage, *axes: Any) -> None:
-    """Make vectors of the last of `axes`, and write the others out."""
+def unroll_and_vectorize(stage: Stage, *axes: IterVar) -> None:
+    """Vectorize the last of `axes`, and unroll the others, so that their values can stay in registers."""
     for axis in axes[:-1]:
         stage.unroll(axis)
     stage.vectorize(axes[-1])
 
 
-def share(stage: Stage, steps: Mapping[Any, int], threads: int) -> None:
+def parallelize_outer(stage: Stage, steps: Mapping[IterVar, int], threads: int) -> None:
     """Run the outermost of these loops in parallel, fusing as many as it takes to keep the threads equally busy."""
     loops, counts = list(steps), list(steps.values())
     if threads > 1 and math.prod(counts) > 1:
-        totals = [math.prod(counts[:taken]) for taken in range(1, len(loops))]
-        enough = [total % threads == 0 or total >= 16 * threads for total in totals]
-        stage.parallel(fused(stage, loops[: [*enough, True].index(True) + 1]))
+        for taken in range(1, len(loops) + 1):
+            iterations = math.prod(counts[:taken])
+            if iterations % threads == 0 or iterations >= 16 * threads:
+                break
+        stage.parallel(fused(stage, loops[:taken]))
 
 
-def walk_tiles(stage: Stage, tile: Tile, threads: int, *attached: Stage) -> None:
+def tile_loops(stage: Stage, tile: Tile, threads: int, *attached: Stage) -> None:
     """Go through a stage tile by tile, computing the `attached` stages for each."""
     steps, inner = {}, {}
     for at, axis in enumerate(stage.op.axis):
-        count = ceil_div(size([axis.dom.extent]), tile.get(at, 1))
+        count = ceil_div(trip_count([axis]), tile.get(at, 1))
         if at in tile:
             axis, inner[at] = stage.split(axis, tile[at])
         steps[axis] = count
     if inner:
         stage.reorder(*steps, *[inner[at] for at in tile])
-        in_registers(stage, *[inner[at] for at in tile])
+        unroll_and_vectorize(stage, *[inner[at] for at in tile])
     for other in attached:
         if not other.scope:
             other.set_scope("local")
         if steps:
             other.compute_at(stage, list(steps)[-1])
-    share(stage, steps, threads)
+    parallelize_outer(stage, steps, threads)
 
 
 def sums_by_tile(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads: int) -> Stage:
     """Finish a reduction a tile at a time before `last` writes it out, and return the stage that holds the tile."""
     sums = s[s.cache_write(result, "local") if last is result else result]
-    walk_tiles(s[last], tile, threads, sums)
+    tile_loops(s[last], tile, threads, sums)
     return sums
 
 
@@ -66,46 +67,46 @@ def reduce_tiles(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads:
     """Keep a tile of a reduction in registers through all its steps, and return the stage that does so."""
     sums = sums_by_tile(s, result, last, tile, threads)
     sums.reorder(*sums.op.reduce_axis, *sums.op.axis)
-    in_registers(sums, *[sums.op.axis[at] for at in tile])
+    unroll_and_vectorize(sums, *[sums.op.axis[at] for at in tile])
     return sums
 
 
-def reads(op: Any) -> list[ir.Load]:
-    return [node for node in ir.nodes(op.body) if isinstance(node, ir.Load)]
-
-
-def spread(s: Schedule, tensor: Tensor, in_parallel: bool = True) -> None:
+def schedule_injective(s: Schedule, tensor: Tensor, in_parallel: bool = True) -> None:
     """A stage that is no reduction: vectors along its last long dimension, and threads over the first ones."""
     stage, width = s[tensor], machine.lanes(tensor.dtype)
     long = [at for at, extent in enumerate(tensor.shape) if extent.hi > 1]
     if not long:
         return
-    first, threads = long[-1], machine.threads(size(tensor.shape) / width * machine.STREAMING) if in_parallel else 1
+    first = long[-1]  # the first of the dimensions that are fused to make the vectors
+    threads = machine.threads(size(tensor.shape) / width * machine.STREAMING) if in_parallel else 1
     if crossing := sorted(_read_in_order(s, stage.op) - {first}):
         # A transposition goes by squares, so that each line of the cache is used up while it is there.
-        walk_tiles(stage, dict.fromkeys([crossing[-1], first], machine.line(tensor.dtype)), threads)
+        tile_loops(stage, dict.fromkeys([crossing[-1], first], machine.line(tensor.dtype)), threads)
         return
     while first and size(tensor.shape[first:]) % width and _is_one_row(s, stage.op, tensor.ndim - first + 1):
         first -= 1
-    steps = {axis: size([axis.dom.extent]) for axis in stage.op.axis[:first]}
+    steps = {axis: trip_count([axis]) for axis in stage.op.axis[:first]}
     vector, lane = stage.split(fused(stage, stage.op.axis[first:]), width)
     stage.vectorize(lane)
     steps[vector] = ceil_div(size(tensor.shape[first:]), width)
-    share(stage, steps, threads)
+    parallelize_outer(stage, steps, threads)
 
 
-def _read_in_order(s: Schedule, op: Any) -> set[int]:
+def _read_in_order(s: Schedule, op: ComputeOp) -> set[int]:
     """The dimensions of `op` along which some read, perhaps in an inlined stage, runs through memory in order."""
     found = set()
     for read in reads(op):
         long = [at for at, extent in enumerate(read.source.shape) if extent.hi > 1]
-        for at in _read_in_order(s, read.source.op) if s[read.source].inlined else long[-1:]:
+        if op.axis[-1].var not in read.free:
+            continue
+        contiguous = _read_in_order(s, read.source.op) if s[read.source].inlined else long[-1:]
+        for at in contiguous:
             moving = [number for number, axis in enumerate(op.axis) if axis.var in read.args[at].free]
-            found.update(moving[-1:] if op.axis[-1].var in read.free else [])
+            found.update(moving[-1:])
     return found
 
 
-def _is_one_row(s: Schedule, op: Any, count: int) -> bool:
+def _is_one_row(s: Schedule, op: ComputeOp, count: int) -> bool:
     """Whether each read either ignores the last `count` axes or runs straight through memory with them."""
     axes = op.axis[-count:]
     if any(extent.lo != extent.hi for extent in op.shape[-count:]):
@@ -114,7 +115,7 @@ def _is_one_row(s: Schedule, op: Any, count: int) -> bool:
         if all(axis.var not in read.free for axis in axes):
             continue
         straight = read.source.shape[-count:] == op.shape[-count:] and all(
-            at is axis.var or axis.dom.extent.hi == 1 for at, axis in zip(read.args[-count:], axes, strict=True)
+            at is axis.var or extent_of(axis).hi == 1 for at, axis in zip(read.args[-count:], axes, strict=True)
         )
         elsewhere = any(axis.var in at.free for axis in axes for at in read.args[:-count])
         if not straight or elsewhere or (s[read.source].inlined and not _is_one_row(s, read.source.op, count)):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import numpy as np
 
 from tekit.backends import cpu
 from tekit.ops.sizing import ceil_div, knob
+from tekit.tune import Config
 
 # Data that is reused should stay within this many bytes: half of the smallest second-level cache in common use.
 CACHE = 256 << 10
@@ -44,7 +44,13 @@ def threads(operations: float) -> int:
     return cpu.get_num_threads() if operations >= WORTH_SHARING else 1
 
 
-def register_tile(cfg: Any, rows: int, columns: int, dtype: str, depth: int = 1024, run: int = 0) -> tuple[int, int]:
+def _parts(extent: int, side: int) -> list[tuple[int, int]]:
+    """`(count, side)` of the full tiles along an extent, and of the ragged one."""
+    full, rest = divmod(extent, side)
+    return [(full, side), (1, rest)] if rest else [(full, side)]
+
+
+def register_tile(cfg: Config, rows: int, columns: int, dtype: str, depth: int = 1024, run: int = 0) -> tuple[int, int]:
     """The height and width of the sums that a matrix product keeps in registers for `depth` steps.
 
     If the rows are evenly spaced only in pieces of `run`, as an image's pixels are, a height that divides it is best.
@@ -57,16 +63,14 @@ def register_tile(cfg: Any, rows: int, columns: int, dtype: str, depth: int = 10
         return step * depth + 10 + (8 * height if run % height else 0)
 
     def total(tile: tuple[int, int]) -> float:
-        down, across = (
-            [(whole // side, side), (whole % side > 0, whole % side or 1)]
-            for whole, side in zip((rows, vectors), tile, strict=True)
+        height, width = tile
+        return sum(
+            m * n * cycles(down, across) for m, down in _parts(rows, height) for n, across in _parts(vectors, width)
         )
-        return sum(m * n * cycles(height, width) for m, height in down for n, width in across)
 
     # Beside the sums, the registers hold a row of the right operand and one value of the left, with one to spare.
     tiles = itertools.product(range(1, min(rows, 8) + 1), range(1, min(vectors, 8) + 1))
-    height, width = min(
-        [(height, width) for height, width in tiles if (height + 1) * width + 1 < registers()], key=total
-    )
+    fitting = [(height, width) for height, width in tiles if (height + 1) * width + 1 < registers()]
+    height, width = min(fitting, key=total)
     height = knob(cfg, "rows", range(1, min(rows, 14) + 1), height)
     return height, knob(cfg, "vectors", range(1, min(vectors, 6) + 1), width) * lanes(dtype)

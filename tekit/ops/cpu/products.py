@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from tekit.ops.cpu import machine
 from tekit.ops.cpu.generic import FEW_ROWS, any_stage
-from tekit.ops.cpu.loops import in_registers
-from tekit.ops.cpu.tiles import Matrix, pack, sum_in_registers, unroll_steps
+from tekit.ops.cpu.loops import unroll_and_vectorize
+from tekit.ops.cpu.tiles import MatrixView, pack, sum_in_registers, unroll_steps
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import ceil_div, even_part, knob, size
+from tekit.ops.sizing import ceil_div, even_part, knob, size, trip_count
 from tekit.te import Schedule, Tensor
+from tekit.tune import Config
 
 
 class Product:
@@ -20,16 +20,16 @@ class Product:
     `run` is as for `machine.register_tile`.
     """
 
-    def __init__(self, s: Schedule, cfg: Any, result: Tensor, matrix: Matrix, run: int = 0) -> None:
+    def __init__(self, s: Schedule, cfg: Config, result: Tensor, matrix: MatrixView, run: int = 0) -> None:
         self.s, self.cfg, self.result, self.run = s, cfg, result, run
         self.rows, self.columns = (size(result.shape[at] for at in part) for part in (matrix.rows, matrix.columns))
-        self.depth = size(axis.dom.extent for axis in result.op.reduce_axis)
+        self.depth = trip_count(result.op.reduce_axis)
         self.height, self.width = machine.register_tile(cfg, self.rows, self.columns, result.dtype, self.depth, run)
         self.threads = machine.threads(size(result.shape) * self.depth / machine.lanes(result.dtype))
         self.sums = sum_in_registers(s, result, matrix, self.height, self.width)
 
     def write_out(
-        self, last: Tensor, matrix: Matrix, packs: Tensor | None = None, pads: Tensor | None = None, piece: int = 0
+        self, last: Tensor, matrix: MatrixView, packs: Tensor | None = None, pads: Tensor | None = None, piece: int = 0
     ) -> None:
         """Share the tiles out in jobs, each a band of rows by a block of panels.
 
@@ -41,15 +41,22 @@ class Product:
             self.s[self.result].compute_inline()
         panels, ways = self._columns(packs is not None)
         # A band is long enough to repay what its job must first pack, pad or fetch.
-        strips, is_blocked = ceil_div(self.rows, self.height), panels * self.width < self.columns
-        longest = strips if packs else max(64, 16 * self.run // self.height) if pads or is_blocked else 1
+        strips = ceil_div(self.rows, self.height)
+        if packs:
+            longest = strips
+        elif pads or panels * self.width < self.columns:
+            longest = max(64, 16 * self.run // self.height)
+        else:
+            longest = 1
         matrices = size(last.shape) // (self.rows * self.columns)
         bands = ceil_div(self.threads, ways * math.gcd(matrices, self.threads))
 
         down, across, row, column = matrix.tile(stage, self.height, self.width)
         others = stage.leaf_iter_vars[:-4]
         band, block, _, panel = stage.tile(down, across, even_part(strips, longest, bands), panels)
-        job = stage.fuse(*others, band, stage.split(block, nparts=ways)[0] if pads else block)
+        if pads:  # one job for each thread's blocks, so that it pads its band only once
+            block, _ = stage.split(block, nparts=ways)
+        job = stage.fuse(*others, band, block)
         if self.threads > 1:
             stage.parallel(job)
         if first := packs or pads:
@@ -57,9 +64,11 @@ class Product:
         self.s[self.sums].compute_at(stage, panel)
         if piece == 1:
             stage.reorder(column, row)
-            in_registers(stage, column, row)
+            unroll_and_vectorize(stage, column, row)
+        elif piece:
+            unroll_and_vectorize(stage, row, *stage.split(column, math.gcd(piece, self.width)))
         else:
-            in_registers(stage, row, *stage.split(column, math.gcd(piece, self.width)) if piece else [column])
+            unroll_and_vectorize(stage, row, column)
 
     def _columns(self, packs: bool) -> tuple[int, int]:
         """How many panels make a block, which should stay in the cache, and how many threads share the blocks out."""
@@ -77,6 +86,7 @@ class Product:
             most = min(most, 2)  # the rows stay in the cache, so short jobs cost nothing, and they even out the load
         ways = self.threads if by_columns else 1
         block = even_part(panels, most, ways)
+        # Prefer a slightly smaller block that leaves no ragged one.
         block = next((count for count in range(block, block // 2, -1) if panels % (count * ways) == 0), block)
         return knob(self.cfg, "panels", [count for count in (1, 2, 4, 8, 16, 32) if count <= panels], block), ways
 
@@ -87,7 +97,7 @@ class Product:
 
 
 @rule("cpu", "matmul")
-def matmul(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def matmul(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """The right operand is packed as it is needed, or ahead if it is a layer's weights."""
     right, is_weights = result.op.attrs["right"], result.op.attrs["transpose_b"]
     rows, columns = (size([extent]) for extent in result.shape)
@@ -95,11 +105,11 @@ def matmul(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     if 1 in (rows, columns) or (rows <= FEW_ROWS and not is_weights and not is_small):  # packing would not pay
         any_stage(s, cfg, result, last)
         return
-    matrix = Matrix([0], [1])
+    matrix = MatrixView([0], [1])
     product = Product(s, cfg, result, matrix)
     unroll_steps(s[product.sums], cfg)
     if is_weights:
-        product.pack_ahead(pack(s, right, product.sums, Matrix([1], [0]), product.width))
+        product.pack_ahead(pack(s, right, product.sums, MatrixView([1], [0]), product.width))
         product.write_out(last, matrix)
     elif knob(cfg, "pack", (False, True), not is_small):
         panels = pack(s, right, product.sums, matrix, product.width)

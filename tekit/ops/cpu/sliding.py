@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from tekit.ops.cpu import machine
 from tekit.ops.cpu.generic import any_stage
-from tekit.ops.cpu.loops import Tile, in_registers, reduce_tiles, share
-from tekit.ops.cpu.tiles import Matrix, pack
+from tekit.ops.cpu.loops import Tile, parallelize_outer, reduce_tiles, unroll_and_vectorize
+from tekit.ops.cpu.tiles import MatrixView, pack
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import ceil_div, even_part, knob, size
+from tekit.ops.sizing import ceil_div, even_part, knob, size, trip_count
 from tekit.te import Schedule, Stage, Tensor
+from tekit.tune import Config
 
 _MOST_UNROLLED = 240  # multiply-adds or comparisons for one patch
 
 
 @rule("cpu", "depthwise_conv2d", "pool2d")
-def sliding(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def sliding(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """A patch of windows stays in registers, with vectors along the last dimension."""
     layout, window, padded = (result.op.attrs[name] for name in ("layout", "window", "data"))
     if size(window.output) == 1:
@@ -28,8 +28,8 @@ def sliding(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     threads = machine.threads(size(result.shape) * (taps + 2 * machine.STREAMING) / lanes)
     overlap = taps / size(window.stride) if layout.name != "NCHW" else 0
     # Large windows spill from the registers.
-    is_crowded = overlap > 9 or (overlap > 4 and _in_one_set(padded))
-    staged = layout.name == "NHWC" and knob(cfg, "staged", (False, True), is_crowded)
+    is_crowded = overlap > 9 or (overlap > 4 and _conflicts_in_cache(padded))
+    staged = layout.name == "NHWC" and bool(knob(cfg, "staged", (False, True), is_crowded))
     tile = _patch(cfg, result, overlap, staged)
     steps = size(tile.values()) // lanes
     if staged:
@@ -42,7 +42,7 @@ def sliding(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
             return
         sums = reduce_tiles(s, result, last, tile, threads)
     for axis in reversed(sums.op.reduce_axis):
-        steps *= size([axis.dom.extent])
+        steps *= trip_count([axis])
         if steps <= _MOST_UNROLLED:
             sums.unroll(axis)
 
@@ -51,33 +51,33 @@ def _is_maximum(result: Tensor) -> bool:
     return bool(result.op.reduction.combiner.name == "max")
 
 
-def _in_one_set(images: Tensor) -> bool:
+def _conflicts_in_cache(images: Tensor) -> bool:
     """Whether NHWC pixels lie a multiple of 4 KiB apart, so that they compete for one set of the cache."""
     return size(images.shape[-1:]) * machine.bytes_of(images.dtype) % 4096 == 0
 
 
 def _row_by_row(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads: int) -> None:
-    """Reduce each row of a window first. Written out, a row that two windows share is the same code, and runs once."""
+    """Reduce each row of a window first. Once unrolled, a row that two windows share is computed just once."""
     rows = s[s.rfactor(result, result.op.reduce_axis[0], 0)]
     sums = reduce_tiles(s, result, last, tile, threads)
     sums.unroll(sums.op.reduce_axis[0])
     rows.compute_at(sums, sums.op.axis[min(tile)])
     *others, lane = rows.op.axis
     rows.reorder(*others, *rows.op.reduce_axis, lane)
-    in_registers(rows, *others, *rows.op.reduce_axis, lane)
+    unroll_and_vectorize(rows, *others, *rows.op.reduce_axis, lane)
 
 
-def _patch(cfg: Any, result: Tensor, overlap: float, staged: bool) -> Tile:
+def _patch(cfg: Config, result: Tensor, overlap: float, staged: bool) -> Tile:
     """Windows that overlap a lot gain from sharing their loads. The others only move data, fastest in long runs."""
     _, _, h, w = result.op.attrs["layout"].named(range(4))
     lane, lanes, room = result.ndim - 1, machine.lanes(result.dtype), machine.registers() // 2
     pixel = size(result.shape[-1:])
     if w == lane:
-        # Each row of the input is one more stream for the processor to foresee, so only shared ones are worth it.
+        # Each row of the input is one more stream for the hardware prefetcher, so only shared ones are worth it.
         window = result.op.attrs["window"]
         height, stride = size(window.kernel[:1]), size(window.stride[:1])
         rows, columns = room // 2 // stride if height > stride else 1, 0
-        # Of two vectors, each meets an edge. As one tile, their tests fold to constants.
+        # In a row two vectors wide, both touch the padding. As one tile, their guards fold to constants.
         vectors = 2 if lanes < size(result.shape[-1:]) <= 2 * lanes else 1
     elif staged:
         rows, columns, vectors = 1, room, 1
@@ -100,24 +100,27 @@ def _from_a_copy(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads:
     sums, stage = s[s.cache_write(result, "local") if last is result else result], s[last]
     batch, height, _, channels = (size([extent]) for extent in result.shape)
     # As many channels as let the rows under a window stay in the nearest cache.
-    line, channel_bytes = machine.line(result.dtype), size([padded.shape[2], machine.bytes_of(padded.dtype)])
-    fitting = machine.NEAREST_CACHE // size([window.kernel[0], channel_bytes, line])
-    width = max(line * max(lines for lines in (1, 2, 4, 8) if lines <= max(min(fitting, channels // line), 1)), tile[3])
+    line = machine.line(result.dtype)
+    channel_bytes = size([padded.shape[2]]) * machine.bytes_of(padded.dtype)  # of one channel of one row
+    fitting = min(machine.NEAREST_CACHE // size([window.kernel[0], channel_bytes, line]), channels // line)
+    lines = max([count for count in (1, 2, 4, 8) if count <= fitting], default=1)
+    width = max(line * lines, tile[3])
     # Threads take bands of their own. Sharing out the channels would have them write to the same lines of the cache.
     most = machine.CACHE // 2 // size([window.stride[0], channel_bytes, width])
-    rows = even_part(height, most, threads // math.gcd(batch, threads) if height >= 3 * threads else 1)
+    ways = threads // math.gcd(batch, threads) if height >= 3 * threads else 1
+    rows = even_part(height, most, ways)
     n, h, w, c = stage.op.axis
     band, block, h, c = stage.tile(h, c, rows, width)
     outer, inner = zip(*[stage.split(axis, tile[at]) for at, axis in enumerate((h, w, c), 1)], strict=True)
     stage.reorder(band, block, *outer, *inner)
-    in_registers(stage, *inner)
+    unroll_and_vectorize(stage, *inner)
     sums.compute_at(stage, outer[-1])
     sums.reorder(*sums.op.reduce_axis, *sums.op.axis)
-    in_registers(sums, *sums.op.axis[1:])
+    unroll_and_vectorize(sums, *sums.op.axis[1:])
     s[padded].compute_at(stage, block)
     s[padded].vectorize(s[padded].split(padded.op.axis[3], width)[1])
     weights = result.op.attrs.get("weights")
-    if weights is not None and size(weights.shape[3:]) == 1 and _in_one_set(result):
-        pack(s, weights, sums.op.output(0), Matrix([0, 1, 3], [2]), tile[3])
-    share(stage, {n: batch, band: ceil_div(height, rows), block: ceil_div(channels, width)}, threads)
+    if weights is not None and size(weights.shape[3:]) == 1 and _conflicts_in_cache(result):
+        pack(s, weights, sums.op.output(0), MatrixView([0, 1, 3], [2]), tile[3])
+    parallelize_outer(stage, {n: batch, band: ceil_div(height, rows), block: ceil_div(channels, width)}, threads)
     return sums

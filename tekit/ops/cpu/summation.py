@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tekit.ops.cpu import machine
-from tekit.ops.cpu.loops import walk_tiles
+from tekit.ops.cpu.loops import tile_loops
 from tekit.ops.scheduling import rule
 from tekit.ops.sizing import ceil_div, even_part, knob, size
 from tekit.te import Schedule, Tensor
@@ -35,7 +35,7 @@ def long_sum(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
         fitting = machine.NEAREST_CACHE // (4 * width * machine.bytes_of(result.dtype))
         ways = ceil_div(threads * columns, size(result.shape))
         tile = {result.ndim + 1 + column: width * even_part(ceil_div(columns, width), fitting, ways)}
-    walk_tiles(s[last], tile, threads, running)
+    tile_loops(s[last], tile, threads, running)
 
     others = [axis for axis in running.op.axis if axis is not running.op.axis[column]]
     across, lane = running.split(running.op.axis[column], width)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
 
 from tekit.ops.cpu import machine
-from tekit.ops.cpu.loops import fused, in_registers, spread
-from tekit.ops.cpu.tiles import Matrix, in_panels, sum_in_registers, unroll_steps
+from tekit.ops.cpu.loops import fused, schedule_injective, unroll_and_vectorize
+from tekit.ops.cpu.tiles import MatrixView, in_panels, sum_in_registers, unroll_steps
 from tekit.ops.scheduling import rule
 from tekit.ops.sizing import ceil_div, knob, size
 from tekit.te import Schedule, Stage, Tensor
+from tekit.tir import IterVar
+from tekit.tune import Config
 
 
 @rule("cpu", "conv2d_winograd")
-def winograd(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def winograd(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """For each block of tiles: transform them; then for each panel of output channels, multiply and transform back."""
     layout, m, parts = (result.op.attrs[name] for name in ("layout", "tile", "parts"))
     padded, Gg, U, Bd, V, M, AM, Y = parts.values()
@@ -23,20 +24,21 @@ def winograd(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     lanes = machine.lanes(M.dtype)
     threads = machine.threads(size(M.shape) * channels / lanes)
     height, width = machine.register_tile(cfg, tiles, outputs, M.dtype, channels)
-    strips, ways = _division(cfg, ceil_div(tiles, height), ceil_div(outputs, width), U, threads)
+    strips, ways = _partition_work(cfg, ceil_div(tiles, height), ceil_div(outputs, width), U, threads)
 
     # The products. A panel of filters meets each of the block's strips of tiles in turn.
-    sums = sum_in_registers(s, M, Matrix([2], [3]), height, width)
+    sums = sum_in_registers(s, M, MatrixView([2], [3]), height, width)
     unroll_steps(s[sums], cfg)
-    down, across, row, column = Matrix([2], [3]).tile(s[M], height, width)
+    down, across, row, column = MatrixView([2], [3]).tile(s[M], height, width)
     s[M].reorder(across, *s[M].op.axis[:2], down)
-    in_registers(s[M], row, column)
+    unroll_and_vectorize(s[M], row, column)
     s[sums].compute_at(s[M], down)
 
     # The output, and its transform.
     stage = s[last]
-    for inlined in [Y] if last is result else [Y, result]:
-        s[inlined].compute_inline()
+    s[Y].compute_inline()
+    if last is not result:
+        s[result].compute_inline()
     n, c, h, w = layout.named(stage.op.axis)
     planes = [c, *stage.op.axis[4:]]
     y, x, i, j = stage.tile(h, w, m, m)
@@ -55,13 +57,13 @@ def winograd(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
     if layout.name == "NHWC" or layout.block:
         s[padded].compute_inline()
     else:
-        spread(s, padded)
+        schedule_injective(s, padded)
     # A transform touches one line of each of the matrices, which must not all fall in the same set of the cache.
     for each in s[V], s[M]:
         each.storage_align(each.op.axis[1], 2 * machine.line(M.dtype), machine.line(M.dtype))
 
     # The filters' transform, written straight into panels.
-    filters = s[in_panels(s, U, Matrix([0, 1, 2], [3]), width)]
+    filters = s[in_panels(s, U, MatrixView([0, 1, 2], [3]), width)]
     panel, i, j, channel, column = filters.op.axis
     filters.reorder(channel, column, i, j)
     _transform(filters, s[Gg], column, i, j, lanes)
@@ -70,7 +72,7 @@ def winograd(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
         filters.parallel(panel)
 
 
-def _division(cfg: Any, strips: int, panels: int, U: Tensor, threads: int) -> tuple[int, int]:
+def _partition_work(cfg: Config, strips: int, panels: int, U: Tensor, threads: int) -> tuple[int, int]:
     """How many strips of tiles make a block, and how many ways a block's output channels are shared among threads.
 
     Each block fetches all the filters again, and each way transforms the block's tiles again.
@@ -89,15 +91,15 @@ def _division(cfg: Any, strips: int, panels: int, U: Tensor, threads: int) -> tu
     return knob(cfg, "strips", blocks, block), knob(cfg, "ways", shares, ways)
 
 
-def _transform(second: Stage, first: Stage, channel: Any, i: Any, j: Any, lanes: int) -> None:
+def _transform(second: Stage, first: Stage, channel: IterVar, i: IterVar, j: IterVar, lanes: int) -> None:
     """Both halves of a transform, for a few vectors of channels. Unrolling the matrix's row folds it into the code."""
     chunk, channel = second.split(channel, lanes * 8)
     vector, lane = second.split(channel, lanes)
     second.reorder(chunk, i, vector, j, lane)
-    in_registers(second, j, lane)
+    unroll_and_vectorize(second, j, lane)
     first.compute_at(second, chunk)
     first.set_scope("local")
     i, j, other, channel = first.op.axis
     vector, lane = first.split(channel, lanes)
     first.reorder(other, j, vector, i, lane)
-    in_registers(first, i, lane)
+    unroll_and_vectorize(first, i, lane)

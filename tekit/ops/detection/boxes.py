@@ -2,54 +2,60 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tekit import te
-from tekit.ops.detection.idioms import Builder, Memory
+from tekit.dsl.ir_builder import BufferVar, IRBuilder
+from tekit.ops.aliases import Extent
+from tekit.tir import PrimExpr
 
 
-class Box(NamedTuple):
+class BoundingBox(NamedTuple):
     """A class, negative for a row that takes no part, and two corners."""
 
-    label: Any
-    x1: Any
-    y1: Any
-    x2: Any
-    y2: Any
+    label: PrimExpr
+    x1: PrimExpr
+    y1: PrimExpr
+    x2: PrimExpr
+    y2: PrimExpr
 
-    def named(self, ib: Builder, name: str) -> Box:
+    def named(self, ib: IRBuilder, name: str) -> BoundingBox:
         """The same box, read now and once."""
-        return Box(*[ib.let(f"{name}.{field}", value) for field, value in zip(self._fields, self, strict=True)])
+        return BoundingBox(*[ib.let(f"{name}.{field}", value) for field, value in zip(self._fields, self, strict=True)])
 
-    def store(self, memory: Memory, block: Any, lane: Any) -> None:
+    def store(self, memory: BufferVar, block: Extent, lane: Extent) -> None:
         """Write the box to memory from `allocate_boxes`."""
         for field, value in enumerate(self):
             memory[block, field, lane] = value
 
 
-def allocate_boxes(ib: Builder, dtype: str, blocks: Any, lanes: Any, name: str, scope: str | None = None) -> Memory:
+def allocate_boxes(
+    ib: IRBuilder, dtype: str, blocks: Extent, lanes: Extent, name: str, scope: str | None = None
+) -> BufferVar:
     """Memory for blocks of boxes, in which each field of a block is one vector."""
-    return ib.allocate(dtype, (blocks, len(Box._fields), lanes), name, scope)
+    return ib.allocate(dtype, (blocks, len(BoundingBox._fields), lanes), name, scope)
 
 
-def load_box(memory: Memory, block: Any, lane: Any, name: str) -> Box:
+def load_box(memory: BufferVar, block: Extent, lane: Extent, name: str) -> BoundingBox:
     """Read a box from memory from `allocate_boxes`."""
-    return Box(*[memory[block, field, lane] for field in range(len(Box._fields))]).named(memory.builder, name)
+    return BoundingBox(*[memory[block, field, lane] for field in range(len(BoundingBox._fields))]).named(
+        memory.builder, name
+    )
 
 
-def lesser(a: Any, b: Any) -> Any:
+def lesser(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     """`a` if it is less, else `b`, as when either is NaN. That is one instruction, where `te.min` is three."""
     return te.if_then_else(a < b, a, b)
 
 
-def greater(a: Any, b: Any) -> Any:
+def greater(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     """`a` if it is greater, else `b`."""
     return te.if_then_else(a > b, a, b)
 
 
-def drops(ib: Builder, a: Box, b: Box, threshold: float) -> Any:
+def suppresses(ib: IRBuilder, a: BoundingBox, b: BoundingBox, threshold: float) -> PrimExpr:
     """Whether two boxes of one class overlap, with an intersection over union of `threshold` or more.
 
     A device may fuse a product into the sum that follows it and round once, which would tip an IoU that is just at

@@ -9,46 +9,48 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from tekit import te
-from tekit.ops.detection.boxes import Box, allocate_boxes, drops, greater, lesser, load_box
-from tekit.ops.detection.idioms import Builder, counting_sort, in_vectors, read_index, variable
+from tekit.dsl.ir_builder import IRBuilder
+from tekit.ops.aliases import Extent
+from tekit.ops.detection.boxes import BoundingBox, allocate_boxes, greater, lesser, load_box, suppresses
+from tekit.ops.detection.idioms import counting_sort, in_vectors, read_index, variable
 from tekit.ops.detection.suppression import SuppressionScope
+from tekit.tir import PrimExpr
 
-# The grid is laid over this many boxes. Any that lie outside it go to the cells at its edge.
+# The grid is laid over this many boxes. PrimExpr that lie outside it go to the cells at its edge.
 _SAMPLES = 64
 _BOXES_PER_CELL = 2
 _MOST_STEPS = 1 << 20  # along one side, so that float32 counts them exactly
 
 
 @dataclass(frozen=True, eq=False)
-class _Ruler:
-    """Cuts a coordinate into `steps`. A larger coordinate never has a smaller step, however it rounds."""
+class _Bins:
+    """Cuts a coordinate into `steps` equal bins. A larger coordinate is never in an earlier bin, however it rounds."""
 
-    steps: Any
-    start: Any
-    scale: Any
-    last: Any
+    steps: PrimExpr
+    start: PrimExpr
+    scale: PrimExpr
+    last: PrimExpr
 
     @staticmethod
-    def over(ib: Builder, name: str, low: Any, high: Any, wanted: Any, most: Any) -> _Ruler:
+    def over(ib: IRBuilder, name: str, low: PrimExpr, high: PrimExpr, wanted: PrimExpr, most: PrimExpr) -> _Bins:
         whole = read_index(ib, f"{name}.wanted", wanted.astype("int32"))
         steps = ib.let(f"{name}s", te.max(te.min(whole, te.min(most, _MOST_STEPS)), 1))
         scale = te.if_then_else(high > low, steps / (high - low), 0)
         last = ib.let(f"{name}.last", (steps - 1).astype(low.dtype))
-        return _Ruler(steps, ib.let(f"{name}.start", low), ib.let(f"{name}.scale", scale), last)
+        return _Bins(steps, ib.let(f"{name}.start", low), ib.let(f"{name}.scale", scale), last)
 
-    def step(self, ib: Builder, name: str, coordinate: Any) -> Any:
+    def step(self, ib: IRBuilder, name: str, coordinate: PrimExpr) -> PrimExpr:
         exact = ib.let("exact", (coordinate - self.start) * self.scale)
         inside = ib.let("inside", greater(exact, te.const(0, exact.dtype)))
         return ib.let(name, lesser(inside, self.last).astype("int32"))
 
 
 def _lay_out(
-    ib: Builder, job: SuppressionScope, image: Any, count: Any, band_cost: int
-) -> tuple[_Ruler, _Ruler, _Ruler]:
-    """Rulers for the class, the band and the column, with no more cells in all than boxes."""
+    ib: IRBuilder, job: SuppressionScope, image: PrimExpr, count: PrimExpr, band_cost: int
+) -> tuple[_Bins, _Bins, _Bins]:
+    """The bins of the class, the band and the column, with no more cells in all than boxes."""
     fields = ("label", "y1", "x1")
     lows = [variable(ib, f"{field}.low", job.dtype, math.inf) for field in fields]
     highs = [variable(ib, f"{field}.high", job.dtype, -math.inf) for field in fields]
@@ -59,15 +61,17 @@ def _lay_out(
             for field, low, high in zip(fields, lows, highs, strict=True):
                 low[0], high[0] = lesser(getattr(box, field), low[0]), greater(getattr(box, field), high[0])
     (first, top, left), (last, bottom, right) = ([each[0] for each in ends] for ends in (lows, highs))
-    classes = _Ruler.over(ib, "group", first - 0.5, last + 0.5, last - first + 1, count)
+    classes = _Bins.over(ib, "group", first - 0.5, last + 0.5, last - first + 1, count)
     each = ib.let("each", count // classes.steps)
     # More bands mean fewer tests but more loops, each of which costs as much as `band_cost` tests.
-    bands = _Ruler.over(ib, "band", top, bottom, te.sqrt(each.astype("float32") / band_cost), each)
+    bands = _Bins.over(ib, "band", top, bottom, te.sqrt(each.astype("float32") / band_cost), each)
     room = each // bands.steps
-    return classes, bands, _Ruler.over(ib, "column", left, right, room // _BOXES_PER_CELL, room)
+    return classes, bands, _Bins.over(ib, "column", left, right, room // _BOXES_PER_CELL, room)
 
 
-def _reach(ib: Builder, ruler: _Ruler, name: str, start: Any, stop: Any, threshold: float) -> tuple[Any, Any]:
+def _reach(
+    ib: IRBuilder, bins: _Bins, name: str, start: PrimExpr, stop: PrimExpr, threshold: float
+) -> tuple[Extent, PrimExpr]:
     """The first and last step in which a box can start, along one side, if the box from `start` to `stop` drops it.
 
     At an IoU of t or more, two boxes share at least t of the longer one's side. So the other starts at most
@@ -75,13 +79,13 @@ def _reach(ib: Builder, ruler: _Ruler, name: str, start: Any, stop: Any, thresho
     """
     t = min(threshold, 1) - 0.002
     if t < 0.002:
-        return 0, ruler.step(ib, f"last.{name}", stop)
+        return 0, bins.step(ib, f"last.{name}", stop)
     side = ib.let("side", stop - start)
-    first = ruler.step(ib, f"first.{name}", start - side * ((1 - t) / t))
-    return first, ruler.step(ib, f"last.{name}", start + side * (1 - t))
+    first = bins.step(ib, f"first.{name}", start - side * ((1 - t) / t))
+    return first, bins.step(ib, f"last.{name}", start + side * (1 - t))
 
 
-def by_grid(ib: Builder, job: SuppressionScope, *, lanes: int, band_cost: int) -> None:
+def by_grid(ib: IRBuilder, job: SuppressionScope, *, lanes: int, band_cost: int) -> None:
     """Images run in parallel. Memory is linear in the number of boxes."""
     blocks = te.ceildiv(job.most, lanes)
     with ib.for_range(0, job.images, "image", kind="parallel") as image:
@@ -94,10 +98,10 @@ def by_grid(ib: Builder, job: SuppressionScope, *, lanes: int, band_cost: int) -
         )
         starts = ib.allocate("int32", job.most + 2, "starts")
 
-        def cell_at(group: Any, band: Any, column: Any) -> Any:
+        def cell_at(group: PrimExpr, band: Extent, column: Extent) -> PrimExpr:
             return (group * bands.steps + band) * columns.steps + column
 
-        def file(rank: Any, slot: Any) -> None:
+        def file(rank: PrimExpr, slot: PrimExpr) -> None:
             slots[rank] = slot
             load_box(ranked, rank // lanes, rank % lanes, "box").store(filed, slot // lanes, slot % lanes)
 
@@ -105,7 +109,7 @@ def by_grid(ib: Builder, job: SuppressionScope, *, lanes: int, band_cost: int) -
             job.box(image, rank, "box").store(ranked, rank // lanes, rank % lanes)
         with ib.if_scope(count % lanes > 0), ib.for_range(count % lanes, lanes, "spare") as spare:
             for boxes in (ranked, filed):
-                Box(-1, 0, 0, 0, 0).store(boxes, count // lanes, spare)
+                BoundingBox(*map(te.const, (-1, 0, 0, 0, 0))).store(boxes, count // lanes, spare)
         with in_vectors(ib, 0, count, lanes) as (block, lane):
             box, rank = load_box(ranked, block, lane, "box"), block * lanes + lane
             group = classes.step(ib, "group", box.label)
@@ -132,5 +136,5 @@ def by_grid(ib: Builder, job: SuppressionScope, *, lanes: int, band_cost: int) -
                         in_vectors(ib, begin, end, lanes) as (block, lane),
                     ):
                         # Marking a box that has had its turn is harmless. A sum is faster than a masked store.
-                        is_dropped = drops(ib, best, load_box(filed, block, lane, "box"), job.threshold)
+                        is_dropped = suppresses(ib, best, load_box(filed, block, lane, "box"), job.threshold)
                         filed[block, 0, lane] += te.if_then_else(is_dropped, -te.infinity(job.dtype), 0)

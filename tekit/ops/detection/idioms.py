@@ -4,28 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from tekit import te
-from tekit.tir import PrimExpr, ir_builder
+from tekit.dsl.ir_builder import BufferVar, IRBuilder
+from tekit.ops.aliases import Extent, Scalar
+from tekit.tir import PrimExpr
 
-Builder = ir_builder.IRBuilder
-Memory = ir_builder.BufferVar
 
-
-def clamp(value: Any, low: Any, high: Any) -> Any:
+def clamp(value: PrimExpr, low: Extent, high: Extent) -> PrimExpr:
     """`value`, held between `low` and `high`."""
-    return te.min(te.max(value, low), high)
+    result: PrimExpr = te.min(te.max(value, low), high)
+    return result
 
 
-def read_index(ib: Builder, name: str, value: PrimExpr, most: Any = None) -> Any:
+def read_index(ib: IRBuilder, name: str, value: PrimExpr, most: Extent | None = None) -> PrimExpr:
     """An integer from memory, as an index. Held to [0, `most`], it proves the accesses that use it safe."""
     if most is None:
         return ib.let(name, value.astype("index"))
     return ib.let(name, clamp(read_index(ib, f"{name}.read", value), 0, most))
 
 
-def variable(ib: Builder, name: str, dtype: str, value: Any) -> Memory:
+def variable(ib: IRBuilder, name: str, dtype: str, value: Scalar) -> BufferVar:
     """One number that can be assigned to, as `variable[0]`."""
     cell = ib.allocate(dtype, 1, name, "local")
     cell[0] = value
@@ -33,7 +32,7 @@ def variable(ib: Builder, name: str, dtype: str, value: Any) -> Memory:
 
 
 @contextmanager
-def in_vectors(ib: Builder, begin: Any, end: Any, lanes: int) -> Iterator[tuple[Any, Any]]:
+def in_vectors(ib: IRBuilder, begin: Extent, end: Extent, lanes: int) -> Iterator[tuple[PrimExpr, PrimExpr]]:
     """Loop over each (block, lane) of the whole blocks of `lanes` that hold the places from `begin` to below `end`."""
     with (
         ib.for_range(begin // lanes, te.ceildiv(end, lanes), "block") as block,
@@ -43,12 +42,12 @@ def in_vectors(ib: Builder, begin: Any, end: Any, lanes: int) -> Iterator[tuple[
 
 
 def counting_sort(
-    ib: Builder,
-    starts: Memory,
-    buckets: Any,
-    count: Any,
-    bucket_of: Callable[[Any], Any],
-    place: Callable[[Any, Any], None],
+    ib: IRBuilder,
+    starts: BufferVar,
+    buckets: Extent,
+    count: PrimExpr,
+    bucket_of: Callable[[PrimExpr], PrimExpr],
+    place: Callable[[PrimExpr, PrimExpr], None],
 ) -> None:
     """Call `place(i, slot)` for each `i` below `count`, with slots that group them by bucket and keep their order.
 
@@ -71,7 +70,7 @@ def counting_sort(
 
 
 @contextmanager
-def kernel(ib: Builder, rows: Any, length: Any, threads: int) -> Iterator[tuple[Any, Any]]:
+def kernel(ib: IRBuilder, rows: Extent, length: Extent, threads: int) -> Iterator[tuple[PrimExpr, PrimExpr]]:
     """A GPU kernel with a thread for each (row, i). `length` is rounded up to whole blocks, so guard `i`."""
     blocks = te.ceildiv(length, threads)
     with ib.new_scope():

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 from tekit.ops.detection.grid import by_grid
 from tekit.ops.detection.sorting import by_merging, by_radix
 from tekit.ops.detection.tiles import by_tiles
 from tekit.ops.scheduling import rule
 from tekit.te import Schedule, Tensor
+from tekit.tir import PrimExpr
+from tekit.tune import Config
 
 _BLOCKS = [32, 64, 128, 256]
 
 
-def _block_for(length: Any) -> int:
+def _block_for(length: PrimExpr) -> int:
     """The smallest block that holds `length`, or else the largest."""
     return next((threads for threads in _BLOCKS if length.hi <= threads), _BLOCKS[-1])
 
 
 @rule("cpu", "argsort")
-def sort_on_cpu(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def sort_on_cpu(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """Wider digits mean fewer passes, but more buckets to clear and add up in each."""
     sort = result.op.attrs["sort"]
     length = sort.length.hi
@@ -29,7 +30,7 @@ def sort_on_cpu(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
 
 
 @rule("gpu", "argsort")
-def sort_on_gpu(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def sort_on_gpu(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """A thread for each value."""
     sort = result.op.attrs["sort"]
     cfg.define_knob("sort_threads", _BLOCKS, default=_block_for(sort.length))
@@ -37,7 +38,7 @@ def sort_on_gpu(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
 
 
 @rule("cpu", "nms")
-def nms_on_cpu(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def nms_on_cpu(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """Test `lanes` boxes at once, in a grid whose bands are fewer as `band_cost` is higher."""
     call = result.op.attrs["suppression"]
     sort_on_cpu(s, cfg, call.order, call.order)
@@ -47,8 +48,8 @@ def nms_on_cpu(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
 
 
 @rule("gpu", "nms")
-def nms_on_gpu(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
-    """A larger tile means fewer launches, but more work for the one block that settles it."""
+def nms_on_gpu(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
+    """A larger tile means fewer launches, but more work for the one block that suppresses within it."""
     call = result.op.attrs["suppression"]
     sort_on_gpu(s, cfg, call.order, call.order)
     cfg.define_knob("tile", _BLOCKS, default=_block_for(call.most))

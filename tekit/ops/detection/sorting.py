@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from tekit import te, tir
+from tekit.dsl.buffers import DeclaredBuffer
+from tekit.dsl.ir_builder import BufferVar, IRBuilder
 from tekit.errors import DefinitionError
+from tekit.ir.values import checked
 from tekit.ops import basic
+from tekit.ops.aliases import DType, Extent
 from tekit.ops.checks import axis_number, need_tensor
-from tekit.ops.conversions import as_index, indices_fit
-from tekit.ops.detection.idioms import Builder, Memory, counting_sort, in_vectors, kernel, read_index, variable
+from tekit.ops.conversions import as_index, indices_fit, number_of
+from tekit.ops.detection.idioms import counting_sort, in_vectors, kernel, read_index, variable
 from tekit.ops.scheduling import described
 from tekit.te import Tensor
+from tekit.tir import PrimExpr, Stmt
 
 LANES = 8
+_LONGEST = 2**31 - 1  # sorting counts in int32
 
 
 def argsort(
-    data: Tensor, valid_count: Tensor | None = None, axis: int = -1, is_ascend: bool = True, dtype: str = "int32"
-) -> Any:
+    data: Tensor, valid_count: Tensor | None = None, axis: int = -1, is_ascend: bool = True, dtype: DType = "int32"
+) -> Tensor:
     """The indices that sort `data` along `axis`. Equal values keep their order, and NaN comes last either way.
 
     valid_count: integers in the shape of `data` without `axis`. Only that many values at the front of each
@@ -34,26 +38,29 @@ def argsort(
     axis = axis_number("argsort", axis, data.ndim)
     others, length = data.shape[:axis] + data.shape[axis + 1 :], data.shape[axis]
     rows = math.prod(others)
-    indices_fit("argsort", length + 1, "int32")  # the sort counts in int32
     if valid_count is None:
-        counts = basic.full([rows], "int32", length)
+        counts = basic.full([rows], "int32", te.min(length, _LONGEST))
     else:
         check_counts("argsort", valid_count, others)
         counts = valid_count if data.ndim == 2 else basic.reshape(valid_count, [rows])
+    counts = within_int32("argsort", counts, length)
     if (data.ndim, axis) == (2, 1):
-        order = Sort(data, counts, bool(is_ascend)).order()
+        order = Sort(data, counts, bool(is_ascend)).order(by_radix)
     else:
         moved = [*range(axis), *range(axis + 1, data.ndim), axis]
         lines = basic.reshape(basic.transpose(data, moved), [rows, length])
-        order = basic.reshape(Sort(lines, counts, bool(is_ascend)).order(), [*others, length])
+        order = basic.reshape(Sort(lines, counts, bool(is_ascend)).order(by_radix), [*others, length])
         order = basic.transpose(order, np.argsort(moved).tolist())
     dtype = te.const(0, dtype).dtype
     if dtype == order.dtype:
         return order
-    return te.compute(order.shape, lambda *at: as_index("argsort", order(*at), length, dtype), "T_cast", "elemwise")
+    tensor: Tensor = te.compute(
+        order.shape, lambda *at: as_index("argsort", order(*at), length, dtype), "T_cast", "elemwise"
+    )
+    return tensor
 
 
-def check_counts(operator: str, counts: Tensor, shape: Any) -> None:
+def check_counts(operator: str, counts: Tensor, shape: Sequence[Extent]) -> None:
     """Refuse a `valid_count` that is not integers of this shape."""
     need_tensor(operator, counts)
     if counts.shape != shape or np.dtype(counts.dtype).kind not in "iu":
@@ -63,7 +70,16 @@ def check_counts(operator: str, counts: Tensor, shape: Any) -> None:
         )
 
 
-def read_count(ib: Builder, count: Any, most: Any) -> Any:
+def within_int32(operator: str, counts: Tensor, length: PrimExpr) -> Tensor:
+    """`counts`, for lines of `length` that int32 can count. Others are refused, at the call if `length` is symbolic."""
+    condition, fault = indices_fit(operator, length + 1, "int32")
+    if number_of(condition):
+        return counts
+    result: Tensor = te.compute(counts.shape, lambda row: checked(counts(row), condition, fault), "counts")
+    return result
+
+
+def read_count(ib: IRBuilder, count: PrimExpr, most: Extent) -> PrimExpr:
     """A valid count of any integer type, as an index from 0 to `most`."""
     return read_index(ib, "count", te.min(count, 2**63 - 1) if count.dtype == "uint64" else count, most)
 
@@ -78,26 +94,29 @@ class Sort:
     column: tuple[int, ...] = ()
 
     @property
-    def rows(self) -> Any:
-        return self.data.shape[0]
+    def rows(self) -> PrimExpr:
+        result: PrimExpr = self.data.shape[0]
+        return result
 
     @property
-    def length(self) -> Any:
-        return self.data.shape[1]
+    def length(self) -> PrimExpr:
+        result: PrimExpr = self.data.shape[1]
+        return result
 
-    def order(self, write: Callable[..., None] | None = None) -> Any:
+    def order(self, write: Callable[..., None]) -> Tensor:
         """The tensor of indices, as `write(sort, ib, data, counts, order)` finds them."""
 
-        def body(ins: list[Any], outs: list[Any]) -> Any:
+        def body(ins: list[DeclaredBuffer], outs: list[DeclaredBuffer]) -> Stmt:
             ib = tir.ir_builder.create()
-            (write or partial(by_radix, bits=8))(self, ib, *map(ib.buffer_ptr, ins + outs))
+            write(self, ib, *map(ib.buffer_ptr, ins + outs))
             return ib.get()
 
         about = described("argsort", sort=self)
-        return te.extern((self.rows, self.length), [self.data, self.counts], body, "order", "int32", **about)
+        tensor: Tensor = te.extern((self.rows, self.length), [self.data, self.counts], body, "order", "int32", **about)
+        return tensor
 
 
-def by_radix(sort: Sort, ib: Builder, data: Memory, counts: Memory, order: Memory, *, bits: int) -> None:
+def by_radix(sort: Sort, ib: IRBuilder, data: BufferVar, counts: BufferVar, order: BufferVar, *, bits: int = 8) -> None:
     """Turn values into unsigned keys, and sort by `bits` of them at a time, the lowest first."""
     key_type = np.dtype("uint32" if data.dtype == "float16" else f"u{np.dtype(data.dtype).itemsize}")
     bits = min(bits, key_type.itemsize * 8)
@@ -117,7 +136,7 @@ def by_radix(sort: Sort, ib: Builder, data: Memory, counts: Memory, order: Memor
             shift = ib.let("shift", (digit * bits).astype(key_type.name))
             old, new = digit % 2, 1 - digit % 2
 
-            def move(i: Any, slot: Any) -> None:
+            def move(i: PrimExpr, slot: PrimExpr) -> None:
                 keys[new, slot], indices[new, slot] = keys[old, i], indices[old, i]
 
             counting_sort(ib, starts, 2**bits, count, lambda i: (keys[old, i] >> shift) & (2**bits - 1), move)
@@ -128,9 +147,9 @@ def by_radix(sort: Sort, ib: Builder, data: Memory, counts: Memory, order: Memor
             order[row, i] = i
 
 
-def _key(ib: Builder, value: Any, key_type: np.dtype[Any], ascending: bool) -> Any:
+def _key(ib: IRBuilder, value: PrimExpr, key_type: np.dtype[np.generic], ascending: bool) -> PrimExpr:
     """An unsigned number that grows with the value's place in the order."""
-    middle = te.const(1 << key_type.itemsize * 8 - 1, key_type.name)
+    middle = te.const(2 ** (key_type.itemsize * 8 - 1), key_type.name)
     kind = np.dtype(value.dtype).kind
     if kind != "f":
         key = value.astype(key_type.name) ^ middle if kind == "i" else value.astype(key_type.name)
@@ -141,7 +160,7 @@ def _key(ib: Builder, value: Any, key_type: np.dtype[Any], ascending: bool) -> A
     return te.if_then_else(te.isnan(value), te.max_value(key_type.name), key)
 
 
-def _bit_pattern(ib: Builder, size: Any) -> Any:
+def _bit_pattern(ib: IRBuilder, size: PrimExpr) -> PrimExpr:
     """The bits of a float that is not negative, which grow as it does.
 
     Scale it into the highest binade, in steps that halve. The steps taken give the exponent, and what is left
@@ -155,10 +174,13 @@ def _bit_pattern(ib: Builder, size: Any) -> Any:
         size = ib.let("size", size * te.if_then_else(small, te.const(2.0**step, dtype), te.const(1, dtype)))
         exponent = ib.let("exponent", exponent - te.if_then_else(small, te.const(step, integer), te.const(0, integer)))
     fraction = te.min(size * 2.0 ** (info.nmant - highest), 2.0 ** (info.nmant + 1))  # infinity stays in range
-    return (exponent << info.nmant) + fraction.astype(integer)
+    result: PrimExpr = (exponent << info.nmant) + fraction.astype(integer)
+    return result
 
 
-def by_merging(sort: Sort, ib: Builder, data: Memory, counts: Memory, order: Memory, *, threads: int) -> None:
+def by_merging(
+    sort: Sort, ib: IRBuilder, data: BufferVar, counts: BufferVar, order: BufferVar, *, threads: int
+) -> None:
     """Merge sorted runs of 1, 2, 4... values, one kernel for each width.
 
     Each thread moves one value: its new place is its place in its own run, plus how many of the other run go first.
@@ -181,15 +203,15 @@ def by_merging(sort: Sort, ib: Builder, data: Memory, counts: Memory, order: Mem
             high = variable(ib, "high", "int32", te.min(other + (1 << level), count))
             with ib.while_loop(low[0] < high[0]):
                 middle = read_index(ib, "middle", low[0] + (high[0] - low[0]) // 2, length - 1)
-                rival = ib.let("rival", values[old, row, middle])
+                candidate = ib.let("candidate", values[old, row, middle])
                 # Between equals, the first run wins.
-                wins, loses = _precedes(rival, value, sort.ascending), _precedes(value, rival, sort.ascending)
+                wins, loses = _precedes(candidate, value, sort.ascending), _precedes(value, candidate, sort.ascending)
                 with ib.if_scope(te.if_then_else(is_first, wins, tir.Not(loses))):
                     low[0] = middle + 1
                 with ib.else_scope():
                     high[0] = middle
             ahead = ib.let("ahead", low[0].astype("index") - te.min(other, count))
-            slot = read_index(ib, "slot", i - (run % 2 << level) + ahead, length - 1)
+            slot = read_index(ib, "slot", i - ((run % 2) << level) + ahead, length - 1)
             values[new, row, slot], indices[new, row, slot] = value, indices[old, row, i]
 
     with kernel(ib, rows, length, threads) as (row, i), ib.if_scope(i < length):
@@ -197,5 +219,5 @@ def by_merging(sort: Sort, ib: Builder, data: Memory, counts: Memory, order: Mem
         order[row, i] = te.if_then_else(i < count, indices[levels % 2, row, i], i)
 
 
-def _precedes(a: Any, b: Any, ascending: bool) -> Any:
+def _precedes(a: PrimExpr, b: PrimExpr, ascending: bool) -> PrimExpr:
     return te.any(a < b if ascending else a > b, te.all(a == a, te.isnan(b)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,19 +15,21 @@ from tekit.ops.detection.idioms import clamp
 from tekit.ops.detection.sorting import argsort
 from tekit.ops.detection.suppression import need_number, nms, take_rows
 from tekit.te import Tensor
+from tekit.tir import PrimExpr
 
 _VARIANCES = (0.1, 0.1, 0.2, 0.2)
 
 
-def _numbers(name: str, given: Any, count: int | None = None) -> list[float]:
+def _numbers(name: str, given: float | Sequence[float], count: int | None = None) -> list[float]:
     """`count` numbers, or else one or more positive ones."""
     numbers = [need_number(f"each of {name}", each) for each in as_list(given)]
-    if len(numbers) != count if count else min(numbers, default=0) <= 0:
+    is_valid = len(numbers) == count if count else min(numbers, default=0) > 0
+    if not is_valid:
         raise DefinitionError(f"{name} cannot be {given!r}.", f"Give {count or 'one or more positive'} numbers.")
     return numbers
 
 
-def _pick(column: Any, values: Sequence[Any]) -> Any:
+def _pick(column: PrimExpr, values: Sequence[PrimExpr]) -> PrimExpr:
     """`values[column]`."""
     return values[0] if len(values) == 1 else te.if_then_else(column < 1, values[0], _pick(column - 1, values[1:]))
 
@@ -40,7 +41,7 @@ def multibox_prior(
     steps: Sequence[float] = (-1, -1),
     offsets: Sequence[float] = (0.5, 0.5),
     clip: bool = False,
-) -> Any:
+) -> Tensor:
     """Anchors [x1, y1, x2, y2] around each pixel of an NCHW feature map, in an image that runs from 0 to 1.
 
     A pixel has a square for each of `sizes`, a share of the image's height, and then a box of the first size for each
@@ -56,19 +57,19 @@ def multibox_prior(
     halves = basic.const_matrix(np.array(sides, "float32") / 2, "half_sides")
     height, width = data.shape[2:]
 
-    def corner(_: Any, anchor: Any, column: Any) -> Any:
+    def centre(side: int, at: PrimExpr) -> PrimExpr:
+        shifted = at + offsets[side]
+        return shifted * steps[side] if steps[side] > 0 else shifted / data.shape[2 + side]
+
+    def corner(_: PrimExpr, anchor: PrimExpr, column: PrimExpr) -> PrimExpr:
         pixel, kind, across = anchor // len(sides), anchor % len(sides), te.max(width, 1)
-        y, x = (
-            (at + offset) * step if step > 0 else (at + offset) / extent
-            for at, offset, step, extent in zip(
-                (pixel // across, pixel % across), offsets, steps, (height, width), strict=True
-            )
-        )
+        y, x = centre(0, pixel // across), centre(1, pixel % across)
         half_width, half_height = halves[kind, 0] * height / width, halves[kind, 1]
         value = _pick(column, [x - half_width, y - half_height, x + half_width, y + half_height])
         return clamp(value, 0, 1) if clip else value
 
-    return te.compute((1, height * width * len(sides), 4), corner, "anchors")
+    tensor: Tensor = te.compute((1, height * width * len(sides), 4), corner, "anchors")
+    return tensor
 
 
 def multibox_transform_loc(
@@ -90,15 +91,17 @@ def multibox_transform_loc(
     threshold, scales = need_number("threshold", threshold), _numbers("variances", variances, 4)
     images, classes, anchors = cls_prob.shape
 
-    def best_score(image: Any, i: Any) -> Any:
+    def best_score(image: PrimExpr, i: PrimExpr) -> PrimExpr:
         k = te.reduce_axis((1, classes), "k")
-        return te.max(cls_prob[image, k, i], k)
+        result: PrimExpr = te.max(cls_prob[image, k, i], k)
+        return result
 
-    def best_class(image: Any, i: Any) -> Any:
+    def best_class(image: PrimExpr, i: PrimExpr) -> PrimExpr:
         k = te.reduce_axis((1, classes), "k")
-        return te.min(te.if_then_else(cls_prob[image, k, i] == score[image, i], k, classes), k)
+        result: PrimExpr = te.min(te.if_then_else(cls_prob[image, k, i] == score[image, i], k, classes), k)
+        return result
 
-    def decode(image: Any, i: Any, column: Any) -> Any:
+    def decode(image: PrimExpr, i: PrimExpr, column: PrimExpr) -> PrimExpr:
         starts, stops = [], []
         for side in range(2):
             start, stop = anchor[0, i, side], anchor[0, i, side + 2]
@@ -143,7 +146,7 @@ def multibox_detection(
     force_suppress: bool = False,
     variances: Sequence[float] = _VARIANCES,
     nms_topk: int = -1,
-) -> Any:
+) -> Tensor:
     """`multibox_transform_loc` and then `nms`: rows of [class, score, x1, y1, x2, y2], best first, and then -1."""
     rows, count = multibox_transform_loc(cls_prob, loc_pred, anchor, clip, threshold, variances)
     return nms(rows, count, nms_threshold, force_suppress, nms_topk)

@@ -6,17 +6,17 @@ read what the others are still writing. Here a kernel's end stands between the w
 
 from __future__ import annotations
 
-from typing import Any
-
 from tekit import te, tir
-from tekit.ops.detection.boxes import allocate_boxes, drops, load_box
-from tekit.ops.detection.idioms import Builder, Memory, kernel, read_index, variable
+from tekit.dsl.ir_builder import BufferVar, IRBuilder
+from tekit.ops.detection.boxes import allocate_boxes, load_box, suppresses
+from tekit.ops.detection.idioms import kernel, read_index, variable
 from tekit.ops.detection.suppression import SuppressionScope
+from tekit.tir import PrimExpr
 
 _WORD = 32
 
 
-def by_tiles(ib: Builder, job: SuppressionScope, *, tile: int) -> None:
+def by_tiles(ib: IRBuilder, job: SuppressionScope, *, tile: int) -> None:
     """`tile` is the number of threads in a block, a multiple of 32. Memory is linear in the number of boxes."""
     tiles = te.ceildiv(job.most, tile)
     alive = ib.allocate("bool", (job.images, job.rows), "alive")
@@ -31,7 +31,7 @@ def by_tiles(ib: Builder, job: SuppressionScope, *, tile: int) -> None:
 
     with ib.for_range(0, tiles, "tile") as number:
         with kernel(ib, job.images, tile, tile) as (image, thread):
-            _settle(ib, job, image, number, thread, tile, alive, totals, winners)
+            _suppress_within_tile(ib, job, image, number, thread, tile, alive, totals, winners)
 
         # Each box after the tile has a thread, which alone writes its flag.
         with (
@@ -42,26 +42,28 @@ def by_tiles(ib: Builder, job: SuppressionScope, *, tile: int) -> None:
             kept = read_index(ib, "kept", totals[image, number + 1] - totals[image, number], tile)
             with (
                 ib.for_range(0, kept, "winner") as winner,
-                ib.if_scope(drops(ib, load_box(winners, image, winner, "best"), box, job.threshold)),
+                ib.if_scope(suppresses(ib, load_box(winners, image, winner, "best"), box, job.threshold)),
             ):
                 alive[image, rank] = False
 
 
-def _settle(
-    ib: Builder,
+def _suppress_within_tile(
+    ib: IRBuilder,
     job: SuppressionScope,
-    image: Any,
-    number: Any,
-    thread: Any,
+    image: PrimExpr,
+    number: PrimExpr,
+    thread: PrimExpr,
     tile: int,
-    alive: Memory,
-    totals: Memory,
-    winners: Memory,
+    alive: BufferVar,
+    totals: BufferVar,
+    winners: BufferVar,
 ) -> None:
     """One block decides which boxes of a tile are kept. The tests run in parallel; one thread then reads the bits."""
     words, rank, one = tile // _WORD, number * tile + thread, te.const(1, "uint32")
     boxes = allocate_boxes(ib, job.dtype, 1, tile, "boxes", "shared")
-    rivals = ib.allocate("uint32", (words, tile), "rivals", "shared")  # a bit for each better box that would drop it
+    suppressors = ib.allocate(
+        "uint32", (words, tile), "suppressors", "shared"
+    )  # a bit for each better box that would drop it
     places = ib.allocate("int32", tile, "places", "shared")  # among the tile's kept boxes, or -1
 
     is_alive = ib.let("is_alive", te.all(rank < job.most, alive[image, rank]))
@@ -78,10 +80,10 @@ def _settle(
                 better = word * _WORD + bit
                 with (
                     ib.if_scope(te.all(better < thread, places[better] >= 0)),
-                    ib.if_scope(drops(ib, load_box(boxes, 0, better, "best"), box, job.threshold)),
+                    ib.if_scope(suppresses(ib, load_box(boxes, 0, better, "best"), box, job.threshold)),
                 ):
                     bits[0] |= one << bit.astype("uint32")
-            rivals[word, thread] = bits[0]
+            suppressors[word, thread] = bits[0]
     ib.barrier()
 
     with ib.if_scope(thread == 0):
@@ -89,7 +91,7 @@ def _settle(
         for at in range(words):
             kept[at] = 0
         with ib.for_range(0, tile, "i") as i, ib.if_scope(places[i] >= 0):
-            beaten = te.any(*[(rivals[at, i] & kept[at]) != 0 for at in range(words)])
+            beaten = te.any(*[(suppressors[at, i] & kept[at]) != 0 for at in range(words)])
             places[i] = -1
             with ib.if_scope(tir.Not(beaten)):
                 kept[i // _WORD] |= one << (i % _WORD).astype("uint32")

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from tekit import ir
 from tekit.ops.gpu.generic import any_stage
-from tekit.ops.gpu.grids import SHARED_BYTES, spread, tile, tile_knobs
+from tekit.ops.gpu.grids import SHARED_BYTES, schedule_injective, tile, tile_knobs
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import even_part, knob, size
+from tekit.ops.sizing import even_part, knob, reads, size, trip_count
 from tekit.te import Schedule, Tensor
+from tekit.tune import Config
 
 
 @rule("gpu", "matmul")
-def matmul(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def matmul(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """A product with a vector reuses nothing, so it is scheduled as any reduction."""
     if min(size([extent]) for extent in result.shape) == 1:
         any_stage(s, cfg, result, last)
@@ -23,7 +21,7 @@ def matmul(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
         product(s, cfg, result, last)
 
 
-def product(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def product(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """The last two dimensions are the rows and columns; any before them count separate products."""
     rank, operands = result.ndim, result.op.input_tensors
     rows, columns = tile_knobs(cfg, rows=(result.shape[-2], 16, 4), columns=(result.shape[-1], 16, 4))
@@ -32,28 +30,28 @@ def product(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
         return
     bytes_in_step = (rows.length + columns.length) * max(np.dtype(each.dtype).itemsize for each in operands)
     most = min(16, SHARED_BYTES // bytes_in_step - 1)
-    step = knob(cfg, "step", (4, 8, 16, 32), even_part(size([result.op.reduce_axis[0].dom.extent]), most))
+    step = knob(cfg, "step", (4, 8, 16, 32), even_part(trip_count([result.op.reduce_axis[0]]), most))
     caches = [s.cache_read(operand, "shared", [result]) for operand in operands]
     kernel = tile(s, result, last, {rank - 2: rows, rank - 1: columns})
     outer, _ = kernel.sums.split(kernel.sums.op.reduce_axis[0], step)
     for cache in caches:
-        if step % 8 == 0 and _runs_along_the_sum(result, cache):  # else a warp's rows would start in the same banks
+        if step % 8 == 0 and _runs_along_the_sum(result, cache):  # pad its rows, against bank conflicts
             s[cache].storage_align(cache.op.axis[-2], 2, 1)
-        kernel.fetch_together(s[cache], outer)
+        kernel.cooperative_fetch(s[cache], outer)
 
 
 def _runs_along_the_sum(result: Tensor, cache: Tensor) -> bool:
     (operand,) = cache.op.input_tensors
-    reads = [node for node in ir.nodes(result.op.body) if isinstance(node, ir.Load) and node.source.op is operand.op]
-    return reads[0].args[-1] is result.op.reduce_axis[0].var
+    read = next(read for read in reads(result.op) if read.source.op is operand.op)
+    return read.args[-1] is result.op.reduce_axis[0].var
 
 
 @rule("gpu", "conv2d_im2col")
-def im2col(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def im2col(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """Write the patches out, multiply, and put the product's rows in the output's layout."""
     parts = result.op.attrs["parts"]
-    spread(s, parts["patches"])
-    spread(s, parts["weights"])
+    schedule_injective(s, parts["patches"])
+    schedule_injective(s, parts["weights"])
     product(s, cfg, parts["product"], parts["product"])
     finish(s, result, last)
 
@@ -62,4 +60,4 @@ def finish(s: Schedule, result: Tensor, last: Tensor) -> None:
     """The kernel of an operator whose last stage only moves data, with its followers."""
     if last is not result:
         s[result].compute_inline()
-    spread(s, last)
+    schedule_injective(s, last)

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from tekit.ops.gpu.generic import any_stage
-from tekit.ops.gpu.grids import SHARED_BYTES, WARP, Side, Tiled, spread, tile, tile_knobs
+from tekit.ops.gpu.grids import SHARED_BYTES, WARP, Side, Tiled, schedule_injective, tile, tile_knobs
 from tekit.ops.scheduling import rule, shape_of
-from tekit.ops.sizing import even_part, knob, size
+from tekit.ops.sizing import even_part, knob, size, trip_count
 from tekit.te import Schedule, Tensor
+from tekit.tir import IterVar
+from tekit.tune import Config
 
 # For each layout, the most (threads, elements for each) along three dimensions. Threads lie along memory's last one.
 _CONVOLUTION = {
@@ -36,7 +37,7 @@ _KNOB_NAMES = {"N": "images", "C": "channels", "H": "rows", "W": "columns"}
 _LONGEST_UNROLLED = 7
 
 
-def convolution(s: Schedule, cfg: Any, result: Tensor, last: Tensor, memory: str = "shared") -> None:
+def convolution(s: Schedule, cfg: Config, result: Tensor, last: Tensor, memory: str = "shared") -> None:
     """The block goes through the input channels `step` at a time."""
     about = result.op.attrs
     data, filters = about["data"], about["filters"]
@@ -61,10 +62,10 @@ def convolution(s: Schedule, cfg: Any, result: Tensor, last: Tensor, memory: str
     if memory == "texture":  # a thread's neighbouring outputs then share the texels under them
         _unroll_if_short(tiled, [axes["rx"]])
     for cache in caches:
-        tiled.fetch_together(s[cache], outer)
+        tiled.cooperative_fetch(s[cache], outer)
 
 
-def depthwise(s: Schedule, cfg: Any, result: Tensor, last: Tensor, memory: str = "shared") -> None:
+def depthwise(s: Schedule, cfg: Config, result: Tensor, last: Tensor, memory: str = "shared") -> None:
     _channelwise(s, cfg, result, last, memory, result.op.attrs["weights"])
 
 
@@ -73,7 +74,7 @@ rule("gpu", "depthwise_conv2d")(depthwise)
 
 
 @rule("gpu", "pool2d")
-def pooling(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def pooling(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """A large window, as in global pooling, is a long reduction like any other."""
     if size(result.op.attrs["window"].kernel) >= 2 * WARP:
         s[result.op.attrs["data"]].compute_inline()
@@ -83,7 +84,7 @@ def pooling(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
 
 
 def _channelwise(
-    s: Schedule, cfg: Any, result: Tensor, last: Tensor, memory: str, weights: Tensor | None = None
+    s: Schedule, cfg: Config, result: Tensor, last: Tensor, memory: str, weights: Tensor | None = None
 ) -> None:
     data, sides = result.op.attrs["data"], _sides(cfg, result, _CHANNELWISE)
     lengths = _lengths(result, sides)
@@ -95,20 +96,20 @@ def _channelwise(
     tiled = tile(s, result, last, sides)
     _unroll_if_short(tiled, tiled.sums.op.reduce_axis)
     for cache in caches:
-        tiled.fetch_together(s[cache])
+        tiled.cooperative_fetch(s[cache])
 
 
-def _unroll_if_short(tiled: Tiled, taps: Sequence[Any]) -> None:
+def _unroll_if_short(tiled: Tiled, taps: Sequence[IterVar]) -> None:
     for axis in taps:
-        if size([axis.dom.extent]) <= _LONGEST_UNROLLED:
+        if trip_count([axis]) <= _LONGEST_UNROLLED:
             tiled.sums.unroll(axis)
 
 
-def _sides(cfg: Any, result: Tensor, limits: Mapping[str, Mapping[str, tuple[int, int]]]) -> dict[int, Side]:
+def _sides(cfg: Config, result: Tensor, limits: Mapping[str, Mapping[str, tuple[int, int]]]) -> dict[int, Side]:
     layout = result.op.attrs["layout"]
     places = {letter: layout.name.index(letter) for letter in limits[layout.name]}
-    wishes = {_KNOB_NAMES[letter]: (result.shape[at], *limits[layout.name][letter]) for letter, at in places.items()}
-    sides = dict(zip(places.values(), tile_knobs(cfg, **wishes), strict=True))
+    wanted = {_KNOB_NAMES[letter]: (result.shape[at], *limits[layout.name][letter]) for letter, at in places.items()}
+    sides = dict(zip(places.values(), tile_knobs(cfg, **wanted), strict=True))
     return sides | {4: Side(each=even_part(layout.block, 8))} if layout.block else sides
 
 
@@ -126,7 +127,7 @@ def _patch_bytes(result: Tensor, lengths: Mapping[str, int]) -> int:
     return lengths["N"] * math.prod(int(last) + 1 for last in corner) * int(np.dtype(data.dtype).itemsize)
 
 
-def _memory(cfg: Any, result: Tensor, wanted: str, shared_bytes: int, operands: list[Tensor]) -> str:
+def _memory(cfg: Config, result: Tensor, wanted: str, shared_bytes: int, operands: list[Tensor]) -> str:
     """The knob, with the choices that suit these operands."""
     choices = ["global"]
     if all(isinstance(taps, int) for taps in result.op.attrs["window"].kernel):
@@ -150,5 +151,5 @@ def _place(s: Schedule, result: Tensor, memory: str, padded: Tensor, weights: Te
     if memory == "shared":
         return copies
     for copy in copies:
-        spread(s, copy)
+        schedule_injective(s, copy)
     return []

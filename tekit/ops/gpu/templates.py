@@ -8,29 +8,31 @@ Each texture template has the knob "memory", which runs the same tiling on plain
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tekit import te, tune
 from tekit.errors import DefinitionError
 from tekit.ops import convolution
+from tekit.ops.aliases import Padding, Sides
 from tekit.ops.conversions import accumulator_type, converted
 from tekit.ops.gpu import sliding
-from tekit.ops.gpu.grids import Side, spread, tile, tile_knobs
+from tekit.ops.gpu.grids import Side, schedule_injective, tile, tile_knobs
 from tekit.ops.sizing import knob
 from tekit.te import Schedule, Tensor
+from tekit.tir import PrimExpr
+from tekit.tune import Config
 
 Shape = Sequence[int]
 Scheduled = tuple[Schedule, list[Tensor]]
 
 
-def _begin(y: Tensor) -> tuple[Schedule, Any, Tensor]:
+def _begin(y: Tensor) -> tuple[Schedule, Config, Tensor]:
     """The schedule, the knobs, and the reduction that `y` is, or is converted from."""
     return te.create_schedule(y.op), tune.get_config(), y if y.op.reduce_axis else y.op.input_tensors[0]
 
 
 @tune.template("ops.gpu.conv2d_nhwc")
 def conv2d_nhwc(
-    x: Shape, w: Shape, stride: Any = 1, padding: Any = 1, dilation: Any = 1, dtype: str = "float32"
+    x: Shape, w: Shape, stride: Sides = 1, padding: Padding = 1, dilation: Sides = 1, dtype: str = "float32"
 ) -> Scheduled:
     """Convolution of a large batch in NHWC: at each output pixel, a product of images by output channels.
 
@@ -44,14 +46,14 @@ def conv2d_nhwc(
     s, cfg, result = _begin(Y)
     each = [knob(cfg, f"tile_{axis}", (1, 2, 4, 8), default) for axis, default in (("n", 2), ("c", 4))]
     threads = [knob(cfg, f"num_thread_{axis}", (4, 8, 16), default) for axis, default in (("n", 8), ("c", 16))]
-    rounds = [knob(cfg, f"vthread_{axis}", (1, 2), 1) for axis in "nc"]
+    virtual = [knob(cfg, f"vthread_{axis}", (1, 2), 1) for axis in "nc"]
     step = knob(cfg, "step", (3, 8, 16, 32, 64), 16)
 
     padded = result.op.attrs["data"]
     s[padded].compute_inline()
     shared = [s.cache_read(operand, "shared", [result]) for operand in (padded, W)]
     registers = [s.cache_read(cache, "local", [result]) for cache in shared]
-    images, channels = map(Side, threads, each, rounds)
+    images, channels = map(Side, threads, each, virtual)
     kernel = tile(s, result, Y, {0: images, 3: channels})
 
     ry, rx, rc = kernel.sums.op.reduce_axis
@@ -60,7 +62,7 @@ def conv2d_nhwc(
     # With rows of an odd length, the images that a warp reads at once start in different banks.
     s[shared[0]].storage_align(shared[0].op.axis[0], 2, 1)
     for cache, own in zip(shared, registers, strict=True):
-        kernel.fetch_together(s[cache], rx)
+        kernel.cooperative_fetch(s[cache], rx)
         s[own].compute_at(kernel.sums, inner)
     s[registers[0]].unroll(registers[0].op.axis[0])
     s[registers[1]].vectorize(registers[1].op.axis[3])
@@ -71,7 +73,7 @@ def _as_texels(matrix: Tensor) -> Tensor:
     """Each row in groups of 4, the last filled up with zeros."""
     rows, columns = matrix.shape
 
-    def lane_of(row: Any, texel: Any, lane: Any) -> Any:
+    def lane_of(row: PrimExpr, texel: PrimExpr, lane: PrimExpr) -> PrimExpr:
         column = texel * 4 + lane
         return te.if_then_else(column < columns, matrix[row, column], te.const(0, matrix.dtype))
 
@@ -86,8 +88,9 @@ def texture_matmul(rows: int, depth: int, columns: int, dtype: str = "float32") 
     left, right, k = _as_texels(A), _as_texels(B), te.reduce_axis((0, depth), "k")
     wide, narrow = accumulator_type("texture_matmul", A, B, None)
 
-    def element(i: Any, j: Any) -> Any:
-        return te.sum(left[i, k // 4, k % 4].astype(wide) * right[k, j // 4, j % 4].astype(wide), axis=k)
+    def element(i: PrimExpr, j: PrimExpr) -> PrimExpr:
+        total: PrimExpr = te.sum(left[i, k // 4, k % 4].astype(wide) * right[k, j // 4, j % 4].astype(wide), axis=k)
+        return total
 
     C = converted(te.compute((rows, columns), element, "C"), narrow)
     s, cfg, result = _begin(C)
@@ -96,7 +99,7 @@ def texture_matmul(rows: int, depth: int, columns: int, dtype: str = "float32") 
     is_texture = knob(cfg, "memory", ("global", "texture"), "texture") == "texture"
     for texels in left, right:
         s[texels].set_scope("global.texture" if is_texture else "global")
-        spread(s, texels)
+        schedule_injective(s, texels)
     return s, [A, B, C]
 
 
@@ -112,7 +115,7 @@ def _in_texels(x: Shape, w: Shape, dtype: str) -> tuple[Tensor, Tensor]:
 
 @tune.template("ops.gpu.texture_conv2d")
 def texture_conv2d(
-    x: Shape, w: Shape, stride: Any = 1, padding: Any = 1, dilation: Any = 1, dtype: str = "float32"
+    x: Shape, w: Shape, stride: Sides = 1, padding: Padding = 1, dilation: Sides = 1, dtype: str = "float32"
 ) -> Scheduled:
     """Convolution through textures: `x` is (n, c / 4, h, w, 4), and `w` is (o / 4, c / 4, rows, columns, 4, 4)."""
     X, W = _in_texels(x, w, dtype)
@@ -124,7 +127,7 @@ def texture_conv2d(
 
 @tune.template("ops.gpu.texture_depthwise_conv2d")
 def texture_depthwise_conv2d(
-    x: Shape, w: Shape, stride: Any = 1, padding: Any = 1, dilation: Any = 1, dtype: str = "float32"
+    x: Shape, w: Shape, stride: Sides = 1, padding: Padding = 1, dilation: Sides = 1, dtype: str = "float32"
 ) -> Scheduled:
     """Depthwise convolution through textures: `x` is (n, c / 4, h, w, 4), and `w` is (c / 4, 1, rows, columns, 4)."""
     X, W = _in_texels(x, w, dtype)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from tekit.ops.gpu.grids import over_threads
+from tekit.ops.gpu.grids import bind_to_threads
 from tekit.ops.gpu.products import finish, product
 from tekit.ops.scheduling import rule
 from tekit.ops.sizing import size
 from tekit.te import Schedule, Tensor
+from tekit.tune import Config
 
 
 @rule("gpu", "conv2d_winograd")
-def winograd(s: Schedule, cfg: Any, result: Tensor, last: Tensor) -> None:
+def winograd(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     parts = result.op.attrs["parts"]
     s[parts["padded"]].compute_inline()
     _transform(s, parts["Gg"], parts["U"])
@@ -26,7 +25,7 @@ def _transform(s: Schedule, first_half: Tensor, whole: Tensor) -> None:
     """A thread does both halves in its registers. Unrolling the tile's rows and columns folds the matrices away."""
     i, j, *others = whole.op.axis
     s[whole].reorder(*others, i, j)
-    thread = over_threads(s[whole], others, size(whole.shape[2:]))
+    thread = bind_to_threads(s[whole], others, size(whole.shape[2:]))
     s[first_half].set_scope("local")
     s[first_half].compute_at(s[whole], thread)
     for tensor in first_half, whole:
