@@ -55,7 +55,8 @@ def winograd_matrices(m: int, r: int, points: Sequence[Point] | None = None) -> 
             f"F({m}, {r}) needs {count + 1} points, past tekit's limit of {MAX_POINTS}.", "Use a smaller tile."
         )
     if points is None:
-        points = [0] * (count % 2) + list(itertools.islice(_pairs_of_points(), count - count % 2))
+        pairs = list(itertools.islice(_pairs_of_points(), count - count % 2))
+        points = [0, *pairs] if count % 2 else pairs
     try:
         chosen = tuple(Fraction(str(point)) for point in points)
     except (TypeError, ValueError, ZeroDivisionError):
