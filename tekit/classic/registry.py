@@ -107,7 +107,7 @@ class _Packed:
 def register_func(func_name: str | Function, f: Function | None = None, override: bool = True) -> object:
     """Let `call_packed` reach a Python function, which gets each buffer as a `tvm.nd` array.
 
-    One given to `tekit.register_func` gets NumPy arrays instead, and is compiled by numba.
+    One given to `tekit.register_func` gets NumPy arrays instead, so it may be under `@numba.njit`.
     """
     if callable(func_name):
         return register_func(func_name.__name__, func_name, override)
