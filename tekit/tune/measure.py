@@ -6,18 +6,20 @@ threads too, and none is broken by a crash.
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, as_completed
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass, replace
 from functools import cache
 from multiprocessing.util import Finalize
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tekit.backends import cpu
+from tekit.backends.interrupts import WAKE_SECONDS
 from tekit.errors import TargetError
 from tekit.tune import worker
 from tekit.tune.config import Config
@@ -67,6 +69,23 @@ def _end_workers_at_exit(process: int) -> None:
     Finalize(None, _stop_all, exitpriority=100)
 
 
+_Result = TypeVar("_Result")
+
+
+def _as_completed(futures: Iterable[Future[_Result]], limit: float = math.inf) -> Iterator[Future[_Result]]:
+    """As the standard library's, but it wakes often, since on Windows an interrupt cannot break into a wait."""
+    pending, deadline = set(futures), time.monotonic() + limit
+    while pending:
+        done, pending = wait(pending, WAKE_SECONDS, FIRST_COMPLETED)
+        yield from done
+        if pending and time.monotonic() > deadline:
+            raise TimeoutError
+
+
+def _result(future: Future[_Result], limit: float = math.inf) -> _Result:
+    return next(_as_completed([future], limit)).result()
+
+
 def _step(plan: TrialPlan, name: str, limit: float, *args: bytes) -> tuple[MeasureErrorNo, Any]:
     import loky  # slow to load, and only a search needs it
 
@@ -78,7 +97,7 @@ def _step(plan: TrialPlan, name: str, limit: float, *args: bytes) -> tuple[Measu
         _workers[key] = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=worker.start)
     running = name in ("run", "cost")
     try:
-        answer: tuple[MeasureErrorNo, Any] = _workers[key].submit(worker.step, name, limit, *args).result(limit)
+        answer: tuple[MeasureErrorNo, Any] = _result(_workers[key].submit(worker.step, name, limit, *args), limit)
     except TimeoutError:
         _stop(key)
         kind = MeasureErrorNo.RUN_TIMEOUT if running else MeasureErrorNo.BUILD_TIMEOUT
@@ -152,7 +171,7 @@ class Bench:
         return self.device
 
     def _load(self) -> MeasureResult:
-        result, _ = self.executor.submit(_try, self.plan, None).result() if self.executor else _try(self.plan, None)
+        result, _ = _result(self.executor.submit(_try, self.plan, None)) if self.executor else _try(self.plan, None)
         if result.error_no:
             raise TargetError(f"a worker process could not load `{self.task.name}`: {result.message}")
         return result
@@ -164,7 +183,7 @@ class Bench:
                 yield self._record(config, *_try(self.plan, dump(config.values)))
             return
         self.pending = {self.executor.submit(_try, self.plan, dump(each.values)): each for each in configs}
-        for future in as_completed(self.pending):
+        for future in _as_completed(self.pending):
             yield self._record(self.pending[future], *future.result())
 
     def _record(self, config: Config, result: MeasureResult, setting: Setting | None) -> Record:

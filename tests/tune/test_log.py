@@ -118,6 +118,7 @@ for write in [
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no cap on a file's size")
 def test_a_short_write_is_reported_and_spoils_no_file(tmp_path):
     names = ["best.log", "code.ll", "graph.dot"]
     for name in names:

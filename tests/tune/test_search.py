@@ -1,5 +1,6 @@
 """Searches through real worker processes."""
 
+import _thread
 import ctypes
 import importlib
 import multiprocessing
@@ -66,7 +67,7 @@ def test_an_interrupted_search_resumes_from_its_log(tmp_path, capsys):
     def interrupt_after_two():
         while not log.exists() or log.read_text().count("\n") < 2:
             time.sleep(0.01)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        _thread.interrupt_main()  # as Jupyter does on Windows, where no signal can break into a wait
 
     def cost(schedule, args):
         while log.read_text().count("\n") == 2 and not (tmp_path / "resumed").exists():
