@@ -26,7 +26,7 @@ import psutil
 
 from tekit.backends.opencl import probe
 
-TIME_LIMIT = 30.0  # seconds, for one run of the probe
+TIME_LIMIT = 30.0  # seconds, for one run of the probe on an idle machine
 FIRST_RETRY = 300.0  # seconds after a first failure
 _DRIVER_SETTINGS = ("CL_CONFIG_", "CUDA_", "DYLD_", "LD_", "OCL", "POCL_", "PYOPENCL_", "ROCR_", "RUSTICL_")
 
@@ -105,6 +105,8 @@ def _write(file: Path, verdict: Verdict) -> None:
 def _run_probe(libraries: Sequence[str], device: str) -> tuple[str | None, list[str]]:
     """The problem, and the libraries that the probe had loaded."""
     task = "running a test kernel" if device else "listing its devices"
+    load = psutil.getloadavg()[0] / (os.cpu_count() or 1)
+    limit = TIME_LIMIT * min(max(load, 1), 4)
     command = [sys.executable, "-P", probe.__file__, device, *libraries]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         log, answer = Path(folder, "log.txt"), Path(folder, probe.ANSWER)
@@ -112,9 +114,9 @@ def _run_probe(libraries: Sequence[str], device: str) -> tuple[str | None, list[
         with log.open("wb") as output:
             process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         try:
-            status = process.wait(TIME_LIMIT)
+            status = process.wait(limit)
         except subprocess.TimeoutExpired:
-            return f"it had not finished {task} after {TIME_LIMIT:g} seconds", []
+            return f"it had not finished {task} after {limit:.0f} seconds", []
         finally:
             process.kill()
             with suppress(subprocess.TimeoutExpired):  # stuck in the system's part of a driver, it may never end
