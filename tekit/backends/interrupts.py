@@ -6,7 +6,9 @@ import ctypes
 import logging  # noqa: F401  (registers its fork handler first, so that it takes its lock after ours)
 import os
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -59,13 +61,31 @@ class Stop:
                     raise_in(thread, None)  # a late request must not hit the thread's next job
 
     def request(self) -> None:
-        """Stop the job, from any other thread. Nothing happens if it has ended."""
-        with self.lock:
-            self.requested = True
-            if self._thread is not None:
-                raise_in(self._thread, Stopped)
-                for cancel in list(self.cancellers):
-                    cancel()
+        """Stop the job, from any other thread. Nothing happens if it has ended.
+
+        This waits for an import in the job to end: a package such as numba cannot be imported again once cut short.
+        """
+        self.requested = True
+        while True:
+            with self.lock:
+                if self._thread is None:
+                    return
+                if not _is_importing(self._thread):
+                    raise_in(self._thread, Stopped)
+                    for cancel in list(self.cancellers):
+                        cancel()
+                    return
+            time.sleep(0.002)
+
+
+def _is_importing(thread: int) -> bool:
+    """Whether the job that this thread runs is inside an `import`."""
+    frame = sys._current_frames().get(thread)
+    while frame and frame.f_code is not Stop.run.__code__:
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return True
+        frame = frame.f_back
+    return False
 
 
 current_stop: ContextVar[Stop | None] = ContextVar("current_stop", default=None)
