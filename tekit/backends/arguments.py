@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tekit.backends import nd
 from tekit.backends.sizes import Sizes, Solver
@@ -23,6 +24,9 @@ from tekit.ir.expr import Const, Var
 from tekit.ir.stmt import Buffer, Program, Store
 from tekit.ir.visit import accessed, walk
 
+HostMemory = NDArray[np.generic]
+Array = HostMemory | nd.NDArray
+
 
 @dataclass(slots=True)
 class Arguments:
@@ -30,15 +34,15 @@ class Arguments:
 
     arrays: dict[Buffer, Any]  # in the parameters' order: NumPy arrays, or arrays on the function's own device
     sizes: Sizes  # every symbolic size and scalar parameter, as a Python number
-    copies: list[tuple[Any, Any]]  # (the caller's output, its stand-in)
+    copies: list[tuple[Array, Array]]  # the caller's output, and the copy that is written in its place
 
     def finish(self) -> None:
-        """Give the caller the results that were written to stand-ins."""
-        for original, stand_in in self.copies:
+        """Give the caller the results that were written to copies."""
+        for original, copy in self.copies:
             if isinstance(original, nd.NDArray):
-                original.copyfrom(stand_in)
+                original.copyfrom(copy)
             else:
-                original[...] = stand_in
+                original[...] = copy
 
 
 class Signature:
@@ -50,12 +54,12 @@ class Signature:
         stored = {stmt.buffer for stmt in walk(program) if isinstance(stmt, Store)}
         written = accessed(program.body)[1]
         buffers = self.solver.buffers
-        # A function called with a whole input may write to it, but seldom does, so that is no output.
+        # An input that is passed whole to a registered function counts as written, but is not an output.
         self.outputs = [each for each in buffers if each in stored or (each in written and not is_input(each))]
         self.written = [each for each in buffers if each in written]
         self._solve = lru_cache(maxsize=64)(self._sizes_for)
 
-    def bind(self, args: Sequence[Any], device: nd.Device = nd.HOST, hidden: int = 0) -> Arguments:
+    def bind(self, args: Sequence[object], device: nd.Device = nd.HOST, hidden: int = 0) -> Arguments:
         """Check `args`, of which the caller did not give the last `hidden`. Arrays on `device` stay there."""
         if len(args) != len(self.params):
             names = [param.name for param in self.params[: len(self.params) - hidden]]
@@ -63,32 +67,34 @@ class Signature:
                 f"this function takes {len(names)} arguments ({', '.join(names)}), and was given {len(args) - hidden}.",
                 "Pass an array for each tensor, the outputs too.",
             )
-        given: dict[Buffer, Any] = {}
+        given: dict[Buffer, Array] = {}
         scalars: Sizes = {}
         for param, value in zip(self.params, args, strict=True):
             if isinstance(param, Var):
                 scalars[param] = scalar_for(param, value)
             else:
                 given[param] = self._array_for(param, value)
-        whole = tuple(scalars.items())
-        sizes = self._solve(tuple([array.shape for array in given.values()]), whole) | scalars
+        shapes = tuple([array.shape for array in given.values()])
+        sizes = self._solve(shapes, tuple(scalars.items())) | scalars
         call = Arguments({}, sizes, [])
         for buffer, array in given.items():
-            rivals = [other for other in self.outputs if other is not buffer and _overlap(array, given[other])]
-            if rivals and buffer in self.outputs:
+            aliases = [other for other in self.outputs if other is not buffer and _overlap(array, given[other])]
+            if aliases and buffer in self.outputs:
                 raise ArgumentError(
-                    f"the outputs `{buffer.name}` and `{rivals[0].name}` share memory, so each would spoil the other.",
+                    f"the outputs `{buffer.name}` and `{aliases[0].name}` share memory, so each would spoil the other.",
                     "Give each its own array.",
                 )
-            call.arrays[buffer] = usable = self._usable(buffer, array, device, bool(rivals))
-            if usable is not array and buffer in self.written and not rivals and _is_writeable(array):
+            usable = self._usable(buffer, array, device, overlaps=bool(aliases))
+            call.arrays[buffer] = usable
+            if usable is not array and buffer in self.written and not aliases and _is_writeable(array):
                 call.copies.append((array, usable))
         return call
 
-    def _sizes_for(self, shapes: tuple[tuple[int, ...], ...], scalars: tuple[tuple[Var, Any], ...]) -> Sizes:
+    def _sizes_for(self, shapes: tuple[tuple[int, ...], ...], scalars: tuple[tuple[Var, float], ...]) -> Sizes:
         return self.solver.solve(dict(zip(self.solver.buffers, shapes, strict=True)), dict(scalars))
 
-    def _array_for(self, buffer: Buffer, value: Any) -> Any:
+    def _array_for(self, buffer: Buffer, value: object) -> Array:
+        """`value`, if it is an array of the right type that can serve as `buffer`."""
         is_output = buffer in self.outputs
         if isinstance(value, nd.HostArray):
             value = value.memory
@@ -101,6 +107,7 @@ class Signature:
                 f"`{buffer.name}` must be a NumPy array or a tekit.nd array, not {type(value).__name__}.",
                 f"Make one with np.{'empty(shape' if is_output else 'asarray(values'}, {buffer.dtype!r}).",
             )
+        # A byte-swapped float32 is another dtype, with the same name.
         if value.dtype != buffer.dtype and (found := np.dtype(value.dtype).name) != buffer.dtype:
             raise ArgumentError(
                 f"`{buffer.name}` holds {buffer.dtype}, but the array given holds {found}.",
@@ -114,18 +121,20 @@ class Signature:
             )
         return value
 
-    def _usable(self, buffer: Buffer, array: Any, device: nd.Device, overlaps: bool) -> Any:
+    def _usable(self, buffer: Buffer, array: Array, device: nd.Device, overlaps: bool) -> Array:
+        """`array` itself if the back end can use it in place, and else a copy."""
         if isinstance(array, nd.NDArray):
             if array.device != device:
-                return array.numpy()
+                on_host: HostMemory = array.numpy()
+                return on_host
             return array.copyto(device) if overlaps else array
         flags = array.flags
-        plain = flags.c_contiguous and flags.aligned and array.dtype.isnative
-        if plain and not overlaps and (flags.writeable or buffer not in self.written):
+        is_plain = flags.c_contiguous and flags.aligned and array.dtype.isnative
+        if is_plain and not overlaps and (flags.writeable or buffer not in self.written):
             return array
-        stand_in = nd.aligned(array.shape, buffer.dtype)
-        stand_in[...] = array
-        return stand_in
+        copy: HostMemory = nd.aligned(array.shape, buffer.dtype)
+        copy[...] = array
+        return copy
 
 
 def is_input(buffer: Buffer) -> bool:
@@ -133,7 +142,7 @@ def is_input(buffer: Buffer) -> bool:
     return buffer.tensor is not None and isinstance(buffer.tensor.op, PlaceholderOp)
 
 
-def scalar_for(var: Var, value: Any) -> Any:
+def scalar_for(var: Var, value: object) -> float:
     """`value` as the Python number that the scalar parameter `var` takes."""
     if isinstance(value, Const):
         value = value.value
@@ -145,17 +154,18 @@ def scalar_for(var: Var, value: Any) -> Any:
     if not isinstance(value, int):
         kind = "number" if var.type in FLOATS else "whole number"
         raise ArgumentError(f"`{var.name}` is a scalar of type {var.dtype}, so it takes a {kind}, not {value!r:.60}.")
-    lo, hi = max(var.lo, LIMITS[var.dtype][0]), min(var.hi, LIMITS[var.dtype][1])
+    least, most = LIMITS[var.dtype]
+    lo, hi = max(var.lo, least), min(var.hi, most)
     if not lo <= value <= hi:
         raise ArgumentError(f"`{var.name}` must be from {lo} to {hi}, and was given {value}.")
     return bool(value) if var.type == BOOL else int(value)
 
 
-def _is_writeable(array: Any) -> bool:
+def _is_writeable(array: Array) -> bool:
     return isinstance(array, nd.NDArray) or bool(array.flags.writeable)
 
 
-def _overlap(a: Any, b: Any) -> bool:
+def _overlap(a: Array, b: Array) -> bool:
     if isinstance(a, nd.NDArray) or isinstance(b, nd.NDArray):
         return a is b
     try:  # the even and the odd columns of one array share their bounds, but no element
@@ -164,13 +174,17 @@ def _overlap(a: Any, b: Any) -> bool:
         return True
 
 
-def _repeats_elements(array: Any) -> bool:
-    """Whether some stride steps less far than the smaller ones reach, as in a broadcast or a sliding window."""
+def _repeats_elements(array: HostMemory) -> bool:
+    """Whether two indices may name one element, as in a broadcast or a sliding window.
+
+    They cannot if each axis's stride jumps clear over all the memory that the axes with smaller strides span.
+    """
     if array.flags.forc:
         return False
-    reach = array.itemsize
-    for stride, extent in sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1):
-        if stride < reach:
+    axes = [(abs(stride), extent) for stride, extent in zip(array.strides, array.shape, strict=True) if extent > 1]
+    span = array.itemsize
+    for stride, extent in sorted(axes):
+        if stride < span:
             return True
-        reach += stride * (extent - 1)
+        span += stride * (extent - 1)
     return False

@@ -17,6 +17,8 @@ from tekit.backends.arguments import Arguments, Signature
 from tekit.errors import ArgumentError
 from tekit.ir.stmt import Program
 
+_MARGIN = 1.2  # a repeat aims a little past `min_repeat_ms`, so that it seldom falls short again
+
 
 @dataclass(frozen=True)
 class BenchmarkResult:
@@ -82,7 +84,7 @@ class Function:
         """The name given to `build`."""
         return self.program.name
 
-    def bind(self, args: Sequence[Any]) -> Arguments:
+    def bind(self, args: Sequence[object]) -> Arguments:
         """The arguments of one call, checked."""
         return self.signature.bind((*args, *self.constants), self.device, len(self.constants))
 
@@ -92,7 +94,7 @@ class Function:
         bound.constants = (*arrays, *self.constants)
         return bound
 
-    def __call__(self, *args: Any) -> None:
+    def __call__(self, *args: object) -> None:
         call = self.bind(args)
         self.run(call)
         call.finish()
@@ -136,17 +138,30 @@ class Function:
         if f_preproc:
             raise ArgumentError(f"tekit has no {f_preproc!r} to run first.", "For cold caches, give cache_flush_bytes.")
 
-        def timer(*args: Any) -> BenchmarkResult:
-            call, runs, results = self.bind(args), int(number), []
-            rubbish = nd.aligned((cache_flush_bytes,), np.uint8)
-            self.run(call)
+        def fill_a_repeat(call: Arguments, runs: int) -> tuple[int, float]:
+            """Measure more and more runs until they take `min_repeat_ms`. Returns how many, and their seconds."""
+            zero_times = 0
+            while True:
+                seconds = self.measure(call, runs)
+                if seconds * 1e3 >= min_repeat_ms:
+                    return runs, seconds
+                if seconds:
+                    runs = math.ceil(runs * _MARGIN * min_repeat_ms / (seconds * 1e3))
+                elif zero_times < limit_zero_time_iterations:  # too quick for the device's clock
+                    zero_times += 1
+                    runs += 1
+                else:
+                    return runs, seconds
+
+        def timer(*args: object) -> BenchmarkResult:
+            call = self.bind(args)
+            flush_buffer = nd.aligned((cache_flush_bytes,), np.uint8)
+            self.run(call)  # to warm up
+            runs = int(number)
+            results = []
             for turn in range(1, repeat + 1):
-                rubbish.fill(turn % 256)
-                zeros = 0
-                while (seconds := self.measure(call, runs)) * 1e3 < min_repeat_ms:
-                    if not seconds and (zeros := zeros + 1) > limit_zero_time_iterations:
-                        break
-                    runs = math.ceil(runs * 1.2 * min_repeat_ms / (seconds * 1e3)) if seconds else runs + 1
+                flush_buffer.fill(turn % 256)
+                runs, seconds = fill_a_repeat(call, runs)
                 results.append(seconds / runs)
                 if cooldown_interval_ms and turn % repeats_to_cooldown == 0:
                     time.sleep(cooldown_interval_ms / 1e3)

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import inspect
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
@@ -37,7 +37,7 @@ class Jitted:
 
     def current(self) -> Dispatcher:
         """A dispatcher that has today's values."""
-        values = list(_outside_values(self._original.py_func, {self._original.py_func}))
+        values = list(_outside_values(self._original.py_func))
         snapshot = [_snapshot(value) for value in values]
         if snapshot != self._compiled_with:
             with delaying_forks():
@@ -52,17 +52,19 @@ class Jitted:
             return self.current()(*operands)
 
 
-def _outside_values(function: FunctionType, seen: set[object]) -> Iterator[object]:
+def _outside_values(function: Callable[..., object], callers: frozenset[object] = frozenset()) -> Iterator[object]:
     """All that `function` may read from outside. A function that it calls comes after what that one reads."""
     names = _names_in(function.__code__)
     values = [function.__globals__[name] for name in names if name in function.__globals__]
     values += [cell.cell_contents for cell in function.__closure__ or ()]
+    callers |= {function}
+    modules: set[ModuleType] = set()
     for value in values:  # the list grows as modules are found
-        if isinstance(value, ModuleType) and value not in seen:
+        if isinstance(value, ModuleType) and value not in modules:
+            modules.add(value)
             values += [vars(value)[name] for name in names if name in vars(value)]
-            seen = seen | {value}
-        elif is_jitted(value) and value.py_func not in seen:
-            yield from _outside_values(value.py_func, {value.py_func, *filter(inspect.isfunction, seen)})
+        elif is_jitted(value) and value.py_func not in callers:
+            yield from _outside_values(value.py_func, callers)
         yield value
 
 

@@ -1,4 +1,4 @@
-"""Functions from `register_func`, compiled by numba or called as Python."""
+"""Functions from `register_func`, called as Python or, under `njit`, as machine code."""
 
 import types
 

@@ -10,7 +10,7 @@ import ctypes
 import threading
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,7 +80,7 @@ class Callback:
             self.errors.setdefault(int(self._words(block)[_STATUS]), error)
 
     def _words(self, block: int) -> Words:
-        return np.frombuffer((ctypes.c_int64 * self.places[-1]).from_address(block), np.int64)
+        return np.asarray((ctypes.c_int64 * self.places[-1]).from_address(block), np.int64)
 
 
 class Table:
@@ -102,7 +102,10 @@ class Table:
                 compiled = _adapter(callback.function.current(), callback)
                 if compiled is not callback.compiled:
                     callback.compiled = compiled
-                    self.rows[number, :2] = (compiled.address, _call_python()) if compiled else (_call_python(), 0)
+                    if compiled and compiled.address:
+                        self.rows[number, :2] = compiled.address, _call_python()
+                    else:
+                        self.rows[number, :2] = _call_python(), 0
 
     def stop_python(self, status: Words, caller: int) -> None:
         """Interrupt the functions that other threads are running for one call. Its caller has its own interrupt."""
@@ -162,7 +165,7 @@ def _numba_type(arg: Expr, dtype: str) -> Type:
     if not isinstance(arg, Window):
         return element
     is_compact = all(a is b for a, b in zip(arg.strides, compact_strides(arg.shape), strict=True))
-    layout = "C" if is_compact else "A"
+    layout: Literal["C", "A"] = "C" if is_compact else "A"
     return numba.types.Array(element, len(arg.shape) or 1, layout, readonly="w" not in arg.access)
 
 

@@ -6,6 +6,7 @@ numba is imported on first use, since a serial program with no compiled function
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +60,7 @@ def adapter(dispatcher: Dispatcher, operands: tuple[Type, ...], places: Sequence
     from numba.core import cgutils, types
     from numba.extending import intrinsic
 
-    compiled = dispatcher.overloads[operands]
+    compiled: Any = dispatcher.overloads[operands]
     signature = compiled.signature
 
     def word_type(type: Type) -> Type:
@@ -96,7 +97,8 @@ def adapter(dispatcher: Dispatcher, operands: tuple[Type, ...], places: Sequence
 def return_type(dispatcher: Dispatcher, operands: tuple[Type, ...]) -> Type:
     """Compile for these operands, and say what the function then returns."""
     dispatcher.compile(operands)
-    returned: Type = dispatcher.overloads[operands].signature.return_type
+    compiled: Any = dispatcher.overloads[operands]
+    returned: Type = compiled.signature.return_type
     return returned
 
 
@@ -104,6 +106,15 @@ def bounds_checked_copy(dispatcher: Dispatcher) -> Dispatcher:
     """The same function with the same options, not yet compiled. It starts no threads, as it may run on the pool's."""
     from numba import jit
 
-    options = dispatcher.targetoptions | {"nopython": True, "boundscheck": True, "parallel": False}
+    options: dict[str, Any] = dispatcher.targetoptions | {"nopython": True, "boundscheck": True, "parallel": False}
     copy: Dispatcher = jit(locals=dispatcher.locals, **options)(dispatcher.py_func)
     return copy
+
+
+def prefer_openmp() -> None:
+    """numba takes TBB's pool if anything, such as Intel's OpenCL, has loaded it. Speed must not hang on that."""
+    import numba
+
+    config: Any = numba.config  # its settings are made at import, so they have no types
+    if config.THREADING_LAYER_PRIORITY[0] == "tbb" and "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
+        config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]

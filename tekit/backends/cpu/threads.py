@@ -63,9 +63,7 @@ def launcher() -> int:
         is_unset = not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys()
         if is_unset:
             os.environ["GOMP_SPINCOUNT"] = str(_SPINS)
-        # numba would take TBB if anything, such as Intel's OpenCL, had loaded it: speed would hang on the cells' order.
-        if numba.config.THREADING_LAYER_PRIORITY[0] == "tbb" and "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
-            numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+        internals.prefer_openmp()
         numba.get_num_threads()  # starts the pool
         if is_unset:
             del os.environ["GOMP_SPINCOUNT"]
