@@ -209,7 +209,7 @@ class CpuFunction(Function):
     def _are_used_in_place(self, given: Sequence[object], call: Arguments) -> bool:
         return all(
             value is call.arrays[param] if isinstance(param, Buffer) else isinstance(value, Number)
-            for param, value in zip(self.program.params, given, strict=False)
+            for param, value in zip(self.signature.params, given, strict=False)
         )
 
     def _run_cancellably(self, enter: Callable[[], _Result], status: Words) -> _Result:
