@@ -16,7 +16,7 @@ from tekit.dsl.axes import THREAD_TAGS
 from tekit.dsl.buffers import window
 from tekit.ir import dtypes, index, values
 from tekit.ir.dtypes import BOOL, FLOATS, HANDLE, INDEX, LIMITS, UNBOUNDED
-from tekit.ir.expr import Expr, Fault, declare_size, intern, is_static, loop_variable, variable
+from tekit.ir.expr import Expr, Fault, declare_size, intern, is_static, loop_variable, make_room, variable
 from tekit.ir.operators import OPERATORS
 from tekit.ir.prove import holds
 from tekit.ir.stmt import LoopKind, Requirement
@@ -34,9 +34,9 @@ def encode(program: ir.Program) -> dict[str, Any]:
     }
 
 
-def decode(data: Any) -> ir.Program:
+def decode(data: Any, version: int) -> ir.Program:
     """The well-typed program in `data`, or a ValueError, TypeError or LookupError. Its indices are not judged here."""
-    reader = _Reader()
+    reader = _Reader(version)
     for entry in data["nodes"]:
         reader.nodes.append(reader.node(entry))
     params = tuple([reader.at(number, ir.Buffer | ir.Var) for number in data["params"]])
@@ -76,6 +76,8 @@ class _Writer:
                 return ["size", name, node.type, node.lo >= 0]
             case ir.Sum():
                 return ["sum", args, list(node.coefficients), node.constant]
+            case ir.Op(is_fused=True):
+                return ["fused product", *args]
             case ir.Op(name):
                 return ["op", name, args]
             case ir.Cast():
@@ -134,7 +136,9 @@ def _type(name: str) -> str:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, version: int) -> None:
+        self.version = version
+        self.depth = 0
         self.nodes: list[Any] = []
         self.extents: dict[ir.Var, Expr] = {}
         self.values: dict[ir.Var, Expr] = {}
@@ -146,11 +150,12 @@ class _Reader:
     def typed(self, number: int, type: str | None = None) -> Expr:
         """An expression of `type`, or else of any type of number."""
         node: Expr = self.at(number)
-        _expect(node.type == type if type else node.type != HANDLE, f"`{node}` with the wrong type")
+        _expect(node.type == type if type else node.type != HANDLE, f"node {number} with the wrong type")
         return node
 
     def indices(self, numbers: list[int], buffer: ir.Buffer | None = None) -> tuple[Expr, ...]:
-        _expect(buffer is None or len(numbers) in (1, len(buffer.shape)), f"the wrong count of indices into {buffer}")
+        if buffer is not None:
+            _expect(len(numbers) in (1, len(buffer.shape)), f"the wrong count of indices into `{buffer.name}`")
         return tuple([self.typed(number, INDEX) for number in numbers])
 
     def node(self, entry: Any) -> Any:
@@ -182,6 +187,9 @@ class _Reader:
                 return index.combine(zip(self.indices(args), map(int, coefficients), strict=True), constant)
             case ["op", name, args]:
                 return self.operation(name, [self.typed(arg, self.typed(args[0]).type) for arg in args])
+            case ["fused product", a, b]:
+                first = self.typed(a)
+                return values.fused_product(first, self.typed(b, first.type))
             case ["cast", type, value]:
                 return values.cast(self.typed(value), _type(type))
             case ["select", condition, then, otherwise]:
@@ -200,16 +208,21 @@ class _Reader:
                 return intern(ir.Text, HANDLE, (), *UNBOUNDED, text)
         raise ValueError(f"{entry!r:.60} is no expression")
 
-    @staticmethod
-    def operation(name: str, args: list[Expr]) -> Expr:
+    def operation(self, name: str, args: list[Expr]) -> Expr:
         row, type = OPERATORS[name], args[0].type
         arity = getattr(row.numpy, "nin", None) or len(inspect.signature(row.numpy).parameters)
         fits = {"integer": type not in FLOATS, "float": type in FLOATS, "logic": type == BOOL}.get(row.rule, True)
         _expect(fits and len(args) == arity, f"`{name}` of {len(args)} values of {type}")
+        if self.version == 1 and name in ("add", "sub"):  # it did not say which products are fused, and any could be
+            return values.add_or_subtract(name, *args)
         return values.apply(name, *args)
 
     def body(self, entries: Any) -> ir.Body:
-        return tuple([self.statement(entry, ir.Origin(str(stage))) for stage, *entry in entries])
+        self.depth += 1
+        make_room(self.depth)
+        body = tuple([self.statement(entry, ir.Origin(str(stage))) for stage, *entry in entries])
+        self.depth -= 1
+        return body
 
     def statement(self, entry: list[Any], origin: ir.Origin) -> ir.Stmt:
         match entry:

@@ -26,7 +26,7 @@ from tekit.lowering import checks
 from tekit.lowering.passes import judged
 from tekit.lowering.unroll import unrolled_size_is_bounded
 
-FORMAT, VERSION = "tekit function", 1
+FORMAT, VERSION = "tekit function", 2
 _AGAIN = "Build the function from its schedule, and save it again."
 
 
@@ -60,9 +60,9 @@ def load(path: str | os.PathLike[str], target: Any = None) -> Function:
 
     Its indices are judged afresh, like those of hand-written IR, so no file can make it leave its arrays.
     """
-    content = _read(path)
+    version, content = _read(path)
     try:
-        program = program_json.decode(content["program"])
+        program = program_json.decode(content["program"], version)
         check_names(program.body, program.name, frozenset(program.params), frozenset[Buffer]())
         checks.barriers_are_in_kernels(program.body)
         program = judged(program, program.name)
@@ -83,7 +83,7 @@ def checksum(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def _read(path: str | os.PathLike[str]) -> Any:
+def _read(path: str | os.PathLike[str]) -> tuple[int, Any]:
     try:
         whole = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -95,14 +95,15 @@ def _read(path: str | os.PathLike[str]) -> Any:
         ) from None
     if not isinstance(whole, dict) or whole.get("format") != FORMAT:
         raise ArgumentError(f"{path} is JSON, but not a function that tekit saved.", _AGAIN)
-    if whole.get("version") != VERSION:
+    if whole.get("version") not in range(1, VERSION + 1):
         raise ArgumentError(
-            f"{path} is in version {whole.get('version')!r:.20} of the format, and this tekit reads version {VERSION}.",
+            f"{path} is in version {whole.get('version')!r:.20} of the format, "
+            f"and this tekit reads versions up to {VERSION}.",
             "Upgrade tekit, or save the function again with this one.",
         )
     if whole.get("sha256") != checksum(whole.get("content")):
         raise ArgumentError(f"{path} has been damaged or edited since it was saved.", _AGAIN)
-    return whole["content"]
+    return whole["version"], whole["content"]
 
 
 def _encoded(array: Any) -> dict[str, Any]:

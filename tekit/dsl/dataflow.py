@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from tekit.dsl.associativity import regrouping
 from tekit.dsl.axes import IterVar, Range
 from tekit.dsl.reads import Judgement
 from tekit.dsl.reducers import reduction
@@ -115,8 +116,9 @@ def factored(stage: Stage, axis: IterVar, position: int) -> tuple[ComputeOp, Com
         moved[each.var] = index.add(substitute(start, moved), roots[each])
     move = substituter(moved)
     remaining = [leaf for leaf in leaves if leaf is not axis]
+    reducers = regrouping(old.combiner)
     body = reduction(
-        old.combiner,
+        reducers.within,
         [move(value) for value in old.source],
         [axes[leaf] for leaf in remaining],
         [(ZERO, extents[leaf]) for leaf in remaining],
@@ -129,7 +131,7 @@ def factored(stage: Stage, axis: IterVar, position: int) -> tuple[ComputeOp, Com
     places: list[Expr] = [each.var for each in op.axis]
     places.insert(position, across.var)
     parts = [values.load(tensor, places) for tensor in partial.outputs]
-    total = reduction(old.combiner, parts, [across], [(ZERO, partial.shape[position])], init=old.init)
+    total = reduction(reducers.between, parts, [across], [(ZERO, partial.shape[position])], init=old.init)
     return partial, op.with_body(total[value.value_index] for value in op.body if isinstance(value, Reduce))
 
 

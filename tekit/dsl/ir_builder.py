@@ -13,7 +13,7 @@ from tekit.dsl.handwritten import check_loop
 from tekit.dsl.legality import known_scope
 from tekit.errors import DefinitionError, caller
 from tekit.ir import dtypes, index, printer, promote
-from tekit.ir.expr import Call, Expr, Var, is_static, loop_variable, variable
+from tekit.ir.expr import Call, Expr, Var, is_static, loop_variable, make_room, variable
 from tekit.ir.stmt import (
     Allocate,
     Barrier,
@@ -74,6 +74,20 @@ def stmt_seq(*statements: Any) -> Stmt:
     return Sequence(to_body(statements))
 
 
+def _as_counter_type(position: Expr, type: str, name: str) -> Expr:
+    """The default, int32, is an exact index like any axis. A type that could wrap has to hold the whole range."""
+    if type == "int32":
+        return position
+    least, most = dtypes.LIMITS[type]
+    lowest, highest = dtypes.LIMITS["int64"]  # what an index can be, where its range says nothing
+    if max(position.lo, lowest) < least or min(position.hi, highest) > most:
+        raise DefinitionError(
+            f"`{name}` may count from {position.lo} to {position.hi}, which {type} cannot hold.",
+            'Leave `dtype` out, or use "int64".',
+        )
+    return promote.astype(position, type)
+
+
 def _here() -> Origin:
     return Origin(location=caller())
 
@@ -129,6 +143,7 @@ class IRBuilder:
 
     @contextmanager
     def _nested(self) -> Iterator[list[Stmt]]:
+        make_room(len(self._scopes))
         self._scopes.append([])
         try:
             yield self._scopes[-1]
@@ -150,7 +165,8 @@ class IRBuilder:
     ) -> Iterator[Expr]:
         """A loop from `begin` to below `end`: "serial", "parallel", "unroll" or "vectorize".
 
-        The steps of a parallel or vectorized loop must not depend on each other; `tekit.trace` checks that.
+        Its counter has the type `dtype`. The steps of a parallel or vectorized loop must not depend on each other;
+        `tekit.trace` checks that.
         """
         if (for_type or kind) not in _KINDS or dtypes.parse(dtype) not in dtypes.INTEGERS:
             raise DefinitionError(
@@ -160,8 +176,9 @@ class IRBuilder:
         start = self._fixed(f"{name}.start", promote.to_index(begin, "a loop's start"))
         extent = index.sub(self._fixed(f"{name}.stop", promote.to_index(end, "a loop's end")), start)
         counter = loop_variable(name, extent)
+        position = _as_counter_type(index.add(start, counter), dtypes.parse(dtype), name)
         with self._nested() as body:
-            yield index.add(start, counter)
+            yield position
         loop = For(counter, extent, loop_kind, tuple(body), origin=origin)
         check_loop(loop)
         self.emit(loop)

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tekit.dsl.associativity import counterexample
 from tekit.dsl.axes import VTHREAD, IterVar
-from tekit.dsl.reducers import disorder
 from tekit.dsl.relations import descendants
 from tekit.dsl.tensor import ComputeOp, PlaceholderOp
 from tekit.errors import DefinitionError, ScheduleError
@@ -133,9 +133,10 @@ def split_counts(axis: IterVar, factor: Any, nparts: Any) -> tuple[Expr | None, 
 
 def order_is_free(stage: Stage, action: str, regrouped: bool) -> None:
     """The stage's reducer gives one result whatever the order, and the grouping too if asked."""
-    if example := disorder(stage.op.reduction, regrouped):
+    reduce = stage.op.reduction
+    if example := counterexample(reduce, regrouped):
         raise ScheduleError(
-            f"`{stage.name}` cannot {action}: its reducer `{stage.op.reduction.combiner.name}` is not "
+            f"`{stage.name}` cannot {action}: its reducer `{reduce.combiner.name}` is not "
             f"associative and commutative with a neutral identity ({example}).",
             "Leave the reduction in its order, or move the part that is not into the value being reduced.",
         )

@@ -8,13 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tekit.dsl.axes import IterVar, several
 from tekit.errors import DefinitionError
 from tekit.ir import dtypes, promote, values
 from tekit.ir.dtypes import UNBOUNDED
-from tekit.ir.evaluate import evaluate
 from tekit.ir.expr import Expr, Reduce, Var, intern, variable
 from tekit.ir.index import TRUE
 from tekit.ir.rewrite import substituter
@@ -82,6 +79,8 @@ class Reducer:
         source = [promote.to_data(value) for value in several(expr)]
         if self is sum and source[0].type == dtypes.BOOL:
             source = [values.cast(source[0], "int32")]
+        if self is sum and values.is_fusable(source[0]):
+            source = [values.fused_product(*source[0].args)]
         types = [value.type for value in source]
         results = reduction(
             self._combiner(types, isinstance(expr, tuple | list)),
@@ -126,53 +125,3 @@ def _edge(dtype: str, side: int) -> Any:
 sum = Reducer(lambda x, y: promote.call("add", x, y), lambda dtype: 0, "sum", True)
 max = Reducer(lambda x, y: promote.call("max", x, y), lambda dtype: _edge(dtype, 0), "max", True)
 min = Reducer(lambda x, y: promote.call("min", x, y), lambda dtype: _edge(dtype, 1), "min", True)
-
-_PROBES = 256
-
-
-def _samples(type: str, count: int, rng: np.random.Generator) -> Any:
-    """`count` rows of probes. Within a column all differ, since ties may fall either way."""
-    if type == dtypes.BOOL:
-        return rng.integers(0, 2, (count, _PROBES)).astype(bool)
-    ranks = rng.permuted(np.tile(np.arange(1, 12), (_PROBES, 1)), axis=1).T[:count]
-    if type in dtypes.FLOATS:
-        return (ranks - rng.choice([0, 6], _PROBES)) * rng.choice([0.25, 1.0, 8.0], _PROBES)
-    lo, hi = dtypes.LIMITS[type]
-    return (ranks - rng.choice([0, 6 * (lo < 0)], _PROBES)).astype(type) * rng.choice([1, hi // 12], _PROBES).astype(
-        type
-    )
-
-
-def disorder(reduce: Reduce, regrouped: bool) -> str | None:
-    """An example of the result changing when the values come in another order or in groups, if probing finds one."""
-    combiner: Combiner = reduce.combiner
-    if combiner.built_in:
-        return None
-    rng = np.random.default_rng(0)
-    w, x, y = zip(*[_samples(var.type, 3, rng) for var in combiner.lhs], strict=True)
-    scalars = {var: 3 for value in combiner.result + combiner.identity_element for var in value.free}
-
-    def merge(running: Sequence[Any], *following: Sequence[Any]) -> Sequence[Any]:
-        for each in following:
-            bound = scalars | dict(zip(combiner.lhs + combiner.rhs, [*running, *each], strict=True))
-            running = [np.broadcast_to(evaluate(value, bound), _PROBES) for value in combiner.result]
-        return running
-
-    identity = [evaluate(value, scalars) for value in combiner.identity_element]
-    start = w if reduce.init else merge(identity, w)
-    expected = merge(start, x, y)
-    trials = {"with the last two swapped": merge(start, y, x)}
-    if regrouped:
-        trials["with the last two reduced first"] = merge(start, merge(identity, x, y))
-        trials["with an empty group added"] = merge(expected, identity)
-    for how, found in trials.items():
-        for a, b in zip(expected, found, strict=True):
-            wrong = a != b
-            if a.dtype.kind == "f":
-                tolerance = 50 * np.finfo(a.dtype).eps ** 0.75
-                wrong = np.isfinite(a) & np.isfinite(b) & ~np.isclose(a, b, rtol=tolerance, atol=tolerance)
-            if wrong.any():
-                at = wrong.argmax()
-                shown = ", ".join("/".join(f"{part[at]:g}" for part in value) for value in (w, x, y))
-                return f"on {shown} it gives {a[at]:g}, but {b[at]:g} {how}"
-    return None

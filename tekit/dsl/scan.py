@@ -42,7 +42,7 @@ def scan(
     """A tensor that starts with the rows of `init`, and whose row t is then `update[t]`.
 
     `update` reads earlier rows through the placeholder `state_placeholder`. Lists scan several states together.
-    The `inputs` are found from the definitions, so naming them is optional.
+    The `inputs` are found from the definitions, so naming them is optional. Any that are named are checked.
     """
     inits, updates, states = several(init), several(update), several(state_placeholder)
     if not len(inits) == len(updates) == len(states) or len(set(inits + updates)) < 2 * len(states):
@@ -68,7 +68,22 @@ def scan(
         step.judgement = judge_definition(step, op.first_row)
     if any(each.output(0) in states for each in upstream(tensor.op for tensor in inits)):
         raise DefinitionError(f"the init of `{name}` reads its state, which has no rows yet.")
+    _check_inputs(op, several(() if inputs is None else inputs))
     return op.results()
+
+
+def _check_inputs(scan: ScanOp, named: Sequence[object]) -> None:
+    """What is named as an input is read by the scan, and does not depend on its state."""
+    needed = upstream(tensor.op for tensor in scan.stored)
+    steps = cell(scan, needed)
+    inputs = [tensor for op in needed if op not in steps for tensor in op.outputs]
+    inputs = [tensor for tensor in inputs if tensor not in scan.state_placeholder]
+    for tensor in named:
+        if not any(tensor is each for each in inputs):
+            raise DefinitionError(
+                f"`{tensor!r:.60}` is named among the inputs of `{scan.name}`, but is none of them.",
+                "Name only tensors that the scan reads and that do not depend on its state, or leave `inputs` out.",
+            )
 
 
 def cell(scan: ScanOp, ops: Sequence[Operation]) -> list[Operation]:

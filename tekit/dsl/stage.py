@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tekit.dsl import legality
 from tekit.dsl.axes import VTHREAD, Array, IterVar
 from tekit.dsl.extern import ExternOp
-from tekit.dsl.relations import Fuse, Relation, Split
+from tekit.dsl.relations import Fuse, Relation, Split, ancestors
 from tekit.dsl.steps import Step, primitive
 from tekit.dsl.tensor import ComputeOp, Operation, Tensor
 from tekit.errors import ScheduleError
 from tekit.ir.expr import Const, Expr
+from tekit.ir.names import Names
 from tekit.ir.promote import to_condition
 
 if TYPE_CHECKING:
     from tekit.dsl.schedule import Schedule
+
+_LONGEST_FUSED_NAME = 24
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -110,9 +113,21 @@ class Stage:
         leaves = self.leaf_iter_vars
         self.leaf_iter_vars = leaves[:position] + relation.results + leaves[position + len(relation.sources) :]
         self.relations.append(relation)
-        history = tuple(step for source in relation.sources for step in self.axis_steps.get(source, ()))
+        history = dict.fromkeys(step for source in relation.sources for step in self.axis_steps.get(source, ()))
         self.axis_steps.update(dict.fromkeys(relation.results, (*history, self._step)))
         self._step.made += relation.results
+
+    def _fused_name(self, sources: Sequence[IterVar]) -> str:
+        """`i.j.fused`, as in TVM. Past a length that can be read, it names only the tensor's own axes, or none."""
+        family = ancestors(self.relations, sources)
+        roots = [axis for axis in self.op.axis + self.op.reduce_axis if axis in family]
+        for axes in sources, roots:
+            name = ".".join([*[axis.name for axis in axes], "fused"])
+            if len(name) <= _LONGEST_FUSED_NAME:
+                break
+        else:
+            name = "fused"
+        return Names(axis.name for axis in self.all_iter_vars).fresh(name)
 
     @primitive
     def split(self, parent: IterVar, factor: Any = None, nparts: Any = None) -> tuple[IterVar, IterVar]:
@@ -122,7 +137,8 @@ class Stage:
         """
         position = legality.reshapeable_loop(self, parent, "split")
         factor, nparts = legality.split_counts(parent, factor, nparts)
-        outer, inner = (IterVar(None, f"{parent.name}.{part}", parent.iter_type) for part in ("outer", "inner"))
+        outer = IterVar(None, f"{parent.name}.outer", parent.iter_type)
+        inner = IterVar(None, f"{parent.name}.inner", parent.iter_type)
         self._relate(Split(parent, outer, inner, factor, nparts), position)
         if mark := self.marks.pop(parent, None):
             heirs = {"parallel": [outer], "vectorized": [inner], "unrolled": [outer, inner]}[mark.kind]
@@ -136,8 +152,7 @@ class Stage:
         sources: tuple[IterVar, ...] = tuple(self.leaf_iter_vars[position] for position in positions)
         if len(sources) == 1:
             return sources[0]
-        name = ".".join([*[source.name for source in sources], "fused"])
-        fused = IterVar(None, name, sources[0].iter_type if sources else IterVar.DataPar)
+        fused = IterVar(None, self._fused_name(sources), sources[0].iter_type if sources else IterVar.DataPar)
         self._relate(Fuse(sources, fused), positions[0] if positions else 0)
         for source in sources:
             if source in self.marks:

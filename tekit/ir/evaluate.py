@@ -35,8 +35,10 @@ def operate(node: Expr, operands: Sequence[Any]) -> Any:
 
 
 def evaluate(expr: Expr, variables: Mapping[Var, Any], operate: Callable[[Expr, Sequence[Any]], Any] = operate) -> Any:
-    """`expr` with numbers, or arrays that broadcast, for its variables. Another `operate` can serve loads."""
-    done: dict[Expr, Any] = {var: np.asarray(variables[var], numpy_type(var.type)) for var in expr.free}
+    """`expr` with numbers, or arrays that broadcast, for its variables. Another `operate` can serve other nodes."""
+    done: dict[Expr, Any] = {
+        var: np.asarray(variables[var], numpy_type(var.type)) for var in expr.free if var in variables
+    }
 
     def visit(node: Expr) -> Any:
         if node not in done:

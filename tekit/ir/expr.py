@@ -136,6 +136,7 @@ class Op(Expr):
     """A row of the operator table, applied to `args`."""
 
     name: str
+    is_fused: bool = False  # a product that is not rounded before the addition that takes it
     __match_args__ = ("name", "args")
 
 

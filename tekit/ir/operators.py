@@ -55,6 +55,10 @@ def _erf(a: Any) -> Any:
     return np.vectorize(math.erf, otypes=[np.asarray(a).dtype])(a)
 
 
+def _multiply_add(a: Any, b: Any, c: Any) -> Any:
+    return a * b + c
+
+
 def _math(name: str, numpy: Callable[..., Any], llvm: str = "") -> Operator:
     return Operator(name, "float", numpy, f"np.{numpy.__name__}", name, (llvm, "", ""))
 
@@ -90,6 +94,7 @@ _ROWS = [
     Operator("popcount", "integer", _popcount, "", "popcount", ("", "llvm.ctpop", "llvm.ctpop")),
     Operator("round", "float", _round_half_away, "", "round", ("llvm.round", "", "")),
     Operator("erf", "float", _erf, "math.erf", "erf", _COMPOSED),
+    Operator("fma", "float", _multiply_add, "", "fma", ("llvm.fmuladd", "", "")),
     _math("floor", np.floor, "llvm.floor"),
     _math("ceil", np.ceil, "llvm.ceil"),
     _math("trunc", np.trunc, "llvm.trunc"),

@@ -139,7 +139,8 @@ def call(name: str, *operands: Any) -> Expr:
         type = _type_beside_literal(exprs, type)
     if rule == "logic":
         type = BOOL
-    return values.apply(name, *[to_type(operand, type) for operand in operands])
+    typed = [to_type(operand, type) for operand in operands]
+    return values.add_or_subtract(name, *typed) if name in ("add", "sub") else values.apply(name, *typed)
 
 
 def _type_beside_literal(exprs: list[Expr], otherwise: str) -> str:

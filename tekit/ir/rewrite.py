@@ -46,7 +46,7 @@ def rebuild(node: Expr, args: list[Expr]) -> Expr:
         case Sum():
             return index.combine(zip(args, node.coefficients, strict=False), node.constant)
         case Op():
-            return values.apply(node.name, *args)
+            return values.fused_product(*args) if node.is_fused else values.apply(node.name, *args)
         case Load():
             return values.load(node.source, args)
         case Select():

@@ -140,6 +140,8 @@ def apply(name: str, *args: Expr) -> Expr:
         return ON_INDICES[name](*args)
     if name in _LOGIC:
         return _LOGIC[name](*args)
+    if name == "fma":
+        return intern(Op, type, args, *UNBOUNDED, name)
     operator = OPERATORS[name]
     result = BOOL if operator.rule == "compare" else type
     first, last = args[0], args[-1]
@@ -147,7 +149,7 @@ def apply(name: str, *args: Expr) -> Expr:
         if isinstance(first, Const):
             with np.errstate(all="ignore"):
                 return const(operator.numpy(*map(_as_array, (first, last)[: len(args)])).item(), result)
-        if _is_neutral(name, last):
+        if _is_neutral(name, last) and not is_fused(first):
             return first
     elif isinstance(first, Const) and operator.commutes and _is_neutral(name, first):
         return last
@@ -163,6 +165,35 @@ def _is_neutral(name: str, constant: Const) -> bool:
     # Adding 0.0 is not nothing: it turns -0.0 into 0.0.
     adds_nothing = constant.type in INTEGERS or (name == "sub" and math.copysign(1, constant.value) > 0)
     return name in ("add", "sub") and constant.value == 0 and adds_nothing
+
+
+def is_fused(node: Expr) -> bool:
+    return type(node) is Op and node.is_fused
+
+
+def is_fusable(node: Expr) -> bool:
+    """Whether `node` is a product that a processor can add to something without rounding it first."""
+    return type(node) is Op and node.name == "mul" and node.type in ("float32", "float64")
+
+
+def fused_product(a: Expr, b: Expr) -> Expr:
+    """`a * b`, to be rounded only together with the addition that takes it."""
+    plain = apply("mul", a, b)
+    if plain is a or plain is b or not is_fusable(plain):
+        return plain
+    return intern(Op, plain.type, (a, b), *UNBOUNDED, "mul", True)
+
+
+def add_or_subtract(name: str, a: Expr, b: Expr) -> Expr:
+    """A sum or difference that stands in one rule, where a product on one side is fused with it.
+
+    With products on both sides, neither is: rounding only one would make `x * x - x * x` negative.
+    """
+    if is_fusable(a) and not is_fusable(b):
+        a = fused_product(*a.args)
+    elif is_fusable(b) and not is_fusable(a):
+        b = fused_product(*b.args)
+    return apply(name, a, b)
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:

@@ -6,6 +6,7 @@ B[i] += A[i, k], k on 4 threads       B.part = A[i, threadIdx.x];  B.parts[threa
 
 from __future__ import annotations
 
+from tekit.dsl.associativity import Regrouping, regrouping
 from tekit.ir import index, values
 from tekit.ir.expr import Expr
 from tekit.ir.index import ONE, ZERO
@@ -34,16 +35,17 @@ def reduce_across_threads(writer: Writer) -> Body:
     held = [loop for loop in spatial if loop.is_written] + writer.sunk_loops()
     part = _scratch(writer, "part", "local", [(loop.value, loop.extent) for loop in held])
     # Threads beyond a tail hold the identity, so all can join in the merge, and reach its barriers.
-    clear = writer.nest(spatial, writer.sink((writer.assign(part, reduce.combiner.identity_element), [])), main=False)
+    reducers = regrouping(reduce.combiner)
+    clear = writer.nest(spatial, writer.sink((writer.assign(part, reducers.within.identity_element), [])), main=False)
     gather = writer.nest(inner, writer.sink(writer.update(part, plan.spatial_guards)))
     repeats = bool(held) or any(loop.is_written and loop.kind != "time" for loop in plan.path[: -len(inner)])
-    allocations, merge = _merge(writer, part, repeats)
+    allocations, merge = _merge(writer, part, reducers, repeats)
     merged = writer.nest(spatial, writer.sink((merge, []), as_vector=False), main=False)
     own = tuple(Allocate(buffer, origin=writer.origin) for buffer, _ in part)
     return own + allocations + clear[0] + writer.guard(*gather) + merged[0]
 
 
-def _merge(writer: Writer, part: list[Target], repeats: bool) -> tuple[Body, Body]:
+def _merge(writer: Writer, part: list[Target], reducers: Regrouping, repeats: bool) -> tuple[Body, Body]:
     plan = writer.plan
     reduce = plan.reduction
     assert reduce is not None and plan.threads is not None
@@ -65,10 +67,12 @@ def _merge(writer: Writer, part: list[Target], repeats: bool) -> tuple[Body, Bod
     body += [*writer.assign(parts, [values.load(*each) for each in part]), barrier]
     while width > 1:
         half = 1 << (width - 1).bit_length() - 1
-        pair = writer.assign(parts, reduce.combiner(read(rank), read(index.shift(rank, half))))
+        pair = writer.assign(parts, reducers.between(read(rank), read(index.shift(rank, half))))
         body += [*writer.guard(pair, [index.less(rank, index.number(width - half))]), barrier]
         width = half
-    total = reduce.combiner(writer.start(), read(ZERO)) if reduce.init else read(ZERO)
+    total = read(ZERO)
+    if reduce.init or reducers.within is not reduce.combiner:
+        total = reducers.between(writer.start(), total)
     chosen = threads.writers(plan, alone=not plan.stage.store_predicate)
     body += writer.guard(writer.assign(writer.targets, total), plan.spatial_guards + chosen)
     return tuple(Allocate(buffer, origin=writer.origin) for buffer, _ in parts), tuple(body)

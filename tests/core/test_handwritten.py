@@ -241,3 +241,31 @@ def test_a_stage_that_is_no_copy_is_refused():
     s[B].pragma(B.op.axis[0], "memcpy")
     with pytest.raises(tekit.ScheduleError, match="`B` is marked 'memcpy', but is not a copy"):
         tekit.lower(s, [A, B], passes=[tir.copy_intrinsic("memcpy", print)])
+
+
+def filled(dtype, value, stop=4):
+    def body(ins, outs):
+        ib = tir.ir_builder.create()
+        with ib.for_range(0, stop, dtype=dtype) as i:
+            ib.buffer_ptr(outs[0])[i] = value(i)
+        return ib.get()
+
+    return te.extern((stop,), [], body, dtype="int64")
+
+
+def test_a_counter_has_the_type_that_its_loop_asks_for():
+    wide = filled("int64", lambda i: (i + 1) * 2**30 * 4)
+    assert run(None, [wide]).tolist() == [2**32 * n for n in range(1, 5)]
+    assert run(None, [filled("uint8", lambda i: i - te.const(1, "uint8"))]).tolist() == [255, 0, 1, 2]
+    with pytest.raises(tekit.DefinitionError, match="from 0 to 199, which int8 cannot hold"):
+        filled("int8", lambda i: i, 200)
+
+
+def test_the_inputs_named_for_a_scan_are_checked():
+    X, other, state = (te.placeholder((4, 3), name=name) for name in ("X", "other", "state"))
+    first = te.compute((1, 3), lambda _, i: X[0, i])
+    update = te.compute((4, 3), lambda t, i: state[t - 1, i] + X[t, i])
+    assert te.scan(first, update, state, inputs=[X]).shape == [4, 3]
+    for wrong in other, state, update, 3:
+        with pytest.raises(tekit.DefinitionError, match="is none of them"):
+            te.scan(first, update, state, inputs=[X, wrong])

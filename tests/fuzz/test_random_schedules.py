@@ -10,7 +10,8 @@ from tests.fuzz.trial import compare, trial
 
 
 @pytest.mark.parametrize(
-    ("kind", "target", "count"), [("cpu", "sim", 400), ("cpu", "cpu", 200), ("gpu", "sim", 400), ("gpu", "opencl", 30)]
+    ("kind", "target", "count"),
+    [("cpu", "sim", 400), ("cpu", "cpu", 200), ("tails", "cpu", 40), ("gpu", "sim", 400), ("gpu", "opencl", 30)],
 )
 def test_legal_schedules_are_accepted_and_equal_numpy(kind, target, count):
     assert sum(trial(kind, seed, [target]) for seed in range(count)) == count

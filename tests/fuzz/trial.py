@@ -4,17 +4,21 @@ import numpy as np
 
 import tekit
 from tests.fuzz import schedules
+from tests.fuzz.pages import fenced
 from tests.fuzz.pipelines import random_pipeline
+from tests.fuzz.tails import masked_tails
 from tests.fuzz.tensorized import tensorized
 
 MAKERS = {"cpu": schedules.cpu_schedule, "gpu": schedules.gpu_schedule, "wild": schedules.wild_schedule}
-KINDS = [*MAKERS, "tensorized"]
+KINDS = [*MAKERS, "tensorized", "tails"]
 
 
 def make(kind, seed):
     rng = np.random.default_rng([seed, len(kind)])
     if kind == "tensorized":
         return tensorized(rng)[:2]
+    if kind == "tails":
+        return masked_tails(rng)
     if kind == "wild" and rng.random() < 0.2:
         pipeline, schedule, _ = tensorized(rng)
         return pipeline, schedules.meddle(rng, schedule, 6)
@@ -23,10 +27,15 @@ def make(kind, seed):
 
 
 def compare(function, pipeline):
-    outputs = [np.full(right.shape, 77, tensor.dtype) for tensor, right in pipeline.outputs.items()]
-    function(*pipeline.inputs.values(), *outputs)
-    for found, (tensor, right) in zip(outputs, pipeline.outputs.items(), strict=True):
-        np.testing.assert_array_equal(found, right, err_msg=tensor.name, strict=True)
+    """Run it twice: with every array hard against the unreadable page after it, and then the one before it."""
+    for at_end in True, False:
+        inputs = [fenced(array, at_end) for array in pipeline.inputs.values()]
+        outputs = [fenced(np.full(right.shape, 77, each.dtype), at_end) for each, right in pipeline.outputs.items()]
+        function(*inputs, *outputs)
+        for found, (tensor, right) in zip(outputs, pipeline.outputs.items(), strict=True):
+            np.testing.assert_array_equal(found, right, err_msg=tensor.name, strict=True)
+        if str(function.target) == "sim":  # which checks every index itself
+            break
 
 
 def trial(kind, seed, targets):

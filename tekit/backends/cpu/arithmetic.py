@@ -42,8 +42,6 @@ def _spelled(code: Builder, spelling: str, operands: Sequence[Value]) -> Value:
 def _on_floats(code: Builder, node: Op, operands: Sequence[Value]) -> Value:
     a, b, spelling = operands[0], operands[-1], OPERATORS[node.name].llvm[0]
     match node:
-        case Op("add" | "sub" | "mul"):
-            return code.binary(spelling + " contract", a, b)  # a product may fuse with the sum that uses it
         case Op("neg"):
             return code.pure(f"fneg {a}", a.kind, a.lanes, a)
         case Op("min" | "max"):

@@ -6,6 +6,7 @@ This file also runs alone, as the process that compiles a large program, so it i
 from __future__ import annotations
 
 import json
+import re
 import signal
 import sys
 from typing import Literal, NamedTuple
@@ -13,6 +14,7 @@ from typing import Literal, NamedTuple
 from llvmlite import binding as llvm
 
 Output = Literal["llvm", "asm", "object"]
+_MASKED_LOAD = re.compile(r"^\s*%([\w.]+) = ((?:tail )?call [^@\n]*<(\d+) x (\w+)> @llvm\.masked\.load\..*)$", re.M)
 
 
 class Source(NamedTuple):
@@ -65,7 +67,42 @@ def _optimized(source: Source, machine: llvm.TargetMachine) -> llvm.ModuleRef:
         builder = llvm.create_pass_builder(machine, options)
         builder.getModulePassManager().run(plain, builder)
         module.link_in(plain)
+    if "+avx512f" in source.finished and any(".masked.load" in function.name for function in module.functions):
+        return llvm.parse_assembly(_MASKED_LOAD.sub(_fenced, str(module)))
     return module
+
+
+def _fenced(match: re.Match[str]) -> str:
+    """A masked load whose value passes through a fence, so that it stays an instruction of its own.
+
+    With AVX-512, LLVM 22 folds such a load into the masked arithmetic that uses it. It may then unfold it again, to
+    save a register, as a plain load that reads past the array's end. LLVM's own vectoriser makes these loads too.
+    """
+    name, load, lanes, element = match[1], match[2], int(match[3]), match[4]
+    type = f"<{lanes} x {element}>"
+    steps = [load]
+    if not element.startswith("i"):
+        steps.append(f"call {type} @llvm.arithmetic.fence({type} VALUE)")
+    elif (bits := lanes * int(element[1:])) % 32 == 0:
+        steps += _as_floats(type, bits // 32)
+    else:
+        words = f"<{lanes} x i32>"
+        steps += [f"zext {type} VALUE to {words}", *_as_floats(words, lanes), f"trunc {words} VALUE to {type}"]
+    results = [f"%fenced.{name}.{number}" for number in range(len(steps) - 1)] + [f"%{name}"]
+    lines = [f"{results[0]} = {load}"]
+    for operand, step, result in zip(results, steps[1:], results[1:], strict=False):
+        lines.append(f"{result} = {step.replace('VALUE', operand)}")
+    return "\n".join(lines)
+
+
+def _as_floats(type: str, count: int) -> list[str]:
+    """A fence takes only floats, so integers pass through it as their bits."""
+    floats = f"<{count} x float>"
+    return [
+        f"bitcast {type} VALUE to {floats}",
+        f"call {floats} @llvm.arithmetic.fence({floats} VALUE)",
+        f"bitcast {floats} VALUE to {type}",
+    ]
 
 
 if __name__ == "__main__":

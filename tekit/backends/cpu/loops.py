@@ -16,9 +16,10 @@ from tekit.backends.cpu.tiles import fit_tiles
 from tekit.backends.cpu.versions import version
 from tekit.ir import index, values
 from tekit.ir.expr import Const
-from tekit.ir.stmt import Body, For, If, LoopKind, Stmt, Store, While
+from tekit.ir.stmt import Body, For, If, LoopKind, Program, Stmt, Store, While
 from tekit.ir.visit import children, transform
 from tekit.lowering.unroll import EXPANDED, expand
+from tekit.passes.multiply_add import fuse_multiply_adds
 
 _MOST_VECTORS_IN_A_ROW = 16  # a longer vectorized loop stays a loop
 _SHORT_LOOP, _SHORT_BODY = 16, 32  # the most steps, and vector stores in all, of a loop that is unrolled unasked
@@ -28,6 +29,7 @@ _MOST_OPTIMIZED = 20_000  # instructions, past which the optimiser's time grows 
 
 def prepare(body: Body, machine: Machine) -> Body:
     """`body` with no unrolled loop left, no vectorized loop wider than a register, and flat offsets for indices."""
+    body = fuse_multiply_adds(Program("", (), body)).body
     body = transform(body, lambda stmt: _bare(stmt) or _unroll_if_short(stmt, machine))
     body = transform(fit_tiles(body, machine), lambda stmt: _strip_mine(stmt, machine))
     body = map_accesses(version(body), lambda buffer, indices: (buffer.offset(indices),))

@@ -78,8 +78,7 @@ class Expressions:
             known = self._vector(expr) if is_vector else self._scalar(expr, wanted)
             if isinstance(expr, Op) and expr.name in DIVISIONS and expr.type == INDEX:
                 known = blocks.name(known, _division_name(expr), home)
-            # A product that had a name could not be fused with the addition that follows.
-            elif len(known.text) > _LONGEST_TEXT * (2 if isinstance(expr, Op) and expr.name == "mul" else 1):
+            elif len(known.text) > _LONGEST_TEXT:
                 known = blocks.name(known, wanted, home)
             kept[expr] = known
             self.value_bytes += max(8, known.lanes * spelling.BITS[known.scalar] // 8)

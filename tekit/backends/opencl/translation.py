@@ -18,6 +18,7 @@ from tekit.ir.stmt import Allocate, Body, Buffer, Kernel, Program
 from tekit.ir.visit import children, walk
 from tekit.lowering.checks import pragmas_are_handled
 from tekit.lowering.unroll import expand
+from tekit.passes.multiply_add import fuse_multiply_adds
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,7 +36,7 @@ class Module:
 def translate(program: Program) -> Module:
     pragmas_are_handled(program)
     checks.nothing_needs_the_cpu(program)
-    host = host_program(program.body)
+    host = host_program(fuse_multiply_adds(program).body)
     bodies: dict[Kernel, Body] = {}
     for kernel in walk(host):
         if isinstance(kernel, Kernel):
@@ -50,7 +51,11 @@ def translate(program: Program) -> Module:
         name = names.fresh(f"{ready.name[:32]}_kernel")
         kernels[kernel] = KernelWriter(ready, name, plan_memory(body, staged), prelude, faults).source()
     doubles = any(each.uses_doubles for each in kernels.values())
-    parts = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * doubles, "\n".join(prelude.functions.values())]
+    parts = [
+        "#pragma OPENCL FP_CONTRACT OFF  // only `fma` is fused",
+        "#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * doubles,
+        "\n".join(prelude.functions.values()),
+    ]
     text = "\n\n".join(part for part in [*parts, *[each.text for each in kernels.values()]] if part) + "\n"
     temporaries = {stmt.buffer: stmt for stmt in _outside_kernels(host)}
     return Module(text, host, kernels, tuple(temporaries.values()), frozenset(staged), tuple(faults))

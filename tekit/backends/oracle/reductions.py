@@ -22,7 +22,7 @@ from tekit.backends.oracle.domain import ReductionDomain
 from tekit.backends.oracle.points import Domain, Points, Workspace, tiles
 from tekit.backends.oracle.rounding import NEVER_ROUND
 from tekit.backends.oracle.sums import sum_tile
-from tekit.dsl.reducers import disorder
+from tekit.dsl.associativity import counterexample
 from tekit.dsl.tensor import ComputeOp
 from tekit.ir.dtypes import FLOATS
 from tekit.ir.expr import Op
@@ -73,7 +73,7 @@ def _rows(reduction: ReductionDomain, tile: Domain, identity: Values) -> Iterato
 
 
 def _fold(reduction: ReductionDomain, tile: Domain, start: Values, identity: Values) -> Values:
-    as_tree = reduction.count > _LONGEST_FOLD and disorder(reduction.node, regrouped=True) is None
+    as_tree = reduction.count > _LONGEST_FOLD and counterexample(reduction.node, regrouped=True) is None
     running = start
     for active, terms in _rows(reduction, tile, identity):
         if as_tree:
@@ -84,7 +84,7 @@ def _fold(reduction: ReductionDomain, tile: Domain, start: Values, identity: Val
             merged = _merge(reduction, running, _at(terms, step))
             running = [choose(is_active, new, old) for new, old in zip(merged, running, strict=True)]
     running = [reduction.workspace.check(reduction.op, value) for value in running]
-    if disorder(reduction.node, regrouped=False):
+    if counterexample(reduction.node, regrouped=False):
         return running  # no schedule may reorder it
     return _in_any_order(reduction, tile, running, identity)
 

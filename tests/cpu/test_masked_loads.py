@@ -1,0 +1,30 @@
+"""With AVX-512, every masked load of the LLVM is still one in the assembly. This needs no such processor."""
+
+import re
+
+import pytest
+
+from tekit import te
+from tests.cpu.helpers import AVX512, build
+from tests.fuzz.trial import make
+
+
+def check(function):
+    wanted = len(re.findall(r"call [^\n]*@llvm\.masked\.load", function.get_source("llvm")))
+    assembly = function.get_source("asm")
+    kept = len(re.findall(r"vmov\w+\s+[^\n]*\), %[xyz]mm\d+ \{%k\d\}", assembly))
+    assert kept >= wanted
+    return wanted
+
+
+def test_the_last_vectors_of_a_row_keep_their_masks():
+    drawn = [make("tails", seed) for seed in range(24)]
+    assert sum(check(build(schedule, pipeline.args, AVX512)) for pipeline, schedule in drawn) > 50
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_so_do_the_loads_that_llvm_vectorises_itself(dtype):
+    n = te.var("n")
+    A, keep = te.placeholder((n,), dtype), te.placeholder((n,), "int32")
+    B = te.compute((n,), lambda i: te.if_then_else(keep[i] > 0, A[i] * A[i] + 1, 0))
+    assert check(build(te.create_schedule(B.op), [A, keep, B], AVX512)) > 0
