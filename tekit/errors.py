@@ -91,5 +91,9 @@ class LimitError(TekitError):
     """A program is past one of tekit's stated limits, or a device's."""
 
 
+class AbsentName(TekitError, AttributeError):
+    """TVM has this name, and tekit does not. To `hasattr`, it is simply missing."""
+
+
 class RunError(TekitError):
     """A running program met an index out of range, a division by zero or another fault."""

@@ -10,6 +10,7 @@ from typing import Any, cast
 from tekit.backends import nd
 from tekit.backends.arguments import Signature, is_input
 from tekit.backends.function import Function
+from tekit.backends.interrupts import delaying_forks
 from tekit.backends.sizes import array_shape
 from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
@@ -44,15 +45,16 @@ def build(
     target = target if is_back_end(target) else Target.of(target)
     if not isinstance(constants, Mapping | None) or any(isinstance(key, str) for key in constants or ()):
         raise ArgumentError("`constants` gives an array for each placeholder itself.", "Write constants={W: array}.")
-    program = _lowered(schedule, args, name, constants or {}, passes)
-    checks.pragmas_are_handled(program)
-    written = accessed(program.body)[1]
-    if all(not isinstance(param, Buffer) or (is_input(param) and param not in written) for param in program.params):
-        raise ArgumentError(
-            "none of the arguments is computed, so the function could give nothing back.",
-            "List the tensors that you want after the placeholders, as in [A, B, C].",
-        )
-    return _with_constants(program, target, constants) if constants else _compile(program, target)
+    with delaying_forks():
+        program = _lowered(schedule, args, name, constants or {}, passes)
+        checks.pragmas_are_handled(program)
+        written = accessed(program.body)[1]
+        if all(not isinstance(param, Buffer) or (is_input(param) and param not in written) for param in program.params):
+            raise ArgumentError(
+                "none of the arguments is computed, so the function could give nothing back.",
+                "List the tensors that you want after the placeholders, as in [A, B, C].",
+            )
+        return _with_constants(program, target, constants) if constants else _compile(program, target)
 
 
 def is_back_end(target: Any) -> bool:

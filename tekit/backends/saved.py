@@ -20,6 +20,7 @@ from tekit.backends.function import Function
 from tekit.backends.target import Target
 from tekit.dsl.handwritten import check_names
 from tekit.errors import ArgumentError, DefinitionError
+from tekit.files import write_atomically
 from tekit.ir import dtypes
 from tekit.ir.stmt import Buffer, Program
 from tekit.lowering import checks
@@ -43,16 +44,7 @@ def save(function: Function, path: str | os.PathLike[str]) -> None:
         "constants": [_encoded(array.numpy()) for array in function.constants],
     }
     text = json.dumps({"format": FORMAT, "version": VERSION, "sha256": checksum(content), "content": content})
-    # Renamed once whole, so that a full disk or an interrupt cannot spoil the file that was there.
-    partial = Path(f"{os.path.realpath(path)}.{os.getpid()}.part")
-    try:
-        try:
-            partial.write_text(text + "\n", "ascii")
-            partial.replace(os.path.realpath(path))
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise ArgumentError(f"cannot write {path}: {error.strerror}.") from None
+    write_atomically(path, text + "\n")
 
 
 def load(path: str | os.PathLike[str], target: Any = None) -> Function:

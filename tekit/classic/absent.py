@@ -5,10 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable
-from functools import partial
-from typing import NoReturn
 
-from tekit import te
 from tekit.errors import TekitError
 
 # A pattern for the start of a name -> what to use instead. The first that matches is given.
@@ -49,17 +46,7 @@ INSTEAD = {
     r"tvm\.te\.gradient": "tekit does not differentiate. Write the gradient as a te.compute.",
     r"tvm\.topi": "Look in tekit.ops, or define it with te.compute; tekit.ops.schedule schedules either.",
 }
-_METHODS = {
-    (te.Schedule, "create_group"): "Attach each of the stages with compute_at.",
-    (te.Stage, "env_threads"): "Bind the loops of each stage. A scan launches its kernels once for each step.",
-    (te.Stage, "transform_layout"): "Write the other layout as a te.compute, or split and reorder before cache_write.",
-    (te.Stage, "rolling_buffer"): "Use compute_at, which recomputes the rows that tiles share.",
-}
 _OTHERWISE = "docs/coming-from-tvm.md lists what tekit has, and what to use for the rest."
-
-
-class AbsentName(TekitError, AttributeError):
-    """A TVM module has no such name here."""
 
 
 class AbsentModule(TekitError, ModuleNotFoundError):
@@ -74,13 +61,3 @@ def explain(written: str, canonical: str, neighbours: Iterable[str]) -> tuple[st
         f"`{written}` is not among the TVM names that tekit has.",
         f"Did you mean `{close[0]}`? " + remedy if close else remedy,
     )
-
-
-def explain_methods() -> None:
-    """Have the schedule primitives that tekit lacks say so too."""
-
-    def refuse(name: str, remedy: str, owner: object) -> NoReturn:
-        raise AbsentName(f"`{name}` is not among the TVM primitives that tekit has.", remedy)
-
-    for (owner, name), remedy in _METHODS.items():
-        setattr(owner, name, property(partial(refuse, name, remedy)))

@@ -13,7 +13,7 @@ from types import ModuleType
 
 from tekit.classic import absent, flat
 from tekit.classic.names import FLAT, MODULES, SYNONYMS
-from tekit.errors import TekitError
+from tekit.errors import AbsentName, TekitError
 
 ROOTS = ("tvm", "topi", "nnpu", "nnvm", "vta")
 
@@ -64,7 +64,7 @@ class Namespace(ModuleType):
                 raise AttributeError(name)
             if canonical(f"{path}.{name}") in MODULES:
                 return importlib.import_module(f"{self.__name__}.{name}")
-            raise absent.AbsentName(*absent.explain(f"{self.__name__}.{name}", f"{path}.{name}", dir(self)))
+            raise AbsentName(*absent.explain(f"{self.__name__}.{name}", f"{path}.{name}", dir(self)))
         source, original = members(path)[name]
         value = functools.reduce(getattr, original.split("."), importlib.import_module(source))
         if path == "tvm" and source in FLAT and name not in _expand(MODULES[path]):

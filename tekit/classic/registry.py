@@ -10,11 +10,11 @@ import numpy as np
 import tekit
 from tekit import ir, te
 from tekit.backends import externs, nd
-from tekit.classic.absent import AbsentName, explain
+from tekit.classic.absent import explain
 from tekit.classic.passes import Bounds, check_bounds
 from tekit.dsl.axes import Array, Range
 from tekit.dsl.reducers import reduction
-from tekit.errors import ArgumentError, DefinitionError
+from tekit.errors import AbsentName, ArgumentError, DefinitionError
 from tekit.ir import index
 from tekit.ir.rewrite import loads, rebuild, substituter
 from tekit.lowering.tensorize.record import Match

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tekit.dsl.associativity import counterexample
 from tekit.dsl.axes import VTHREAD, IterVar
 from tekit.dsl.relations import descendants
 from tekit.dsl.tensor import ComputeOp, PlaceholderOp
-from tekit.errors import DefinitionError, ScheduleError
+from tekit.errors import AbsentName, DefinitionError, ScheduleError
 from tekit.ir.expr import Expr, Var, declare_size, is_static
 from tekit.ir.promote import to_index
 from tekit.ir.stmt import TEXTURE_SCOPES
@@ -217,3 +217,12 @@ def known_scope(scope: Any) -> str:
             f"there is no scope called {scope!r}.", f"Use {', '.join(SCOPES)}, or a scratchpad such as npu.buffer0."
         )
     return str(scope)
+
+
+def absent(name: str, remedy: str) -> property:
+    """Stands for a primitive of TVM's that tekit lacks, and says what to use."""
+
+    def refuse(owner: object) -> NoReturn:
+        raise AbsentName(f"`{name}` is not among the TVM primitives that tekit has.", remedy)
+
+    return property(refuse)

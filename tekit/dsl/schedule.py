@@ -44,6 +44,8 @@ class Schedule:
     def __repr__(self) -> str:
         return "\n".join([f"schedule of {legality.listed(self.outputs)}", *[f"  {step}" for step in self.steps]])
 
+    create_group = legality.absent("create_group", "Attach each of the stages with compute_at.")
+
     def normalize(self) -> Schedule:
         """The schedule itself: lowering needs no preparation, and changes nothing."""
         return self

@@ -62,6 +62,14 @@ class Stage:
         self.prefetches: list[Note] = []
         self.reset_loops()
 
+    env_threads = legality.absent(
+        "env_threads", "Bind the loops of each stage. A scan launches its kernels once for each step."
+    )
+    rolling_buffer = legality.absent("rolling_buffer", "Use compute_at, which recomputes the rows that tiles share.")
+    transform_layout = legality.absent(
+        "transform_layout", "Write the other layout as a te.compute, or split and reorder before cache_write."
+    )
+
     def reset_loops(self) -> None:
         """Start again from one loop for each axis."""
         self.leaf_iter_vars: Array[IterVar] = self.op.axis + self.op.reduce_axis

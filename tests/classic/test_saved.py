@@ -112,7 +112,7 @@ def test_an_accelerator_is_named_again(path):
         (lambda data: pickle.dumps([1]), "not JSON"),
         (lambda data: b"[" * 1_000_000, "not JSON"),
         (lambda data: b"[1, 2]", "not a function"),
-        (lambda data: data.replace(b'"version": 1', b'"version": 2'), "version 2"),
+        (lambda data: data.replace(b'"version": 2', b'"version": 3'), "version 3"),
         (lambda data: data.replace(b'"max"', b'"min"'), "damaged"),
     ],
 )

@@ -144,4 +144,5 @@ def test_empty_parts_merge_without_a_nan(merge, start, how, target):
         s[results[0]].bind(results[0].op.axis[0], te.thread_axis("blockIdx.x"))
         s[results[0]].bind(inner, te.thread_axis("threadIdx.x"))
     assert not np.isnan(expected).any()
+    tekit.verify(s, [A, *results], target, inputs={A: a})
     np.testing.assert_allclose(run(s, [A, *results], a, target=target), expected, rtol=1e-5, atol=1e-6)

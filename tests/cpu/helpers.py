@@ -7,7 +7,9 @@ import numpy as np
 
 import tekit
 from tekit import te
-from tekit.backends.cpu import Machine, host
+from tekit.backends.cpu import Machine, host, jit
+from tekit.backends.cpu.entry import translate
+from tekit.backends.cpu.identity import identify
 from tekit.backends.cpu.runner import CpuFunction
 
 _SSE2 = {"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"}
@@ -21,6 +23,12 @@ NEON = Machine("aarch64-unknown-linux-gnu", "neoverse-n1", frozenset({"neon", "f
 
 def build(schedule, args, machine=None):
     return CpuFunction(tekit.lower(schedule, args), tekit.Target(), machine or host())
+
+
+def compiled_for(machine, schedule, args, kind):
+    """The "llvm" or the "asm" for another processor, which need not be able to run here."""
+    program = tekit.lower(schedule, args)
+    return jit.listing(kind, *translate(program, identify(program)[1], machine).texts(), machine)
 
 
 def plain(inputs, output):

@@ -5,13 +5,13 @@ import re
 import pytest
 
 from tekit import te
-from tests.cpu.helpers import AVX512, build
+from tests.cpu.helpers import AVX512, compiled_for
 from tests.fuzz.trial import make
 
 
-def check(function):
-    wanted = len(re.findall(r"call [^\n]*@llvm\.masked\.load", function.get_source("llvm")))
-    assembly = function.get_source("asm")
+def check(schedule, args):
+    wanted = len(re.findall(r"call [^\n]*@llvm\.masked\.load", compiled_for(AVX512, schedule, args, "llvm")))
+    assembly = compiled_for(AVX512, schedule, args, "asm")
     kept = len(re.findall(r"vmov\w+\s+[^\n]*\), %[xyz]mm\d+ \{%k\d\}", assembly))
     assert kept >= wanted
     return wanted
@@ -19,7 +19,7 @@ def check(function):
 
 def test_the_last_vectors_of_a_row_keep_their_masks():
     drawn = [make("tails", seed) for seed in range(24)]
-    assert sum(check(build(schedule, pipeline.args, AVX512)) for pipeline, schedule in drawn) > 50
+    assert sum(check(schedule, pipeline.args) for pipeline, schedule in drawn) > 50
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
@@ -27,4 +27,4 @@ def test_so_do_the_loads_that_llvm_vectorises_itself(dtype):
     n = te.var("n")
     A, keep = te.placeholder((n,), dtype), te.placeholder((n,), "int32")
     B = te.compute((n,), lambda i: te.if_then_else(keep[i] > 0, A[i] * A[i] + 1, 0))
-    assert check(build(te.create_schedule(B.op), [A, keep, B], AVX512)) > 0
+    assert check(te.create_schedule(B.op), [A, keep, B]) > 0

@@ -20,7 +20,7 @@ def test_a_product_reads_like_one_written_by_hand():
     assert "float4 matmul_local[4];" in text
     assert "long" not in text
     innermost = re.search(r"for \(int k_inner = 0.*?}", text, re.DOTALL)[0]
-    assert re.search(r"matmul_local\[3\] \+= A_shared\[.*\] \* B_shared_value;", innermost)
+    assert re.search(r"matmul_local\[3\] = fma\(.*A_shared\[.*, B_shared_value, matmul_local\[3\]\);", innermost)
     assert innermost.count("*(__local float4 *)&B_shared[") == 1
     assert re.search(r"const int A_at = .*blockIdx.*threadIdx", text[: text.index("for (")])
 

@@ -20,6 +20,8 @@ from tekit.lowering.checks import pragmas_are_handled
 from tekit.lowering.unroll import expand
 from tekit.passes.multiply_add import fuse_multiply_adds
 
+_NO_CONTRACTION = "#pragma OPENCL FP_CONTRACT OFF  // only fma() is fused"
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Module:
@@ -52,7 +54,7 @@ def translate(program: Program) -> Module:
         kernels[kernel] = KernelWriter(ready, name, plan_memory(body, staged), prelude, faults).source()
     doubles = any(each.uses_doubles for each in kernels.values())
     parts = [
-        "#pragma OPENCL FP_CONTRACT OFF  // only `fma` is fused",
+        _NO_CONTRACTION,
         "#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * doubles,
         "\n".join(prelude.functions.values()),
     ]

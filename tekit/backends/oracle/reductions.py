@@ -22,7 +22,7 @@ from tekit.backends.oracle.domain import ReductionDomain
 from tekit.backends.oracle.points import Domain, Points, Workspace, tiles
 from tekit.backends.oracle.rounding import NEVER_ROUND
 from tekit.backends.oracle.sums import sum_tile
-from tekit.dsl.associativity import counterexample
+from tekit.dsl.associativity import counterexample, regrouping
 from tekit.dsl.tensor import ComputeOp
 from tekit.ir.dtypes import FLOATS
 from tekit.ir.expr import Op
@@ -73,7 +73,7 @@ def _rows(reduction: ReductionDomain, tile: Domain, identity: Values) -> Iterato
 
 
 def _fold(reduction: ReductionDomain, tile: Domain, start: Values, identity: Values) -> Values:
-    as_tree = reduction.count > _LONGEST_FOLD and counterexample(reduction.node, regrouped=True) is None
+    as_tree = reduction.count > _LONGEST_FOLD and _can_be_a_tree(reduction)
     running = start
     for active, terms in _rows(reduction, tile, identity):
         if as_tree:
@@ -87,6 +87,12 @@ def _fold(reduction: ReductionDomain, tile: Domain, start: Values, identity: Val
     if counterexample(reduction.node, regrouped=False):
         return running  # no schedule may reorder it
     return _in_any_order(reduction, tile, running, identity)
+
+
+def _can_be_a_tree(reduction: ReductionDomain) -> bool:
+    """A tree stands the identity in for each skipped term, so two identities have to merge cleanly."""
+    merges_identities = regrouping(reduction.combiner).between is reduction.combiner
+    return merges_identities and counterexample(reduction.node, regrouped=True) is None
 
 
 def _fold_as_tree(reduction: ReductionDomain, running: Values, terms: Values) -> Values:
