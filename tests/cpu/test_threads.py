@@ -70,10 +70,11 @@ import os
 from tests.cpu.test_threads import *
 f = reversed_rows()
 check_from_many_threads(f)
-if not (child := os.fork()):
-    check(f, 9)
-    os._exit(0)
-assert os.waitpid(child, 0)[1] == 0
+if hasattr(os, "fork"):
+    if not (child := os.fork()):
+        check(f, 9)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
 check(f, 9)
 """
 

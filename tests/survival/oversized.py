@@ -2,7 +2,7 @@
 
 import functools
 import json
-import resource
+import sys
 
 import numpy as np
 
@@ -105,6 +105,9 @@ def refusal(attempt):
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+    if sys.platform == "linux":  # other systems lack these caps, or do not enforce them
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
     print(json.dumps({name: refusal(attempt) for name, (attempt, _) in CASES.items()}))

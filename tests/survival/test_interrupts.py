@@ -1,5 +1,6 @@
 """Work that would never end is stopped by an interrupt or a `Stop`, and everything works afterwards."""
 
+import sys
 import time
 
 import pytest
@@ -20,6 +21,7 @@ def test_an_interrupt_with(case):
     assert run_alone("tests.survival.endless", case) == "ended\n"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
 def test_a_fork_during_a_build_leaves_a_child_that_can_build():
     assert run_alone("tests.survival.endless", "forks") == "ended\n"
 

@@ -1,6 +1,7 @@
 """What a notebook's kernel goes through: interrupts, nowhere to write, and a cell run again and again."""
 
 import gc
+import sys
 import threading
 import weakref
 
@@ -10,10 +11,12 @@ import tekit
 from tests.survival.programs import check, numbers, row_sums, run_alone
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no interval timer")
 def test_an_interrupt_is_never_lost_and_breaks_nothing():
     assert run_alone("tests.survival.interrupted") == "interrupted\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it knows Linux's folders and devices")
 def test_a_read_only_install_and_home():
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"], "/dev/null/nobody")
     assert run_alone("tests.survival.homeless", **nowhere) == "survived\n"
