@@ -12,7 +12,6 @@ The rule for the tag "*" takes each stage that is left.
 
 from __future__ import annotations
 
-import importlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -21,7 +20,8 @@ from typing import Any
 from tekit import ir, te, tune
 from tekit.backends.target import Target
 from tekit.errors import ArgumentError, TargetError
-from tekit.ops.layouts import plain
+from tekit.ops.aliases import Extent, Workload
+from tekit.ops.checks import plain
 from tekit.te import Operation, Schedule, Tensor
 
 Rule = Callable[[Schedule, tune.Config, Tensor, Tensor], None]
@@ -44,7 +44,7 @@ def rule(family: str, *tags: str) -> Callable[[Rule], Rule]:
 
 
 def described(
-    tag: str, workload: tuple[Any, ...] | None = None, parts: Mapping[str, Tensor] | None = None, **facts: Any
+    tag: str, workload: Workload | None = None, parts: Mapping[str, Tensor] | None = None, **facts: object
 ) -> dict[str, Any]:
     """The `tag` and `attrs` of an operator's last stage.
 
@@ -53,7 +53,7 @@ def described(
     return {"tag": tag, "attrs": {"workload": workload, "parts": dict(parts or {}), **facts}}
 
 
-def shape_of(x: Tensor) -> tuple[Any, ...]:
+def shape_of(x: Tensor) -> tuple[Extent, ...]:
     """The shape, in Python ints where it is not symbolic."""
     return tuple(map(plain, x.shape))
 
@@ -75,7 +75,6 @@ def schedule(
         raise ArgumentError(f"{config!r:.60} is not a config.", 'Write config=tune.Config({"rows": 4}).')
     target = Target.of(target)
     family = _FAMILIES[target.kind.name]
-    importlib.import_module(f"tekit.ops.{family}")
     s = te.create_schedule(tensor)
     ops = [stage.op for stage in s.stages if not isinstance(stage.op, te.PlaceholderOp)]
     groups = _groups(s, ops, family)

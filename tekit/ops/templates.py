@@ -13,6 +13,7 @@ from typing import Any
 
 from tekit import te, tune
 from tekit.ops import convolution, detection, linear, pooling
+from tekit.ops.aliases import Padding, Sides
 from tekit.ops.scheduling import schedule
 from tekit.te import Schedule, Tensor
 
@@ -49,9 +50,9 @@ def matmul(
 def conv2d(
     x: Shape,
     w: Shape,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: Sides = 1,
+    padding: Padding = 0,
+    dilation: Sides = 1,
     layout: str = "NCHW",
     algorithm: str = "direct",
     dtype: str = "float32",
@@ -66,9 +67,9 @@ def conv2d(
 def depthwise_conv2d(
     x: Shape,
     w: Shape,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: Sides = 1,
+    padding: Padding = 0,
+    dilation: Sides = 1,
     layout: str = "NCHW",
     dtype: str = "float32",
 ) -> list[Tensor]:
@@ -81,9 +82,9 @@ def depthwise_conv2d(
 def pool2d(
     x: Shape,
     kind: str,
-    window: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    window: Sides,
+    stride: Sides | None = None,
+    padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     layout: str = "NCHW",
