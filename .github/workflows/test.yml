@@ -33,9 +33,4 @@ jobs:
           init-shell: none
       - if: runner.os == 'Linux' && runner.arch == 'ARM64'
         run: echo "OCL_ICD_VENDORS=$MAMBA_ROOT_PREFIX/envs/pocl/etc/OpenCL/vendors" >> "$GITHUB_ENV"
-      # The runner is an administrator, for whom OpenCL loads only the drivers that are in the registry.
-      - if: runner.os == 'Windows'
-        run: >
-          reg add HKLM\SOFTWARE\Khronos\OpenCL\Vendors /f /t REG_DWORD /d 0
-          /v "$env:GITHUB_WORKSPACE\.venv\Library\bin\intelocl64.dll"
       - run: python make.py test

@@ -129,6 +129,7 @@ def test_a_short_write_is_reported_and_spoils_no_file(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == [*names, "new.log"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes, and links are a privilege there")
 def test_a_rewritten_log_keeps_its_links_and_permissions(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
     real.touch(0o600)

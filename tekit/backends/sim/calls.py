@@ -81,8 +81,7 @@ def compile_call(
 
     def call_in(lane: Lanes) -> LaneValue:
         operands = [getter(lane) for getter in arguments]
-        plain = [each.item() if isinstance(each, np.generic) else each for each in operands]
-        result = externs.run(node, function, plain, location)
+        result = externs.run(node, function, operands, location)
         for window in windows:
             window.close(lane)
         return result
