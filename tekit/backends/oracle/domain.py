@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tekit.backends.oracle.approximation import FALSE, TRUE, Approximation, choose
-from tekit.backends.oracle.points import Domain, Points, Workspace, tile_sizes, tiles
+from tekit.backends.oracle.points import Domain, OracleState, Points, tile_sizes, tiles
 from tekit.dsl.tensor import ComputeOp
 from tekit.ir.expr import Const, Expr, Op, Reduce, Var
 from tekit.ir.rewrite import nodes
@@ -17,9 +17,9 @@ from tekit.ir.rewrite import nodes
 class ReductionDomain:
     """The iteration domain of `op`'s reduction, for the elements in `domain`."""
 
-    def __init__(self, workspace: Workspace, op: ComputeOp, domain: Domain) -> None:
+    def __init__(self, state: OracleState, op: ComputeOp, domain: Domain) -> None:
         assert op.reduction is not None
-        self.workspace, self.op, self.domain = workspace, op, domain
+        self.state, self.op, self.domain = state, op, domain
         self.node: Reduce = op.reduction
         self.combiner = self.node.combiner
         self.kind = self.combiner.name if self.combiner.built_in else "custom"
@@ -55,9 +55,9 @@ class ReductionDomain:
         domain = {var: span for var, span in (self.domain | self.steps).items() if var in axes}
         longest = 0
         for tile in tiles(domain, tile_sizes(domain, [axes] * len(nodes([extent])))):
-            points = Points(self.workspace, tile, self.starts)
+            points = Points(self.state, tile, self.starts)
             value = choose(self._in_range(points), points.value(extent), Approximation(np.array(0)))
-            longest = max(longest, int(self.workspace.check(self.op, value).data.max()))
+            longest = max(longest, int(self.state.check(self.op, value).data.max()))
         return longest
 
     def _in_range(self, points: Points) -> Approximation:
@@ -73,14 +73,14 @@ class ReductionDomain:
     ) -> Iterator[tuple[Points, Approximation, list[Approximation]]]:
         """For each tile of the steps: which are active, and the factors, with `neutral` in the inactive steps."""
         for steps in tiles(self.steps, self.sizes):
-            points = Points(self.workspace, tile | steps, self.starts)
+            points = Points(self.state, tile | steps, self.starts)
             values = [points.value(factor) for factor in self.factors]
             active = TRUE
             has_condition = not (isinstance(self.node.condition, Const) and self.node.condition.value)
             if self.ragged or has_condition:
                 active = choose(self._in_range(points), points.value(self.node.condition), FALSE)
                 values = [choose(active, value, other) for value, other in zip(values, neutral, strict=True)]
-            yield points, active, [self.workspace.check(self.op, value) for value in values]
+            yield points, active, [self.state.check(self.op, value) for value in values]
 
 
 def _factors(value: Expr, levels: int = 2) -> list[Expr]:

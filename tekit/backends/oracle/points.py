@@ -26,7 +26,7 @@ Domain = dict[Var, range]
 
 
 @dataclass(eq=False)
-class Workspace:
+class OracleState:
     """The sizes, and the tensors computed so far."""
 
     sizes: Sizes
@@ -60,8 +60,8 @@ class Points:
     An axis in `starts` counts from the value of that expression.
     """
 
-    def __init__(self, workspace: Workspace, domain: Domain, starts: Mapping[Var, Expr] | None = None) -> None:
-        self.workspace, self.starts = workspace, starts or {}
+    def __init__(self, state: OracleState, domain: Domain, starts: Mapping[Var, Expr] | None = None) -> None:
+        self.state, self.starts = state, starts or {}
         self.shape = tuple(map(len, domain.values()))
         self.counters = dict(zip(domain, np.ix_(*[np.arange(r.start, r.stop) for r in domain.values()]), strict=True))
         self.known: dict[Expr, Approximation] = {}
@@ -79,27 +79,27 @@ class Points:
             case Var() if node in self.counters:
                 return Approximation(self.counters[node])
             case Var():
-                return Approximation(np.asarray(self.workspace.sizes[node], numpy_type(node.type)))
+                return Approximation(np.asarray(self.state.sizes[node], numpy_type(node.type)))
             case Load():
                 return self._load(node, operands)
         result = apply(node, operands)
         if isinstance(node, Op) and node.name in DIVISIONS and node.type in INTEGERS:
             divisor = operands[1]
             by_zero = divisor.data == 0
-            if self.workspace.strict and divisor.error is not None:
+            if self.state.strict and divisor.error is not None:
                 by_zero = np.abs(divisor.data, dtype=np.float64) <= divisor.error
-            return replace(result, fault=worst([result.fault, self.workspace.fault(node, by_zero)]))
+            return replace(result, fault=worst([result.fault, self.state.fault(node, by_zero)]))
         return result
 
     def _load(self, node: Load, indices: list[Approximation]) -> Approximation:
         """Out of range, it reads some other element and notes a fault, which a select around it may discard."""
-        tensor = self.workspace.tensors[node.source]
+        tensor = self.state.tensors[node.source]
         faults, places = [index.fault for index in indices], []
         for index, extent in zip(indices, tensor.data.shape, strict=True):
             outside = (index.data < 0) | (index.data >= extent)
-            if self.workspace.strict and index.error is not None:
+            if self.state.strict and index.error is not None:
                 outside = outside | np.isinf(index.error)
-            fault = self.workspace.fault(node, outside)
+            fault = self.state.fault(node, outside)
             faults.append(fault)
             places.append(index.data if fault is None else index.data.clip(0, max(extent - 1, 0)))
         if tensor.data.size == 0:

@@ -19,7 +19,7 @@ from tekit.backends.oracle.approximation import (
     worst,
 )
 from tekit.backends.oracle.domain import ReductionDomain
-from tekit.backends.oracle.points import Domain, Points, Workspace, tiles
+from tekit.backends.oracle.points import Domain, OracleState, Points, tiles
 from tekit.backends.oracle.rounding import NEVER_ROUND
 from tekit.backends.oracle.sums import sum_tile
 from tekit.dsl.associativity import counterexample, regrouping
@@ -33,13 +33,13 @@ _LONGEST_FOLD = 256  # steps taken one by one, when the reducer could also be ev
 Values = list[Approximation]  # one for each of a reducer's results
 
 
-def reduce_tiles(workspace: Workspace, op: ComputeOp, domain: Domain) -> Iterator[tuple[Domain, Values]]:
+def reduce_tiles(state: OracleState, op: ComputeOp, domain: Domain) -> Iterator[tuple[Domain, Values]]:
     """Each tile of the elements in `domain`, and their values."""
-    reduction = ReductionDomain(workspace, op, domain)
+    reduction = ReductionDomain(state, op, domain)
     for tile in tiles(domain, reduction.sizes):
-        points = Points(workspace, tile)
+        points = Points(state, tile)
         identity = [points.value(value) for value in reduction.combiner.identity_element]
-        start = [workspace.check(op, points.value(value)) for value in reduction.node.init] or identity
+        start = [state.check(op, points.value(value)) for value in reduction.node.init] or identity
         if reduction.kind == "sum":
             yield tile, [sum_tile(reduction, tile, start[0], identity[0])]
         elif reduction.kind == "custom":
@@ -60,7 +60,7 @@ def _max_or_min(reduction: ReductionDomain, tile: Domain, best: Approximation, i
 
 
 def _merge(reduction: ReductionDomain, running: Values, following: Values) -> Values:
-    combiner, points = reduction.combiner, Points(reduction.workspace, {})
+    combiner, points = reduction.combiner, Points(reduction.state, {})
     points.known.update(zip(combiner.lhs + combiner.rhs, [*running, *following], strict=True))
     return [points.value(value) for value in combiner.result]
 
@@ -83,7 +83,7 @@ def _fold(reduction: ReductionDomain, tile: Domain, start: Values, identity: Val
             (is_active,) = _at([active], step)
             merged = _merge(reduction, running, _at(terms, step))
             running = [choose(is_active, new, old) for new, old in zip(merged, running, strict=True)]
-    running = [reduction.workspace.check(reduction.op, value) for value in running]
+    running = [reduction.state.check(reduction.op, value) for value in running]
     if counterexample(reduction.node, regrouped=False):
         return running  # no schedule may reorder it
     return _in_any_order(reduction, tile, running, identity)
@@ -133,6 +133,8 @@ def _in_any_order(reduction: ReductionDomain, tile: Domain, result: Values, iden
             if rounds and a.data.dtype.kind == "f":
                 rounding = 4 * float(np.finfo(a.data.dtype).eps) * finite_size(a.data)
                 roundings[at] = total([roundings[at], np.where(active.data, rounding, 0.0).sum(-1)])
+    if rounds and operators_of(reduction.combiner) == {"mul"}:
+        lost = lost | _product_may_leave_range(reduction, tile, identity)
     results = []
     for value, tie, own in zip(result, ties, roundings, strict=True):
         reordering = None if own is None else np.where(inexact, own, 0.0)
@@ -151,6 +153,25 @@ def _depends_on_order(term: Approximation, rounds: bool, multiplies: bool) -> Da
     if rounds and multiplies:
         found = found | ((size > 0) & (size < np.sqrt(limits.tiny)))
     return np.asarray(found)
+
+
+def _product_may_leave_range(reduction: ReductionDomain, tile: Domain, identity: Values) -> Data:
+    """Where a partial product may overflow or underflow in some order. Its logarithm is a sum, and wanders like one."""
+    unsure = np.array(False)
+    for at, neutral in enumerate(identity):
+        if neutral.data.dtype.kind != "f":
+            continue
+        rise = fall = variance = np.zeros(())
+        for _, terms in _rows(reduction, tile, identity):
+            size = finite_size(terms[at].data)
+            logarithms = np.log2(np.where(size > 0, size, 1.0))
+            rise = rise + logarithms.clip(min=0).sum(-1)
+            fall = fall - logarithms.clip(max=0).sum(-1)
+            variance = variance + np.square(logarithms).sum(-1)
+        wander = np.abs(rise - fall) + 3 * np.sqrt(variance)
+        limits = np.finfo(neutral.data.dtype)
+        unsure = unsure | (np.minimum(rise, wander) >= limits.maxexp - 1) | (np.minimum(fall, wander) >= -limits.minexp)
+    return unsure
 
 
 def _is_short(data: Data) -> Data:

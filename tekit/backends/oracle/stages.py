@@ -10,7 +10,7 @@ import numpy as np
 from tekit.backends.build import build
 from tekit.backends.inputs.sizes import Data, shape_of
 from tekit.backends.oracle.approximation import Approximation, finite_size, gap, total, unless_zero
-from tekit.backends.oracle.points import Domain, Points, Workspace, tile_sizes, tiles
+from tekit.backends.oracle.points import Domain, OracleState, Points, tile_sizes, tiles
 from tekit.backends.oracle.reductions import reduce_tiles
 from tekit.backends.sizes import Sizes, value_of
 from tekit.dsl.compute import placeholder
@@ -33,9 +33,9 @@ def rubbish(shape: tuple[int, ...], dtype: str, other: bool = False) -> Data:
 def evaluate_tensors(
     wanted: Sequence[Tensor], inputs: Mapping[Tensor, Data], sizes: Sizes, strict: bool = False
 ) -> list[Approximation]:
-    """The values of `wanted`, each with the error that rounding allows. `strict` is the `Workspace`'s."""
+    """The values of `wanted`, each with the error that rounding allows. `strict` is the `OracleState`'s."""
     ops = upstream(tensor.op for tensor in wanted)
-    workspace = Workspace(sizes, strict, {tensor: Approximation(array) for tensor, array in inputs.items()})
+    state = OracleState(sizes, strict, {tensor: Approximation(array) for tensor, array in inputs.items()})
     cells = {op: cell(op, upstream([op])) for op in ops if isinstance(op, ScanOp)}
     in_cells = {step for steps in cells.values() for step in steps}
     readers = Counter([*wanted, *[tensor for op in ops for tensor in op.input_tensors]])
@@ -44,26 +44,26 @@ def evaluate_tensors(
             if op in in_cells:
                 continue
             if isinstance(op, ScanOp):
-                _scan(workspace, op, cells[op])
+                _scan(state, op, cells[op])
             elif isinstance(op, ComputeOp):
-                _allocate(workspace, op)
-                _compute(workspace, op)
+                _allocate(state, op)
+                _compute(state, op)
             elif isinstance(op, ExternOp):
-                _simulate(workspace, op)
+                _simulate(state, op)
             for tensor in op.input_tensors:
                 readers[tensor] -= 1
                 if not readers[tensor]:
-                    del workspace.tensors[tensor]
-    return [workspace.tensors[tensor] for tensor in wanted]
+                    del state.tensors[tensor]
+    return [state.tensors[tensor] for tensor in wanted]
 
 
-def _allocate(workspace: Workspace, op: Operation) -> None:
+def _allocate(state: OracleState, op: Operation) -> None:
     for tensor in op.outputs:
-        workspace.tensors[tensor] = Approximation(np.zeros(shape_of(tensor, workspace.sizes), tensor.dtype))
+        state.tensors[tensor] = Approximation(np.zeros(shape_of(tensor, state.sizes), tensor.dtype))
 
 
-def _store(workspace: Workspace, tensor: Tensor, place: tuple[slice, ...], value: Approximation) -> None:
-    stored = workspace.tensors[tensor]
+def _store(state: OracleState, tensor: Tensor, place: tuple[slice, ...], value: Approximation) -> None:
+    stored = state.tensors[tensor]
     stored.data[place] = value.data
     if value.error is not None:
         if stored.error is None:
@@ -71,49 +71,49 @@ def _store(workspace: Workspace, tensor: Tensor, place: tuple[slice, ...], value
         stored.error[place] = value.error
 
 
-def _elementwise(workspace: Workspace, op: ComputeOp, domain: Domain) -> Iterator[tuple[Domain, list[Approximation]]]:
+def _elementwise(state: OracleState, op: ComputeOp, domain: Domain) -> Iterator[tuple[Domain, list[Approximation]]]:
     for tile in tiles(domain, tile_sizes(domain, [node.free for node in nodes(op.body)])):
-        points = Points(workspace, tile)
-        yield tile, [workspace.check(op, points.value(value)) for value in op.body]
+        points = Points(state, tile)
+        yield tile, [state.check(op, points.value(value)) for value in op.body]
 
 
-def _compute(workspace: Workspace, op: ComputeOp, row: int | None = None) -> None:
-    shape = workspace.tensors[op.output(0)].data.shape
+def _compute(state: OracleState, op: ComputeOp, row: int | None = None) -> None:
+    shape = state.tensors[op.output(0)].data.shape
     domain = {axis.var: range(extent) for axis, extent in zip(op.axis, shape, strict=True)}
     if row is not None:
         domain[op.axis[0].var] = range(shape[0])[row : row + 1]
     if 0 in shape:
         return
-    results = _elementwise(workspace, op, domain) if op.reduction is None else reduce_tiles(workspace, op, domain)
+    results = _elementwise(state, op, domain) if op.reduction is None else reduce_tiles(state, op, domain)
     for tile, values in results:
         place = tuple(slice(span.start, span.stop) for span in tile.values())
         for tensor, value in zip(op.outputs, values, strict=True):
-            _store(workspace, tensor, place, value)
+            _store(state, tensor, place, value)
 
 
-def _scan(workspace: Workspace, op: ScanOp, steps: Sequence[Operation]) -> None:
+def _scan(state: OracleState, op: ScanOp, steps: Sequence[Operation]) -> None:
     for each in [op, *steps]:
-        _allocate(workspace, each)
-    first, rows = value_of(op.first_row, workspace.sizes), len(workspace.tensors[op.output(0)].data)
-    for result, init, update, state in zip(op.outputs, op.init, op.update, op.state_placeholder, strict=True):
-        _store(workspace, result, (slice(first),), workspace.tensors[init].map(lambda array: array[:rows]))
-        workspace.tensors[update] = workspace.tensors[state] = workspace.tensors[result]
+        _allocate(state, each)
+    first, rows = value_of(op.first_row, state.sizes), len(state.tensors[op.output(0)].data)
+    for result, init, update, previous in zip(op.outputs, op.init, op.update, op.state_placeholder, strict=True):
+        _store(state, result, (slice(first),), state.tensors[init].map(lambda array: array[:rows]))
+        state.tensors[update] = state.tensors[previous] = state.tensors[result]
     for row in range(first, rows):
         for step in steps:
             assert isinstance(step, ComputeOp)
-            _compute(workspace, step, row)
+            _compute(state, step, row)
 
 
-def _simulate(workspace: Workspace, op: ExternOp) -> None:
+def _simulate(state: OracleState, op: ExternOp) -> None:
     """Hand-written IR has no definition but itself, so the simulator runs it."""
     stand_ins = [placeholder(tensor.shape, tensor.dtype, tensor.name) for tensor in op.inputs]
     alone = ExternOp(op.name, op.tag, op.attrs, stand_ins, op.input_placeholders, op.output_placeholders, op.body)
-    function = build(Schedule(alone), [*stand_ins, *alone.outputs, *workspace.sizes], "sim")
-    given = [workspace.tensors[tensor] for tensor in op.inputs]
+    function = build(Schedule(alone), [*stand_ins, *alone.outputs, *state.sizes], "sim")
+    given = [state.tensors[tensor] for tensor in op.inputs]
 
     def run(arrays: Sequence[Data], other_rubbish: bool) -> list[Data]:
-        outputs = [rubbish(shape_of(tensor, workspace.sizes), tensor.dtype, other_rubbish) for tensor in op.outputs]
-        function(*[np.array(array) for array in arrays], *outputs, *workspace.sizes.values())
+        outputs = [rubbish(shape_of(tensor, state.sizes), tensor.dtype, other_rubbish) for tensor in op.outputs]
+        function(*[np.array(array) for array in arrays], *outputs, *state.sizes.values())
         return outputs
 
     results = again = run([value.data for value in given], other_rubbish=False)
@@ -125,7 +125,7 @@ def _simulate(workspace: Workspace, op: ExternOp) -> None:
         unwritten = suspect & (second != result)
         error = np.where(unwritten, np.inf, 4 * gap(result, second))
         rounding = _guessed_rounding(np.where(suspect, 0, result)) if result.dtype.kind == "f" else None
-        workspace.tensors[tensor] = Approximation(result, unless_zero(total([error, rounding])))
+        state.tensors[tensor] = Approximation(result, unless_zero(total([error, rounding])))
 
 
 def _guessed_rounding(result: Data) -> Data | None:
