@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -17,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from tekit.backends import nd
+from tekit.backends.interrupts import delaying_forks
 from tekit.backends.opencl.memory import ALIGNMENT
 from tekit.backends.opencl.probe import name_of
 from tekit.backends.opencl.stacks import stack_bytes_of
-from tekit.backends.opencl.survey import Failure, driver, survey
+from tekit.backends.opencl.survey import POCL, Failure, driver, survey
 from tekit.backends.opencl.waiting import Worker
 from tekit.errors import LimitError, RunError, TargetError
 
@@ -34,10 +34,6 @@ _KINDS = ("GPU", "ACCELERATOR", "CPU")  # best first
 _lock = threading.RLock()
 worker = Worker()
 _survey_lock = threading.RLock()
-if sys.platform != "win32":  # a child forked during the survey would have half a driver, and this lock held for good
-    os.register_at_fork(
-        before=_survey_lock.acquire, after_in_parent=_survey_lock.release, after_in_child=_survey_lock.release
-    )
 _chosen: list[Device] = []
 
 
@@ -207,13 +203,13 @@ def _found() -> tuple[tuple[Device, ...], tuple[Failure, ...]]:
 
 def devices() -> list[Device]:
     """Every OpenCL device of this machine that has run a test kernel, best first: a real GPU comes before a CPU."""
-    with _survey_lock:
+    with delaying_forks(), _survey_lock:
         return list(_found()[0])
 
 
 def failures() -> list[Failure]:
     """The drivers and devices that `devices` leaves out, each with its reason."""
-    with _survey_lock:
+    with delaying_forks(), _survey_lock:
         return list(_found()[1])
 
 
@@ -251,6 +247,8 @@ def compiled(device: Device, text: str, options: tuple[str, ...]) -> dict[str, A
     cl = driver()
     if device.info.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options += ("-cl-fp32-correctly-rounded-divide-sqrt",)
+    if device.info.platform.name == POCL and "barrier(" in text:
+        options += ("-cl-opt-disable",)  # its first optimiser can leave such a kernel with wrong values
 
     def build() -> Any:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # Intel's logs every step

@@ -127,7 +127,7 @@ def _run_kernel(handle: pyopencl.Device) -> str | None:
         kernel = cl.Kernel(cl.Program(context, _MIRROR).build(), "mirror")
         step = "run a test kernel"
         memory = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-        kernel(queue, (values.size,), (_THREADS,), memory, cl.LocalMemory(values[0].nbytes))
+        kernel(queue, (values.size,), (_THREADS,), memory, cl.LocalMemory(values[0].nbytes))  # type: ignore[arg-type]
         cl.enqueue_copy(queue, values, memory)
     except cl.Error as error:
         return f"it could not {step}: {error}"

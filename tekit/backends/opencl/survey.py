@@ -16,6 +16,7 @@ from tekit.backends.opencl.verdicts import cache_folder, problem_with
 if TYPE_CHECKING:
     import pyopencl
 
+POCL = "Portable Computing Language"
 _OLDEST_POCL = 7
 
 
@@ -81,6 +82,6 @@ def survey() -> Survey:
 def _known_fault(handle: pyopencl.Device) -> str | None:
     """Why this device must not be used, even though a small kernel works on it."""
     version = re.match(r"(\d+)\.\d+", handle.driver_version)
-    if handle.platform.name == "Portable Computing Language" and version and int(version[1]) < _OLDEST_POCL:
+    if handle.platform.name == POCL and version and int(version[1]) < _OLDEST_POCL:
         return f"PoCL {version[0]} miscompiles some kernels with barriers, and tekit needs {_OLDEST_POCL}.0 or later"
     return None

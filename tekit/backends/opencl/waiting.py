@@ -8,8 +8,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tekit.backends.interrupts import WAKE_SECONDS, uninterrupted
 
 if TYPE_CHECKING:
     import pyopencl
@@ -25,22 +29,29 @@ class Worker:
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "tekit-opencl")
-        self._unfinished: list[Future[object]] = []
+        self._last: Future[Any] | None = None
+        self._ended = SimpleQueue[object]()  # unlike a future, it can be interrupted with no lock left held
 
     def start(self, job: Callable[[], Result]) -> Future[Result]:
-        future = self._thread.submit(job)
-        self._unfinished.append(future)  # type: ignore[arg-type]
+        with uninterrupted():
+            self._last = future = self._thread.submit(job)
+            future.add_done_callback(lambda _: self._ended.put(None))
         return future
 
     def run(self, job: Callable[[], Result]) -> Result:
         future = self.start(job)
         self.catch_up()
-        return future.result()
+        with uninterrupted():
+            return future.result()
 
     def catch_up(self) -> None:
-        while self._unfinished:
-            # On Windows, an interrupt is seen only between waits.
-            self._unfinished = list(wait(self._unfinished, timeout=0.1).not_done)
+        """Wait until every job has ended."""
+        while self._last:
+            with suppress(Empty):
+                self._ended.get(timeout=WAKE_SECONDS)
+            with uninterrupted():
+                if self._last.done():
+                    self._last = None
 
     def finish(self, queue: pyopencl.CommandQueue, last: pyopencl.Event) -> None:
         """Wait until the queue has done its `last` command."""
