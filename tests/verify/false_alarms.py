@@ -13,7 +13,8 @@ from tekit.ir.operators import OPERATORS
 from tests.fuzz.trial import make
 from tests.verify.test_oracle import argmax_reducer
 
-LIBRARY = [name for name, operator in OPERATORS.items() if operator.rule == "float"]
+# No definition holds an `fma`: the compiler makes those.
+LIBRARY = [name for name, operator in OPERATORS.items() if operator.rule == "float" and name != "fma"]
 BINARY = {"div", "copysign", "fmod", "pow", "hypot", "atan2"}
 CONSTANTS = [0.0, 0.1, 0.5, 2.0, -3.0, 6.0, 1e-3, 1000.0]
 
