@@ -21,18 +21,21 @@ def poll(explorer):
 
 
 def endless(forever):
-    """A loop that ends at once, or never."""
+    """A loop that ends soon, or never. The inner one keeps the simulator from reaching its limit on trips."""
 
     def body(inputs, outputs):
         ib = tekit.tir.ir_builder.create()
         result = ib.buffer_ptr(outputs[0])
         result[0] = 0
         with ib.while_loop(result[0] < 3):
+            result[1] = 0
+            with ib.while_loop(result[1] < 200):
+                result[1] = result[1] + 1
             result[0] = (result[0] + 1) % (2 if forever else 4)
         return ib.get()
 
     A = te.placeholder((1,), "int32", name="A")
-    B = te.extern((1,), [A], body, dtype="int32", name="B")
+    B = te.extern((2,), [A], body, dtype="int32", name="B")
     return te.create_schedule(B.op), [A, B]
 
 

@@ -3,11 +3,14 @@
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import tekit
 from tekit import npu
+from tekit.viz import measuring
 from tekit.viz.explorer import Explorer
 from tests.npu.pooling import pooling
 from tests.viz.examples import endless, gpu_conv2d, matmul, poll, send
@@ -61,10 +64,10 @@ def test_a_poll_leaves_copied_code_on_show():
     assert "clipboard" in explorer._frame["notice"]
 
 
-def start_endless_run(target):
+def start_endless_run(target, step="Checking"):
     explorer = tekit.explore(endless, forever=True, target=target)
     send(explorer, do="run")
-    while "Checking" not in explorer._frame["bar"]:
+    while step not in explorer._frame["bar"]:
         assert explorer._frame["poll"]
         time.sleep(0.01)
         explorer._answer({}, [])
@@ -81,6 +84,16 @@ def test_stop_files_nothing_and_the_next_run_works(target, known_roof, capsys):
     explorer.set(forever=False)
     assert explorer.run().number == 1
     assert not capsys.readouterr().err
+
+
+def test_stop_reaches_machine_code_that_is_being_timed(monkeypatch):
+    monkeypatch.setattr(measuring, "verify", lambda *args, **kwargs: SimpleNamespace(sizes=()))
+    monkeypatch.setattr(tekit.viz.Scene, "arguments", lambda *args: [np.zeros(1, "int32"), np.zeros(2, "int32")])
+    explorer = start_endless_run("cpu", "Timing")
+    time.sleep(0.2)  # to get well into the loop
+    send(explorer, do="stop")
+    poll(explorer)
+    assert not explorer.runs
 
 
 def test_a_run_that_waits_its_turn_stops_alone_and_closing_stops_the_other():
