@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from typing import ParamSpec, TypeVar
 from weakref import WeakSet
@@ -25,9 +25,9 @@ class Stopped(KeyboardInterrupt):
     """What `Stop.request` raises in the thread that it stops. Like any interrupt, it passes `except Exception`."""
 
 
-def raise_in(thread: int, error: type[BaseException] | None) -> None:
-    """Raise `error` in the thread with this identifier, when it next runs Python. None withdraws an earlier one."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(error) if error else None)
+def raise_in(thread: int, error: type[BaseException]) -> None:
+    """Raise `error` in the thread with this identifier, when it next runs Python. It replaces one not yet raised."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(error))
 
 
 class Stop:
@@ -58,7 +58,12 @@ class Stop:
             with self.lock:
                 self._thread = None
                 if self.requested:
-                    raise_in(thread, None)  # a late request must not hit the thread's next job
+                    # A late request must not hit the thread's next job, so replace it with one caught here.
+                    # Withdrawing it would leave Python 3.11 in a state where any debugger or tracer hangs.
+                    with suppress(Stopped):
+                        raise_in(thread, Stopped)
+                        while True:
+                            time.sleep(0)
 
     def request(self) -> None:
         """Stop the job, from any other thread. Nothing happens if it has ended.
