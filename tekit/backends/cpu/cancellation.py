@@ -30,6 +30,7 @@ _Result = TypeVar("_Result")
 CANCELLED = -1  # as the first word of a call's status
 
 _DEADLINE_SECONDS = 0.2
+_SEND_SECONDS = 60.0
 _NO_FILE = -1
 _FLUSH = 0  # no signal has this number
 
@@ -60,7 +61,8 @@ class _Watcher:
 
     def __init__(self) -> None:
         self._reader, self._writer = socket.socketpair()
-        self._writer.setblocking(False)
+        # A signal's write must never block, and with a timeout it does not. Ours waits until the socket has room.
+        self._writer.settimeout(_SEND_SECONDS)
         self._cancellers: list[Action] = []  # several, if a registered function makes a call of its own
         self._flushed: SimpleQueue[None] = SimpleQueue()
         with uninterrupted():
