@@ -32,7 +32,7 @@ _DRIVER_SETTINGS = ("CL_CONFIG_", "CUDA_", "DYLD_", "LD_", "OCL", "POCL_", "PYOP
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class ProbeResult:
     """What one run of the probe found. Times are as `time.time` gives them."""
 
     problem: str | None
@@ -80,7 +80,7 @@ def problem_with(libraries: Sequence[str], device: str = "") -> str | None:
     problem, loaded = _run_probe(libraries, device)
     now = time.time()
     failing_since = last.failing_since if last and last.problem else now
-    _write(file, Verdict(problem, _stamps([probe.__file__, *libraries, *loaded]), now, failing_since))
+    _write(file, ProbeResult(problem, _stamps([probe.__file__, *libraries, *loaded]), now, failing_since))
     return problem
 
 
@@ -90,14 +90,14 @@ def forget() -> None:
         file.unlink(missing_ok=True)
 
 
-def _read(file: Path) -> Verdict | None:
+def _read(file: Path) -> ProbeResult | None:
     try:
-        return Verdict(**json.loads(file.read_bytes()))
+        return ProbeResult(**json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError):  # absent, or half written by another process
         return None
 
 
-def _write(file: Path, verdict: Verdict) -> None:
+def _write(file: Path, verdict: ProbeResult) -> None:
     with suppress(OSError):  # a full disk only costs the next start another probe
         file.write_text(json.dumps(asdict(verdict)))
 
@@ -105,7 +105,7 @@ def _write(file: Path, verdict: Verdict) -> None:
 def _run_probe(libraries: Sequence[str], device: str) -> tuple[str | None, list[str]]:
     """The problem, and the libraries that the probe had loaded."""
     task = "running a test kernel" if device else "listing its devices"
-    load = psutil.getloadavg()[0] / (os.cpu_count() or 1)
+    load = 0 if sys.platform == "win32" else os.getloadavg()[0] / (os.cpu_count() or 1)
     limit = TIME_LIMIT * min(max(load, 1), 4)
     command = [sys.executable, "-P", probe.__file__, device, *libraries]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
