@@ -82,9 +82,11 @@ def pairs(type):
 def everything(a, b):
     """Each operator that takes their type, and each cast."""
     type = a.type
-    rows = [row for row in OPERATORS.values() if applies(row, type)]
+    rows = [row for row in OPERATORS.values() if applies(row, type) and row.name != "fma"]
     unary = [row.name in UNARY or getattr(row.numpy, "nin", 2) == 1 for row in rows]
     exprs = [values.apply(row.name, *(a, b)[: 2 - one]) for row, one in zip(rows, unary, strict=True)]
+    if type in FLOATS:  # with an exact product, since not every processor fuses
+        exprs.append(values.apply("fma", a, values.const(-1, type), b))
     return exprs + [values.cast(a, other) for other in TYPES]
 
 
