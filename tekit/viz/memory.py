@@ -157,7 +157,7 @@ def _film(run: Trace, layout: dict[int, CellGrid]) -> dict[str, object]:
     flags |= starts * _NEW_STEP
     for number in layout:
         fills = (accesses.computes & (accesses.buffer == number)).nonzero()[0]
-        if accesses.buffers[number] in accesses.boxes and len(fills):  # each box is filled from the same place first
+        if accesses.buffers[number] in accesses.regions and len(fills):  # each box is filled from the same place first
             again = fills[accesses.offset[fills] == accesses.offset[fills[0]]]
             flags[again[changes(accesses.order[again])]] |= _NEW_BOX
     # Loops make each site's elements advance by a few constant strides, which compress to almost nothing.

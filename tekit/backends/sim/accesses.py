@@ -44,7 +44,7 @@ class Accesses:
         params = [param for param in state.program.params if isinstance(param, Buffer)]
         self.buffers = tuple(dict.fromkeys([*params, *[site.buffer for site in self.sites]]))
         # The buffers that hold only a region of their tensor.
-        self.boxes = {buffer for buffer, memory in state.memories.items() if memory.is_region}
+        self.regions = {buffer for buffer, memory in state.memories.items() if memory.is_region}
         self.overlapping = overlapping  # buffers that the steps left out of a sample may compute again
         columns = recorder.columns()
         self.site: Integers = columns["site"]  # which of `sites`
@@ -62,7 +62,7 @@ class Accesses:
 
     def shape_of(self, buffer: Buffer) -> tuple[int, ...]:
         """The shape that `element` counts in: the whole tensor's, even if the buffer holds only a region of it."""
-        return shape_of(buffer.tensor if buffer in self.boxes else buffer, self.sizes)
+        return shape_of(buffer.tensor if buffer in self.regions else buffer, self.sizes)
 
     def by_site(self, fact: Callable[[AccessSite], object], dtype: DTypeLike) -> NDArray[Any]:
         """A column, from something known of each load and store in the program's text."""
