@@ -20,7 +20,7 @@ __version__ = "0.1.0"
 
 # These load on first use, so that `import tekit` stays quick: name -> the module that is it, or has it.
 _MODULES = {
-    "nd": "tekit.backends.nd",
+    "nd": "tekit.runtime.nd",
     "npu": "tekit.backends.npu",
     "opencl": "tekit.backends.opencl",
     "ops": "tekit.ops",
@@ -28,14 +28,14 @@ _MODULES = {
     "viz": "tekit.viz",
 }
 _MEMBERS = {
-    "Target": "tekit.backends.target",
+    "Target": "tekit.runtime.target",
     "build": "tekit.backends.build",
     "explore": "tekit.viz.explorer",
     "get_num_threads": "tekit.backends.cpu",
-    "load": "tekit.backends.saved",
+    "load": "tekit.backends.build",
     "match": "tekit.api",
-    "register_func": "tekit.backends.externs",
-    "save": "tekit.backends.saved",
+    "register_func": "tekit.runtime.externs",
+    "save": "tekit.runtime.saved",
     "set_num_threads": "tekit.backends.cpu",
     "trace": "tekit.backends.sim",
     "verify": "tekit.backends.verify",

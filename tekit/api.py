@@ -9,20 +9,19 @@ from typing import Any
 from tekit.dsl.axes import IterVar
 from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.schedule import Schedule
+from tekit.ir.dispatch import as_html
 from tekit.ir.stmt import Program
-from tekit.lowering import passes as lowering
 from tekit.lowering.tensorize import remedies
 from tekit.lowering.tensorize.record import Match
+from tekit.passes import lower as lowering
+from tekit.passes.manager import Pass
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Lowered(Program):
-    """A lowered program. Print it for its loops; a notebook shows them highlighted."""
+@as_html.register(Program)
+def _highlighted(program: Program) -> str:
+    from tekit.viz.code import ir_html
 
-    def _repr_html_(self) -> str:
-        from tekit.viz.code import ir_html
-
-        return ir_html(self)
+    return ir_html(program)
 
 
 def lower(
@@ -30,7 +29,7 @@ def lower(
     args: Iterable[Any],
     name: str = "main",
     *,
-    passes: Sequence[lowering.Pass] = (),
+    passes: Sequence[Pass] = (),
     simple_mode: bool = True,
 ) -> Program:
     """The loops that `schedule` makes of its tensors, as a function of `args`.
@@ -38,8 +37,7 @@ def lower(
     `args` lists every placeholder and the tensors that you want back. Each of `passes` takes a program
     and returns one (see `tekit.ir`). The result is always the simple form that TVM's `simple_mode` asks for.
     """
-    program = lowering.lower(schedule, args, name, passes)
-    return Lowered(program.name, program.params, program.body, program.requirements, program.passes)
+    return lowering.lower(schedule, args, name, passes)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

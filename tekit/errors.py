@@ -45,7 +45,8 @@ def caller(library: bool = True) -> Location | None:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         file = frame.f_code.co_filename
-        if not file.startswith(_PACKAGE) or (library and file.startswith(_LIBRARY)):
+        is_plumbing = frame.f_globals.get("__name__") in ("contextlib", "functools")  # tekit's own decorators
+        if not is_plumbing and (not file.startswith(_PACKAGE) or (library and file.startswith(_LIBRARY))):
             return Location(file, frame.f_lineno)
         frame = frame.f_back
     return None

@@ -37,4 +37,4 @@ from tekit.dsl.reducers import comm_reducer, max, min, sum
 from tekit.ir.expr import Expr as PrimExpr
 from tekit.ir.expr import Reduce
 from tekit.ir.stmt import Buffer, Stmt
-from tekit.lowering.copies import copy_intrinsic
+from tekit.passes.copy_intrinsics import copy_intrinsic

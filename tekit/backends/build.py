@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from tekit.backends import nd
-from tekit.backends.arguments import Signature, is_input
-from tekit.backends.function import Function
-from tekit.backends.interrupts import delaying_forks
-from tekit.backends.sizes import array_shape
-from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
+from tekit.ir.depth import recursive
 from tekit.ir.stmt import Buffer, Program
 from tekit.ir.visit import accessed
 from tekit.lowering import checks
-from tekit.lowering.constants import split_constants
-from tekit.lowering.passes import Pass, lower
+from tekit.passes.constants import split_constants
+from tekit.passes.lower import lower
+from tekit.passes.manager import Pass
+from tekit.runtime import nd
+from tekit.runtime.arguments import Signature, is_input
+from tekit.runtime.function import Function
+from tekit.runtime.interrupts import delaying_forks
+from tekit.runtime.saved import read_saved
+from tekit.runtime.sizes import array_shape
+from tekit.runtime.target import Target
 
 
+@recursive
 def build(
     schedule: Schedule | Program,
     args: Iterable[Any] | None = None,
@@ -55,6 +60,15 @@ def build(
                 "List the tensors that you want after the placeholders, as in [A, B, C].",
             )
         return _with_constants(program, target, constants) if constants else _compile(program, target)
+
+
+def load(path: str | os.PathLike[str], target: Any = None) -> Function:
+    """Build the function that `tekit.save` wrote, for the target that it had or for `target`."""
+    saved = read_saved(path)
+    if target is None and saved.target is None:
+        raise ArgumentError(f"{path} was built for an accelerator.", "Give it as the target: tekit.load(path, env).")
+    function = build(saved.program, target=saved.target if target is None else target)
+    return function.with_constants([nd.array(array, function.device) for array in saved.constants])
 
 
 def is_back_end(target: Any) -> bool:

@@ -13,7 +13,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-from tekit.backends.sizes import Solver
 from tekit.errors import TargetError
 from tekit.ir import dtypes, index
 from tekit.ir.dtypes import BOOL, FLOATS, INDEX, LIMITS, SIGNED, UNSIGNED
@@ -36,6 +35,7 @@ from tekit.ir.stmt import (
     While,
 )
 from tekit.ir.visit import expressions, walk
+from tekit.runtime.sizes import Solver
 
 # What numba lacks, or means otherwise. Only those that a program uses are written out.
 _HELPERS = {

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tekit.backends.build import build
-from tekit.backends.function import Function
 from tekit.backends.inputs.kinds import InputKind
 from tekit.backends.inputs.sizes import Data, placeholders
 from tekit.backends.oracle.approximation import Approximation, gap, too_loose
@@ -21,11 +20,14 @@ from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import Tensor, upstream
 from tekit.errors import ArgumentError, TekitError
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Var
 from tekit.ir.stmt import Intrinsic, Program
 from tekit.ir.visit import walk
-from tekit.lowering.intrinsic_test import trial_schedules
-from tekit.lowering.passes import Pass
+from tekit.lowering.tensorize.trials import trial_schedules
+from tekit.passes.lower import lowering_passes
+from tekit.passes.manager import Pass
+from tekit.runtime.function import Function
 
 _FIRST_KINDS = (InputKind.SMALL, InputKind.GIVEN)
 
@@ -97,6 +99,7 @@ class Report:
         return f'<div style="{style}"><b>{html.escape(self._heading())}</b>{lines}</div>'
 
 
+@recursive
 def verify(
     schedule: Schedule | Program | Function | TensorIntrin,
     args: Iterable[Tensor | Var] | Any = None,
@@ -142,8 +145,8 @@ def verify(
 
 def intrinsics_of(schedule: Schedule) -> list[TensorIntrin]:
     """Those that a schedule tensorizes with, each once."""
-    marks = [mark for stage in schedule.stages for mark in stage.marks.values()]
-    return list(dict.fromkeys(mark.target for mark in marks if mark.kind == "tensorized"))
+    marks = [mark for stage in schedule.stages for mark in stage.annotations.values()]
+    return list(dict.fromkeys(mark.intrinsic for mark in marks if mark.intrinsic))
 
 
 def _verify_intrinsic(intrinsic: TensorIntrin, target: Any, passes: Sequence[Pass], seed: int) -> Report:
@@ -198,6 +201,7 @@ def compare_all(function: Function, trials: Iterable[Trial]) -> Report:
     return replace(reports[0], kinds=tuple(dict.fromkeys(kind for report in reports for kind in report.kinds)))
 
 
+@recursive
 def compare(function: Function, trial: Trial) -> Report:
     """Run `function` on a trial, and check its outputs, and that it leaves its inputs alone."""
     params = parameters(function)
@@ -262,8 +266,8 @@ def _where_to_look(function: Function) -> str:
     program = function.program
     intrinsics = dict.fromkeys(stmt.name for stmt in walk(program) if isinstance(stmt, Intrinsic))
     suspects = [f"the intrinsic `{name}`" for name in intrinsics]
-    # A person's pass is listed under its function's name, and tekit's own under a phrase.
-    suspects += [f"the pass `{name}`" for name, _ in program.passes if " " not in name]
+    built_in = {each.name for each in lowering_passes()}
+    suspects += [f"the pass `{name}`" for name, _ in program.passes[1:] if name not in built_in]
     ops = upstream(param.op for param in parameters(function) if isinstance(param, Tensor))
     suspects += [f"the hand-written IR of `{op.name}`" for op in ops if isinstance(op, ExternOp)]
     if program.passes and not function.constants and program.body != program.passes[-1][1].body:

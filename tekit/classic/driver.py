@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 import tekit
-from tekit.api import Lowered
 from tekit.classic import targets
 from tekit.classic.keywords import either
 from tekit.classic.options import PassContext
@@ -23,7 +22,7 @@ VERSION = "0.19.0"  # the last TVM whose names these are
 Binds = Mapping[Tensor, DeclaredBuffer]
 
 
-class IRModule(Lowered):
+class IRModule(Program):
     """A lowered program, with the methods by which TVM's showed itself."""
 
     __slots__ = ()

@@ -50,7 +50,7 @@ FLAT = {
 MODULES: dict[str, dict[str, str]] = {
     "tvm": {
         "tekit": "TVMError=TekitError __file__",
-        "tekit.backends.nd": "cpu",
+        "tekit.runtime.nd": "cpu",
         _HERE + "driver": "lower build __version__=VERSION",
         _HERE + "registry": "register_func get_global_func",
         _HERE + "targets": _DEVICES,
@@ -76,13 +76,13 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.transform": {_HERE + "options": "PassContext"},
     "tvm.target": {_HERE + "targets": "Target=TvmTarget create=TvmTarget current_target=TvmTarget.current cuda"},
     "tvm.nd": {
-        "tekit.backends.nd": "NDArray cpu",
+        "tekit.runtime.nd": "NDArray cpu",
         _HERE + "runtime": "array empty",
         _HERE + "targets": _DEVICES + " TVMContext=device",
     },
     "tvm.runtime": {
         "tekit": "num_threads=get_num_threads",
-        "tekit.backends.nd": "NDArray Device cpu",
+        "tekit.runtime.nd": "NDArray Device cpu",
         "tekit.te": "const",
         _HERE + "calls": "convert",
         _HERE + "runtime": "Module=RuntimeModule load_module load=load_module",

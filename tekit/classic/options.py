@@ -10,7 +10,7 @@ from typing import Any
 from tekit import ir, te
 from tekit.dsl.buffers import DeclaredBuffer
 from tekit.errors import ArgumentError
-from tekit.lowering.passes import Pass
+from tekit.passes.manager import Pass
 
 # Options that tekit has no switch for, and the values that describe what it always does.
 ALWAYS: dict[str, tuple[bool, ...]] = {

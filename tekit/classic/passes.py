@@ -10,8 +10,8 @@ from tekit import ir, te, tir
 from tekit.classic.driver import Binds, check_binds
 from tekit.dsl.axes import IterVar, Range
 from tekit.errors import ArgumentError
-from tekit.lowering.passes import judged
 from tekit.lowering.prefetch import CACHE_LINE
+from tekit.passes.bounds_checks import with_bounds_checks
 
 Statement = TypeVar("Statement", ir.Program, ir.Stmt)
 Key = TypeVar("Key")
@@ -51,7 +51,7 @@ def StorageFlatten(stmt: ir.Program, extern_buffer: Binds, cache_line_size: int 
 
 def InjectCopyIntrin(stmt: ir.Program, pragma_key: str, fintrin: Callable[..., object]) -> ir.Program:
     """Replace each marked copy by what `fintrin(src, dst, pad_before, pad_after, pad_value)` returns."""
-    return judged(tir.copy_intrinsic(pragma_key, fintrin)(stmt), pragma_key, everything=False)
+    return with_bounds_checks(tir.copy_intrinsic(pragma_key, fintrin)(stmt), pragma_key, everything=False)
 
 
 def Simplify(thing: object) -> ir.Program | ir.Stmt | ir.Expr:

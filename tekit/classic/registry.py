@@ -9,7 +9,6 @@ import numpy as np
 
 import tekit
 from tekit import ir, te
-from tekit.backends import externs, nd
 from tekit.classic.absent import explain
 from tekit.classic.passes import Bounds, check_bounds
 from tekit.dsl.axes import Array, Range
@@ -18,6 +17,7 @@ from tekit.errors import AbsentName, ArgumentError, DefinitionError
 from tekit.ir import index
 from tekit.ir.rewrite import loads, rebuild, substituter
 from tekit.lowering.tensorize.record import Match
+from tekit.runtime import externs, nd
 
 Function = Callable[..., object]
 Regions = Mapping[te.Tensor, Sequence[Range]]
@@ -41,7 +41,7 @@ def match_tensorize_body(
     stage: te.Stage, out_dom: Bounds, in_region: Regions, intrin: te.TensorIntrin
 ) -> Array[ir.Expr]:
     """The stage's body in the intrinsic's own tensors and axes. If it cannot be written so, the error says why."""
-    axis = next((axis for axis, mark in stage.marks.items() if mark.kind == "tensorized"), None)
+    axis = next((axis for axis, mark in stage.annotations.items() if mark.kind == "tensorized"), None)
     match = tekit.match(stage.schedule, stage, axis, None if axis is None else intrin)
     if not match.ok:
         raise match.error()
@@ -61,13 +61,15 @@ def _by_name(regions: Regions) -> dict[str, list[Range]]:
 def _in_intrinsic_terms(match: Match) -> Sequence[ir.Expr]:
     """`A[h, w.outer * 4 + lane + 1] * 3` becomes `x[i + 1] * 3`: a scalar stays the stage's own."""
     op = match.intrinsic.op
-    axes = [axis for axis in op.axis + op.reduce_axis if axis.dom.extent is not index.ONE]
+    axes = [axis for axis in op.axis + op.reduce_axis if axis.range.extent is not index.ONE]
     in_axes = substituter(
-        {pair.lane: index.sub(axis.var, axis.dom.min) for pair, axis in zip(match.pairs, axes, strict=True)}
+        {pair.lane: index.sub(axis.var, axis.range.min) for pair, axis in zip(match.pairs, axes, strict=True)}
     )
 
     # Matching leaves out the axes of one step, and the intrinsic's own reads still name them.
-    pinned = substituter({axis.var: axis.dom.min for axis in op.axis + op.reduce_axis if axis.dom.extent is index.ONE})
+    pinned = substituter(
+        {axis.var: axis.range.min for axis in op.axis + op.reduce_axis if axis.range.extent is index.ONE}
+    )
     spelled = {pinned(read): read for read in loads(op.body)}
 
     def renamed(stage: ir.Expr, intrinsic: ir.Expr) -> ir.Expr:

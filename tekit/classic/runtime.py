@@ -9,11 +9,11 @@ from typing import Any, SupportsIndex
 from numpy.typing import ArrayLike, DTypeLike
 
 import tekit
-from tekit.backends import nd
-from tekit.backends.function import Function
 from tekit.classic.keywords import either
 from tekit.errors import ArgumentError
 from tekit.files import write_atomically
+from tekit.runtime import nd
+from tekit.runtime.function import Function
 
 _SOURCE_KINDS = {"ll": "llvm", "s": "asm", "cl": "opencl", "cu": "opencl"}
 

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import TypeAlias
 
-from tekit.backends import cpu, nd
+from tekit.backends import cpu
 from tekit.backends import target as native
 from tekit.errors import TargetError
+from tekit.runtime import nd
 from tekit.tune.targets import AnyTarget
 
 BACK_ENDS = {

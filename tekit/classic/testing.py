@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tekit.backends.nd import Device
 from tekit.classic import targets
+from tekit.runtime.nd import Device
 
 
 def assert_allclose(

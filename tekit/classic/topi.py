@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tekit import ir, ops, te
-from tekit.backends.target import Target
 from tekit.classic.keywords import either
 from tekit.errors import DefinitionError
 from tekit.ops.checks import as_list, known
+from tekit.runtime.target import Target
 
 Size = int | ir.Expr
 Sizes = int | Sequence[int]  # one for all sides, or one for each

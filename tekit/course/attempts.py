@@ -8,9 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, overload
 
 from tekit import ir, te
-from tekit.api import lower
 from tekit.backends.build import build
-from tekit.backends.function import Function
 from tekit.backends.inputs.sizes import Data
 from tekit.backends.sim import Model, Trace, trace
 from tekit.dsl.axes import several
@@ -18,7 +16,9 @@ from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import PlaceholderOp, Tensor, upstream
 from tekit.errors import TekitError
-from tekit.lowering.passes import Pass
+from tekit.passes.lower import lower
+from tekit.passes.manager import Pass
+from tekit.runtime.function import Function
 
 if TYPE_CHECKING:
     from tekit.backends.npu import Environment

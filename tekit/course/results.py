@@ -14,13 +14,13 @@ from tekit.backends.inputs.sizes import Data, shape_of
 from tekit.backends.oracle.approximation import Approximation, finite_size, total, unbounded
 from tekit.backends.oracle.stages import evaluate_tensors
 from tekit.backends.oracle.trial import GivenInputs, Trial, make_trials
-from tekit.backends.sizes import Sizes
 from tekit.backends.verify import compare, intrinsics_of, verify
 from tekit.course.attempts import AnswerError, Argument, Attempt, inputs_among, results_among
 from tekit.dsl.extern import ExternOp
 from tekit.dsl.tensor import Tensor
 from tekit.errors import ArgumentError
 from tekit.ir.expr import Var
+from tekit.runtime.sizes import Sizes
 
 Reference = Callable[..., ArrayLike | tuple[ArrayLike, ...]]
 

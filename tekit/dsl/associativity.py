@@ -50,7 +50,7 @@ def regrouping(combiner: Combiner) -> Regrouping:
 
 
 def _identity_merges_with_itself(combiner: Combiner) -> bool:
-    run = _Run(combiner, "float64")
+    run = _Evaluator(combiner, "float64")
     identity = run.identity(combiner)
     merged = run.merge(combiner, identity, identity)
     return all(np.array_equal(a, b) for a, b in zip(identity, merged, strict=True))
@@ -69,8 +69,8 @@ def counterexample(reduce: Reduce, regrouped: bool) -> str | None:
         return None
     operands = _draw(combiner)
     # A difference that comes from rounding changes with the precision. A real one does not.
-    rough = _Run(combiner, "float32").outcomes(operands, has_init, regrouped)
-    precise = _Run(combiner, "float64").outcomes(operands, has_init, regrouped)
+    rough = _Evaluator(combiner, "float32").outcomes(operands, has_init, regrouped)
+    precise = _Evaluator(combiner, "float64").outcomes(operands, has_init, regrouped)
     for how in list(precise)[1:]:
         for part, (expected, found) in enumerate(zip(precise["in order"], precise[how], strict=True)):
             wrong = _differs(expected, found, rough["in order"][part], rough[how][part])
@@ -83,7 +83,8 @@ def counterexample(reduce: Reduce, regrouped: bool) -> str | None:
 
 def _differs(expected: Samples, found: Samples, rough_expected: Samples, rough_found: Samples) -> NDArray[np.bool_]:
     if expected.dtype.kind != "f":
-        return np.not_equal(expected, found) & np.equal(expected, rough_expected) & np.equal(found, rough_found)
+        is_steady = np.equal(expected, rough_expected) & np.equal(found, rough_found)
+        return np.asarray(np.not_equal(expected, found) & is_steady)
     with np.errstate(all="ignore"):
         gap = np.subtract(found, expected)
         rough_gap = np.subtract(rough_found, rough_expected)
@@ -92,7 +93,7 @@ def _differs(expected: Samples, found: Samples, rough_expected: Samples, rough_f
     return np.logical_and(is_large, is_steady)
 
 
-class _Run:
+class _Evaluator:
     """Evaluates a reducer on every trial at once, with all of its floats in one precision."""
 
     def __init__(self, combiner: Combiner, precision: str) -> None:
@@ -165,4 +166,4 @@ def _draw_part(type: str, units: NDArray[np.float64], constants: list[float], rn
         trial = -1 - number % _TRIALS
         if value not in samples[:, trial]:
             samples[rng.integers(3), trial] = value
-    return samples.astype(type)
+    return np.asarray(samples, type)

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, SupportsIndex, TypeVar, overload
 
 from tekit.errors import DefinitionError
 from tekit.ir import dtypes, index
-from tekit.ir.expr import Expr, Var, declare_size, is_static, variable
-from tekit.ir.operand import Operand
-from tekit.ir.promote import to_index
+from tekit.ir.expr import Expr, Operand, Var, declare_size, is_static, variable
+from tekit.ir.promote import defining, simplified, to_index
 
 THREAD_TAGS = tuple(f"{level}Idx.{side}" for level in ("block", "thread") for side in "xyz")
 VTHREAD = "vthread"
-
-# True while the function given to `compute` runs.
-defining: ContextVar[bool] = ContextVar("defining", default=False)
 
 Item = TypeVar("Item")
 
@@ -27,14 +22,17 @@ class Array(tuple[Item, ...]):
 
     __slots__ = ()
 
-    def __getitem__(self, key: Any) -> Any:
-        found = super().__getitem__(key)
-        return Array(found) if isinstance(key, slice) else found
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> Item: ...
+    @overload
+    def __getitem__(self, key: slice) -> Array[Item]: ...
+    def __getitem__(self, key: SupportsIndex | slice) -> object:
+        return Array(super().__getitem__(key)) if isinstance(key, slice) else super().__getitem__(key)
 
-    def __add__(self, other: Iterable[Any]) -> Array[Any]:
+    def __add__(self, other: Iterable[Item]) -> Array[Item]:  # type: ignore[override]
         return Array((*self, *other))
 
-    def __radd__(self, other: Iterable[Any]) -> Array[Any]:
+    def __radd__(self, other: Iterable[Item]) -> Array[Item]:
         return Array((*other, *self))
 
     def __eq__(self, other: object) -> bool:
@@ -57,7 +55,7 @@ def several(things: Any) -> list[Any]:
 
 
 def _surely(verdict: object) -> bool:
-    return verdict is index.TRUE if isinstance(verdict, Expr) else bool(verdict)
+    return simplified(verdict) is index.TRUE if isinstance(verdict, Expr) else bool(verdict)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -92,6 +90,12 @@ class IterVar(Operand):
         return self.var.dtype
 
     @property
+    def range(self) -> Range:
+        """`dom`, for an axis that has one: a tensor's or a reduction's. A split's or a fuse's is found by lowering."""
+        assert self.dom is not None
+        return self.dom
+
+    @property
     def is_reduction(self) -> bool:
         return self.iter_type == IterVar.CommReduce
 
@@ -114,20 +118,20 @@ class IterVar(Operand):
         return f"{self.name} in {self.dom}" if self.dom else self.name
 
 
-def to_range(dom: Any, name: str) -> Range:
+def to_range(dom: object, name: str) -> Range:
     """A `Range` from `(start, stop)`."""
     if isinstance(dom, Range):
         return dom
     if not isinstance(dom, tuple | list) or len(dom) != 2:
         raise DefinitionError(f"the range of `{name}` must be a pair (start, stop), not {dom!r}.", "Write (0, n).")
-    start, stop = (to_index(end, f"an end of `{name}`") for end in dom)
+    start, stop = (simplified(to_index(end, f"an end of `{name}`")) for end in dom)
     return Range(start, index.sub(stop, start))
 
 
-def to_shape(shape: Any, name: str) -> Array[Expr]:
+def to_shape(shape: object, name: str) -> Array[Expr]:
     """A checked shape from a number, a size or a sequence of them."""
     entries = shape if isinstance(shape, Iterable) else (shape,)
-    extents = Array(to_index(_whole(entry), f"each extent of `{name}`") for entry in entries)
+    extents = Array(simplified(to_index(_whole(entry), f"each extent of `{name}`")) for entry in entries)
     for extent in extents:
         if extent.hi < 0 or not is_static(extent):
             raise DefinitionError(
@@ -139,29 +143,29 @@ def to_shape(shape: Any, name: str) -> Array[Expr]:
     return extents
 
 
-def _whole(entry: Any) -> Any:
+def _whole(entry: object) -> Any:
     return int(entry) if isinstance(entry, float) and entry.is_integer() else entry
 
 
-def var(name: str = "tindex", dtype: Any = "int32") -> Var:
+def var(name: str = "tindex", dtype: object = "int32") -> Var:
     """A symbolic size, found from the arrays at each call, or a scalar argument."""
     type = dtypes.parse(dtype)
     return variable(str(name), dtypes.INDEX if type == "int32" else type)
 
 
-def size_var(name: str = "size", dtype: Any = "int32") -> Var:
+def size_var(name: str = "size", dtype: object = "int32") -> Var:
     """Like `var`, but never negative."""
     made = var(name, dtype)
     declare_size(made)
     return made
 
 
-def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
+def reduce_axis(dom: object, name: str = "rv") -> IterVar:
     """An axis to reduce over, running through `dom = (start, stop)`. The ends may use other axes and data."""
     return IterVar(to_range(dom, name), name, IterVar.CommReduce)
 
 
-def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
+def thread_axis(dom: object = None, tag: str = "", name: str = "") -> IterVar:
     """A GPU thread to `bind` a loop to: "blockIdx.x" to "threadIdx.z", or "vthread".
 
     With a range, as in `thread_axis((0, 32), "threadIdx.x")`, that many run, and any beyond the loop idle.

@@ -37,7 +37,7 @@ class DeclaredBuffer(Buffer):
     offset_factor: int = 0  # that offset is a multiple of this, unless this is 0
     READ, WRITE = 1, 2
 
-    def places(self, begin: Any) -> tuple[Expr, ...]:
+    def places(self, begin: object) -> tuple[Expr, ...]:
         """Indices from one for each dimension, or from a single position counted in row-major order."""
         indices = tuple(to_index(at, f"an index into `{self.name}`") for at in several(begin))
         if len(indices) == len(self.shape) or (len(indices) == 1 and not self.strides):
@@ -48,7 +48,7 @@ class DeclaredBuffer(Buffer):
             )
         return index.unravel(indices[0], self.shape)
 
-    def vload(self, begin: Any, dtype: Any = None) -> Expr:
+    def vload(self, begin: object, dtype: object = None) -> Expr:
         """The element at the indices `begin`."""
         if dtype is not None and str(dtype) != self.dtype:
             raise DefinitionError(
@@ -57,14 +57,14 @@ class DeclaredBuffer(Buffer):
             )
         return values.load(self, self.places(begin))
 
-    def vstore(self, begin: Any, value: Any) -> Store:
+    def vstore(self, begin: object, value: object) -> Store:
         """A statement that writes `value`, converted to the buffer's type, at the indices `begin`."""
         return Store(self, self.places(begin), to_type(value, self.dtype), origin=Origin(location=caller()))
 
     __getitem__ = vload
     __iter__ = None
 
-    def access_ptr(self, access_mask: Any, ptr_type: str = "handle", offset: Any = 0) -> Expr:
+    def access_ptr(self, access_mask: Any, ptr_type: str = "handle", offset: object = 0) -> Expr:
         """A pointer for `call_extern`: "r", "w" or "rw". The function gets a flat array that starts there."""
         if access_mask not in _ACCESS or ptr_type != "handle":
             raise DefinitionError(f'access_ptr takes "r", "w" or "rw" and gives a handle, not {access_mask!r}.')
@@ -77,12 +77,12 @@ class DeclaredBuffer(Buffer):
 
 
 def decl_buffer(
-    shape: Any,
-    dtype: Any = None,
+    shape: object,
+    dtype: object = None,
     name: str = "buffer",
     *,
     strides: Any = None,
-    elem_offset: Any = None,
+    elem_offset: object = None,
     scope: str = "",
     data_alignment: int = -1,
     offset_factor: int = 0,
@@ -103,14 +103,14 @@ def decl_buffer(
     return DeclaredBuffer(str(name), type, extents, scope, steps, None, to_index(elem_offset), offset_factor)
 
 
-def _argument(value: Any) -> Expr:
+def _argument(value: object) -> Expr:
     buffer = getattr(value, "buffer", value)  # what ib.allocate and ib.buffer_ptr return holds one
     if isinstance(buffer, Buffer):
         return window(buffer, ZERO, buffer.shape, buffer.steps, "rw")
     return intern(Text, HANDLE, (), *UNBOUNDED, value) if isinstance(value, str) else convert(value)
 
 
-def call_extern(dtype: Any, func_name: str, *args: Any) -> Expr:
+def call_extern(dtype: object, func_name: str, *args: object) -> Expr:
     """Call a function given to `tekit.register_func`, which returns `dtype`.
 
     It gets numbers as numbers, a pointer as a flat array, and a whole buffer as an array of its shape.
@@ -119,6 +119,6 @@ def call_extern(dtype: Any, func_name: str, *args: Any) -> Expr:
     return intern(Call, type, tuple(map(_argument, args)), *LIMITS[type], str(func_name))
 
 
-def call_packed(func_name: str, *args: Any) -> Expr:
+def call_packed(func_name: str, *args: object) -> Expr:
     """`call_extern` for a function that returns an int32 or nothing."""
     return call_extern("int32", func_name, *args)

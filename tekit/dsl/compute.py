@@ -1,4 +1,4 @@
-"""Declare tensors: inputs, rules for each element, and arithmetic on whole tensors."""
+"""Declare tensors: inputs, a formula for each element, and arithmetic on whole tensors."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any
 
-from tekit.dsl.axes import IterVar, Range, defining, several, to_shape
-from tekit.dsl.tensor import ComputeOp, PlaceholderOp, Tensor
+from tekit.dsl.axes import IterVar, Range, several, to_shape
+from tekit.dsl.tensor import Attributes, ComputeOp, PlaceholderOp, Tensor
 from tekit.errors import DefinitionError
 from tekit.ir import dtypes, index, promote
-from tekit.ir.expr import Expr, Load, Reduce
+from tekit.ir.depth import recursive
+from tekit.ir.dispatch import apply_operator, convert_type
+from tekit.ir.expr import Expr, Load, Reduce, Var
+from tekit.ir.promote import defining, simplified
 from tekit.ir.rewrite import nodes
 
 _PYTHON_NEEDS_A_NUMBER = re.compile(r"indices must be integers|are valid indices|as an integer|support ufuncs")
@@ -30,18 +33,19 @@ def tag_scope(tag: str) -> Iterator[None]:
         _tag.reset(token)
 
 
-def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+def placeholder(shape: object, dtype: object = None, name: str = "placeholder") -> Tensor:
     """An input tensor, float32 unless `dtype` says otherwise."""
     type = dtypes.parse("float32" if dtype is None else dtype)
     return PlaceholderOp(name, "", None, [(to_shape(shape, name), type)]).output(0)
 
 
+@recursive
 def compute(
-    shape: Any,
+    shape: object,
     fcompute: Callable[..., Any],
     name: str = "compute",
     tag: str = "",
-    attrs: Any = None,
+    attrs: Attributes = None,
     varargs_names: Sequence[str] | None = None,
 ) -> Any:
     """A tensor whose element at `(i, j...)` is `fcompute(i, j...)`, or several if that returns a tuple.
@@ -55,8 +59,10 @@ def compute(
     axis = [IterVar(Range(index.ZERO, extent), label) for extent, label in zip(extents, names, strict=True)]
     context = copy_context()  # unlike set and reset, this leaves nothing behind if an interrupt comes between them
     context.run(defining.set, True)
+    # A tensor with no dimensions may still have a function of one index, which is then 0.
+    indices: list[Expr] = [each.var for each in axis[:passed]] if axis else [index.ZERO for _ in range(passed)]
     try:
-        result = context.run(fcompute, *[each.var for each in axis[:passed]], *[index.ZERO] * (passed - len(axis)))
+        result = context.run(fcompute, *indices)
     except (TypeError, IndexError) as error:
         if not _PYTHON_NEEDS_A_NUMBER.search(str(error)):
             raise
@@ -64,9 +70,10 @@ def compute(
             f"the function of `{name}` gives a symbol to Python or NumPy, which need a number ({error}).",
             "Read tables from a te.placeholder or ops.const_matrix, loop with te.reduce_axis, and use te's functions.",
         ) from error
-    body = [promote.to_data(value) for value in several(result)]
+    written = [promote.to_data(value) for value in several(result)]
+    body = [simplified(value) for value in written]
     _check_body(name, axis, body)
-    return ComputeOp(name, tag or _tag.get(), attrs, axis, body).results()
+    return ComputeOp(name, tag or _tag.get(), attrs, axis, body, written).results()
 
 
 def _axis_names(
@@ -108,7 +115,7 @@ def _check_body(name: str, axis: list[IterVar], body: list[Expr]) -> None:
         if isinstance(node, Reduce):
             raise DefinitionError(
                 f"`{name}` uses the result of `{node.combiner.name}` in a larger expression, "
-                "but a reduction must be the whole of a tensor's rule.",
+                "but a reduction must be the whole of a compute body.",
                 "Compute the reduction as a tensor of its own, and do the rest in a second te.compute.",
             )
     for node in nodes(body):
@@ -128,7 +135,7 @@ def _same_reduction(a: Reduce, b: Reduce) -> bool:
     return a.combiner is b.combiner and same_operands
 
 
-def _check_variables(name: str, exprs: Sequence[Expr], allowed: set[Any]) -> None:
+def _check_variables(name: str, exprs: Sequence[Expr], allowed: set[Var]) -> None:
     for var in [var for expr in exprs for var in expr.free]:
         if var.role != "size" and var not in allowed:
             raise DefinitionError(
@@ -150,12 +157,12 @@ def broadcast_shape(shapes: Sequence[Sequence[Expr]]) -> list[Expr]:
     return result
 
 
-def elementwise(function: Callable[..., Any], *operands: Any, name: str) -> Tensor:
+def elementwise(function: Callable[..., Any], *operands: object, name: str) -> Tensor:
     """A tensor of `function` applied to the operands' elements, broadcast as in NumPy. Scalars pass through."""
     shapes = [operand.shape for operand in operands if isinstance(operand, Tensor)]
     shape = broadcast_shape(shapes)
 
-    def element(operand: Any, indices: tuple[Expr, ...]) -> Any:
+    def element(operand: object, indices: tuple[Expr, ...]) -> object:
         if not isinstance(operand, Tensor):
             return operand
         places = zip(indices[len(shape) - operand.ndim :], operand.shape, strict=True)
@@ -169,8 +176,16 @@ def elementwise(function: Callable[..., Any], *operands: Any, name: str) -> Tens
     return result
 
 
-def arithmetic(name: str, *operands: Any) -> Any:
+@apply_operator.register(Tensor)
+def _on_whole_tensors(receiver: Tensor, name: str, *operands: object) -> Expr | Tensor:
     """An operator with a whole tensor on one side. Inside a definition, that tensor must be a scalar."""
     if defining.get():
         return promote.call(name, *operands)
     return elementwise(lambda *elements: promote.call(name, *elements), *operands, name=f"T_{name}")
+
+
+@convert_type.register(Tensor)
+def _converted(tensor: Tensor, dtype: object) -> Expr | Tensor:
+    if defining.get():
+        return tensor().astype(dtype)
+    return elementwise(lambda value: value.astype(dtype), tensor, name="T_cast")

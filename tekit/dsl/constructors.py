@@ -12,7 +12,7 @@ from tekit.dsl.ir_builder import stmt_seq
 from tekit.ir import dtypes, expr, promote, stmt
 
 
-class _Kind(type):
+class _NodeClass(type):
     build: Callable[..., Any]
     test: Callable[[Any], bool]
 
@@ -25,7 +25,7 @@ class _Kind(type):
 
 def _kind(name: str, build: Callable[..., Any], test: Callable[[Any], bool]) -> Any:
     doc = f"Build a {name} node, or test for one with isinstance."
-    return _Kind(name, (), {"build": staticmethod(build), "test": staticmethod(test), "__doc__": doc})
+    return _NodeClass(name, (), {"build": staticmethod(build), "test": staticmethod(test), "__doc__": doc})
 
 
 def _operator(title: str, name: str, reflected: bool = False) -> Any:

@@ -1,6 +1,6 @@
-"""The rules of the new stages that `cache_read`, `cache_write` and `rfactor` make, and of the old ones after.
+"""The compute bodies of the new stages that `cache_read`, `cache_write` and `rfactor` make, and of the old ones after.
 
-Each function only derives operations, from judged bodies, so the proofs of their reads carry over.
+Each function derives operations from bodies that have passed the bounds check, so the proofs carry over.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from tekit.dsl.associativity import regrouping
 from tekit.dsl.axes import IterVar, Range
-from tekit.dsl.reads import Judgement
+from tekit.dsl.bounds_check import CheckedBody
 from tekit.dsl.reducers import reduction
 from tekit.dsl.relations import Relation, ancestors, extents_down, tail_guards, values_down, values_up
 from tekit.dsl.stage import Stage
@@ -25,7 +25,7 @@ from tekit.ir.spans import static_bound
 
 def _derived(name: str, like: ComputeOp | None, axis: Sequence[IterVar], body: Iterable[Expr]) -> ComputeOp:
     op = ComputeOp(name, like.tag if like else "", like.attrs if like else None, axis, body)
-    op.judgement = Judgement(op.body, ())
+    op.checked = CheckedBody(op.body, ())
     return op
 
 
@@ -42,7 +42,7 @@ def copy_of(tensor: Tensor, scope: str) -> ComputeOp:
 def reading(op: ComputeOp, old: Tensor, new: Tensor) -> ComputeOp:
     """`op`, reading `new` wherever it read `old`."""
     redirect = substituter({}, lambda load, at: values.load(new if load.source is old else load.source, at))
-    return op.with_body(map(redirect, op.judgement.body))
+    return op.with_body(map(redirect, op.checked.body))
 
 
 def _relations(stage: Stage, of_reduction: bool) -> list[Relation]:
@@ -63,13 +63,13 @@ def _roots_from(
 
 def written_through(stage: Stage, scope: str) -> tuple[ComputeOp, ComputeOp]:
     """A cache that does the stage's work, laid out as its spatial loops now are, and the stage as a copy of it."""
-    op: ComputeOp = stage.op
+    op = stage.compute_op
     relations = _relations(stage, of_reduction=False)
     extents = extents_down(relations, dict(zip(op.axis, op.shape, strict=True)))
     axes = {leaf: _axis(f"{leaf.name}.c", extents[leaf]) for leaf in stage.leaf_iter_vars if not leaf.is_reduction}
     roots, guards = _roots_from(relations, extents, axes)
     move = substituter({axis.var: roots[axis] for axis in op.axis})
-    body = [_only_where(values.all_of(guards), move(value)) for value in op.judgement.body]
+    body = [_only_where(values.all_of(guards), move(value)) for value in op.checked.body]
     cache = _derived(f"{op.name}.{scope}", op, list(axes.values()), body)
     places = values_down(relations, extents, {axis: axis.var for axis in op.axis})
     results = [values.load(tensor, [places[leaf] for leaf in axes]) for tensor in cache.outputs]
@@ -90,8 +90,8 @@ def _only_where(inside: Expr, value: Expr) -> Expr:
 
 def factored(stage: Stage, axis: IterVar, position: int) -> tuple[ComputeOp, ComputeOp]:
     """Partial results with `axis` as a dimension at `position`, and the stage as their reduction."""
-    op: ComputeOp = stage.op
-    old = op.judgement.body[0]
+    op = stage.compute_op
+    old = op.checked.body[0]
     assert isinstance(old, Reduce)
     relations = _relations(stage, of_reduction=True)
     spatial = {each.var: _axis(each.name, extent) for each, extent in zip(op.axis, op.shape, strict=True)}

@@ -11,8 +11,9 @@ from tekit.dsl.axes import Array, several, to_shape
 from tekit.dsl.buffers import DeclaredBuffer, decl_buffer
 from tekit.dsl.handwritten import check_names
 from tekit.dsl.ir_builder import to_body
-from tekit.dsl.tensor import Operation, Tensor
+from tekit.dsl.tensor import Attributes, Operation, Tensor
 from tekit.errors import DefinitionError
+from tekit.ir.depth import recursive
 from tekit.ir.stmt import Body, Kernel, Stmt
 from tekit.ir.visit import transform
 
@@ -24,7 +25,7 @@ class ExternOp(Operation):
         self,
         name: str,
         tag: str,
-        attrs: Any,
+        attrs: Attributes,
         inputs: Sequence[Tensor],
         ins: Sequence[DeclaredBuffer],
         outs: Sequence[DeclaredBuffer],
@@ -57,16 +58,17 @@ def signed(body: Body, stage: str) -> Body:
     return transform(body, sign)
 
 
+@recursive
 def extern(
-    shape: Any,
+    shape: object,
     inputs: Sequence[Tensor],
     fcompute: Callable[[list[DeclaredBuffer], list[DeclaredBuffer]], Any],
     name: str = "extern",
-    dtype: Any = None,
-    in_buffers: Any = None,
-    out_buffers: Any = None,
+    dtype: object = None,
+    in_buffers: object = None,
+    out_buffers: object = None,
     tag: str = "",
-    attrs: Any = None,
+    attrs: Attributes = None,
 ) -> Any:
     """A tensor filled by the statements that `fcompute(ins, outs)` returns; a list of shapes gives several.
 
@@ -75,13 +77,14 @@ def extern(
     inputs = several(inputs)
     if not all(isinstance(tensor, Tensor) for tensor in inputs):
         raise DefinitionError(f"the inputs of `{name}` must be tensors, not {inputs!r:.80}.")
-    nested = isinstance(shape, list | tuple) and len(shape) > 0 and isinstance(shape[0], list | tuple)
-    shapes = [to_shape(each, name) for each in (shape if nested else [shape])]
+    has_several_results = any(isinstance(each, list | tuple) for each in several(shape)[:1])
+    shapes = [to_shape(each, name) for each in (several(shape) if has_several_results else [shape])]
     if dtype is None and out_buffers is None and len({tensor.dtype for tensor in inputs}) != 1:
         raise DefinitionError(f"the inputs of `{name}` do not settle its type.", "Give it a dtype.")
     if out_buffers is None:
         types = several(inputs[0].dtype if dtype is None else dtype)
-        types = types * len(shapes) if len(types) == 1 else types
+        if len(types) == 1:
+            types = [types[0] for _ in shapes]
         if len(types) != len(shapes):
             raise DefinitionError(f"`{name}` has {len(shapes)} shapes, but {len(types)} types.")
         out_buffers = [decl_buffer(each, type, name) for each, type in zip(shapes, types, strict=True)]

@@ -25,9 +25,10 @@ __all__ = [
 
 
 def _operator(name: str, arity: int, doc: str) -> Callable[..., Expr]:
-    def function(*operands: Any) -> Expr:
+    def function(*operands: object) -> Expr:
         if len(operands) != arity:
-            raise DefinitionError(f"{name} takes {arity} operand{'s' * (arity > 1)}, and was given {len(operands)}.")
+            wanted = "1 operand" if arity == 1 else f"{arity} operands"
+            raise DefinitionError(f"{name} takes {wanted}, and was given {len(operands)}.")
         return call(name, *operands)
 
     function.__name__ = function.__qualname__ = name
@@ -67,71 +68,72 @@ shift_left = _operator("shift_left", 2, "`a << b`. The count is taken modulo the
 shift_right = _operator("shift_right", 2, "`a >> b`. The count is taken modulo the type's width.")
 
 
-def _is_float(*operands: Any) -> bool:
+def _is_float(*operands: object) -> bool:
     return builtins.any(convert(operand).type in dtypes.FLOATS for operand in operands)
 
 
-def div(a: Any, b: Any) -> Expr:
+def div(a: object, b: object) -> Expr:
     """C's `/`: a fraction for floats, and rounded toward zero for integers."""
     return call("div" if _is_float(a, b) else "truncdiv", a, b)
 
 
-def ceildiv(a: Any, b: Any) -> Expr:
+def ceildiv(a: object, b: object) -> Expr:
     """The quotient rounded up, for a positive `b`."""
     return call("floordiv", convert(a) + b - 1, b)
 
 
-def rsqrt(x: Any) -> Expr:
+def rsqrt(x: object) -> Expr:
     """`1 / sqrt(x)`."""
     return call("div", 1, sqrt(x))
 
 
-def sigmoid(x: Any) -> Expr:
+def sigmoid(x: object) -> Expr:
     """`1 / (1 + exp(-x))`."""
-    return call("div", 1, 1 + exp(-convert(x)))
+    value = convert(x) if _is_float(x) else promote.astype(x, "float32")  # before the sign, which an integer may lack
+    return call("div", 1, 1 + exp(-value))
 
 
-def exp10(x: Any) -> Expr:
+def exp10(x: object) -> Expr:
     """10 to the power `x`."""
     return call("pow", 10 if _is_float(x) else 10.0, x)
 
 
-def isnan(x: Any) -> Expr:
+def isnan(x: object) -> Expr:
     """Whether `x` is not a number."""
     return call("ne", x, x)
 
 
-def isinf(x: Any) -> Expr:
+def isinf(x: object) -> Expr:
     """Whether `x` is infinite, of either sign."""
     return call("eq", abs(x), infinity(convert(x).type)) if _is_float(x) else index.FALSE
 
 
-def isfinite(x: Any) -> Expr:
+def isfinite(x: object) -> Expr:
     """Whether `x` is neither infinite nor NaN."""
     return call("lt", abs(x), infinity(convert(x).type)) if _is_float(x) else index.TRUE
 
 
-def all(*conditions: Any) -> Expr:
+def all(*conditions: object) -> Expr:
     """Whether every condition holds. Those after a false one are not evaluated."""
     return values.all_of(map(promote.to_condition, conditions))
 
 
-def any(*conditions: Any) -> Expr:
+def any(*conditions: object) -> Expr:
     """Whether some condition holds. Those after a true one are not evaluated."""
     return values.any_of(map(promote.to_condition, conditions))
 
 
-def if_then_else(cond: Any, t: Any, f: Any) -> Expr:
+def if_then_else(cond: object, t: object, f: object) -> Expr:
     """`t` where `cond` holds, else `f`. The branch not taken reads nothing, so it may be out of range."""
     return promote.select(cond, t, f)
 
 
-def likely(cond: Any) -> Expr:
+def likely(cond: object) -> Expr:
     """`cond` itself: tekit finds for itself the tiles on which a guard always holds."""
     return promote.to_condition(cond)
 
 
-def const(value: Any, dtype: Any = None) -> Expr:
+def const(value: object, dtype: object = None) -> Expr:
     """A constant of `dtype`; without one, an int is int32 and a float is float32."""
     if dtype is None:
         return convert(value)
@@ -142,22 +144,22 @@ def const(value: Any, dtype: Any = None) -> Expr:
     return result
 
 
-def _limits(dtype: Any) -> tuple[Any, Any]:
+def _limits(dtype: object) -> tuple[Any, Any]:
     type = dtypes.parse(dtype)
     return (float(np.finfo(type).min), float(np.finfo(type).max)) if type in dtypes.FLOATS else dtypes.LIMITS[type]
 
 
-def min_value(dtype: Any) -> Expr:
+def min_value(dtype: object) -> Expr:
     """The lowest finite value of a type."""
     return const(_limits(dtype)[0], dtype)
 
 
-def max_value(dtype: Any) -> Expr:
+def max_value(dtype: object) -> Expr:
     """The highest finite value of a type."""
     return const(_limits(dtype)[1], dtype)
 
 
-def infinity(dtype: Any) -> Expr:
+def infinity(dtype: object) -> Expr:
     """Infinity, in a float type."""
     if dtypes.parse(dtype) not in dtypes.FLOATS:
         raise DefinitionError(f"{dtype} has no infinity.", "Use max_value.")

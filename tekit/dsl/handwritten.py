@@ -1,4 +1,4 @@
-"""Judge hand-written statements as `reads` judges definitions, so that no index can leave its buffer."""
+"""The bounds check for hand-written statements, and the checks that they are well formed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import get_args
 
-from tekit.dsl.reads import Context, Judge
+from tekit.dsl.bounds_check import BoundsChecker, Domain
 from tekit.errors import DefinitionError
 from tekit.ir import index, values
 from tekit.ir.dtypes import INDEX
@@ -17,43 +17,43 @@ from tekit.ir.stmt import Allocate, Body, Buffer, For, If, Intrinsic, Kernel, Le
 from tekit.ir.visit import children, expressions, map_bodies, substitute_in, walk, with_expressions
 
 
-def _given(context: Context, condition: Expr) -> Context:
+def _given(domain: Domain, condition: Expr) -> Domain:
     """Memory may change before a later statement runs, so a condition on it proves nothing there."""
     stable = [part for part in values.conjuncts(condition) if not part.reads]
-    known = context.given(values.all_of(stable))
+    known = domain.given(values.all_of(stable))
     return replace(known, certain=False) if condition.reads else known
 
 
-def judge_statements(body: Body, judge: Judge, context: Context, judging: bool = True) -> Body:
-    """`body` with run-time checks where proof fails. With `judging` off, only intrinsics are judged."""
+def check_statements(body: Body, checker: BoundsChecker, domain: Domain, checking: bool = True) -> Body:
+    """`body` with run-time checks where proof fails. With `checking` off, only intrinsics are checked."""
     result: list[Stmt] = []
     for original in body:
         stmt = original
-        if judging:
-            judge.location = stmt.origin.location or judge.location
-            judge.owner = stmt.origin.stage or judge.owner
-            stmt = with_expressions(stmt, partial(judge.expression, context=context))
+        if checking:
+            checker.location = stmt.origin.location or checker.location
+            checker.owner = stmt.origin.stage or checker.owner
+            stmt = with_expressions(stmt, partial(checker.expression, domain=domain))
             if isinstance(stmt, Store):
-                stmt = replace(stmt, indices=tuple(judge.indices(stmt.buffer, stmt.indices, context, "writes")))
-        inner = context
+                stmt = replace(stmt, indices=tuple(checker.indices(stmt.buffer, stmt.indices, domain, "writes")))
+        inner = domain
         match original:
             case If(condition, then, otherwise):
                 assert isinstance(stmt, If)
-                taken = judge_statements(then, judge, _given(context, condition), judging)
-                skipped = judge_statements(otherwise, judge, _given(context, values.apply("not", condition)), judging)
+                taken = check_statements(then, checker, _given(domain, condition), checking)
+                skipped = check_statements(otherwise, checker, _given(domain, values.apply("not", condition)), checking)
                 result.append(replace(stmt, body=taken, otherwise=skipped))
                 continue
             case While(condition):
-                inner = replace(_given(context, condition), certain=False)
+                inner = replace(_given(domain, condition), certain=False)
             case For(var, extent):
-                inner = replace(context, certain=False) if extent.reads else context.inside(var, extent)
+                inner = replace(domain, certain=False) if extent.reads else domain.inside(var, extent)
             case Kernel(_, threads):
                 for thread in threads:
                     inner = inner.inside(thread.var, thread.extent)
             case Let(var, value) if value.type == INDEX and not value.reads:
-                context = context.given(index.equal(var, value))
-        on = judging or isinstance(stmt, Intrinsic)
-        result.append(map_bodies(stmt, partial(judge_statements, judge=judge, context=inner, judging=on)))
+                domain = domain.given(index.equal(var, value))
+        on = checking or isinstance(stmt, Intrinsic)
+        result.append(map_bodies(stmt, partial(check_statements, checker=checker, domain=inner, checking=on)))
     return tuple(result)
 
 

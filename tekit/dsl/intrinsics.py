@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tekit.dsl.axes import Array
+from tekit.dsl.bounds_check import BoundsChecker, Domain
 from tekit.dsl.buffers import DeclaredBuffer, decl_buffer
-from tekit.dsl.handwritten import check_names, judge_statements
+from tekit.dsl.handwritten import check_names, check_statements
 from tekit.dsl.ir_builder import to_body
-from tekit.dsl.reads import Context, Judge
-from tekit.dsl.tensor import ComputeOp, PlaceholderOp, Tensor
+from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 from tekit.errors import DefinitionError
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Var
 from tekit.ir.stmt import Body
 
@@ -42,10 +43,10 @@ class TensorIntrin:
         """The tensor that each of `buffers` stands for."""
         return self.inputs + self.op.outputs
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise DefinitionError(
             f"the intrinsic `{self.name}` cannot be called inside te.compute.",
-            "Write the plain rule there, and then use s[C].tensorize(axis, intrinsic); scalars are found by matching.",
+            "Write the formula there, and then use s[C].tensorize(axis, intrinsic); scalars are found by matching.",
         )
 
     def __repr__(self) -> str:
@@ -53,8 +54,9 @@ class TensorIntrin:
         return f"intrinsic {self.name}: {self.op.name}{self.op.shape}[{axes}] = {', '.join(map(str, self.op.body))}"
 
 
+@recursive
 def decl_tensor_intrin(
-    op: ComputeOp,
+    op: Operation | Tensor,
     fcompute: Callable[..., Any],
     name: str = "tensor_intrin",
     binds: Mapping[Tensor, DeclaredBuffer] | None = None,
@@ -90,8 +92,8 @@ def decl_tensor_intrin(
     if len(parts) == 3 and op.reduction is None and (parts[1] is not None or parts[2] is not None):
         raise DefinitionError(f"`{name}` has a reset or an update, but reduces nothing.", "Return its body alone.")
     body, reset, update = [None if part is None else to_body(part) for part in [*parts, None, None][:3]]
-    op.judgement  # noqa: B018 - a declaration that reads out of range is refused here
+    op.checked  # noqa: B018 - a declaration that reads out of range is refused here
     for statements in filter(None, (body, reset, update)):
         check_names(statements, name, frozenset(buffers), frozenset(ins))
-        judge_statements(statements, Judge(name, op.location), Context())  # and so is a body that surely does
+        check_statements(statements, BoundsChecker(name, op.location), Domain())  # and so is a body that surely does
     return TensorIntrin(str(name), op, buffers, scalars, body, reset, update)

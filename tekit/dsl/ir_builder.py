@@ -1,19 +1,19 @@
-"""Write loops by hand, for what a rule for each element cannot say: sorting, NMS, an intrinsic's body."""
+"""Write loops by hand, for what a formula for each element cannot say: sorting, NMS, an intrinsic's body."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from tekit.dsl.axes import THREAD_TAGS, IterVar, to_shape
 from tekit.dsl.buffers import DeclaredBuffer
 from tekit.dsl.handwritten import check_loop
-from tekit.dsl.legality import known_scope
+from tekit.dsl.scopes import known_scope
 from tekit.errors import DefinitionError, caller
 from tekit.ir import dtypes, index, printer, promote
-from tekit.ir.expr import Call, Expr, Var, is_static, loop_variable, make_room, variable
+from tekit.ir.depth import make_room, recursive
+from tekit.ir.expr import Call, Expr, Var, is_static, loop_variable, variable
 from tekit.ir.stmt import (
     Allocate,
     Barrier,
@@ -40,7 +40,7 @@ _KINDS: dict[str, LoopKind] = {
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Sequence(Stmt):
+class StatementSequence(Stmt):
     """Several statements as one value, until they become part of a body."""
 
     body: Body
@@ -49,9 +49,9 @@ class Sequence(Stmt):
         return printer.show(self.body)
 
 
-def to_body(thing: Any) -> Body:
+def to_body(thing: object) -> Body:
     """The statements in a statement, a call, a builder's result or a list of them."""
-    if isinstance(thing, Sequence):
+    if isinstance(thing, StatementSequence):
         return thing.body
     if isinstance(thing, list | tuple):
         return tuple(stmt for part in thing for stmt in to_body(part))
@@ -69,9 +69,9 @@ def to_body(thing: Any) -> Body:
     return (Evaluate(value, origin=_here()),) if value.reads else ()
 
 
-def stmt_seq(*statements: Any) -> Stmt:
+def stmt_seq(*statements: object) -> Stmt:
     """Statements or calls, one after another."""
-    return Sequence(to_body(statements))
+    return StatementSequence(to_body(statements))
 
 
 def _as_counter_type(position: Expr, type: str, name: str) -> Expr:
@@ -103,17 +103,17 @@ class BufferVar:
     def dtype(self) -> str:
         return self.buffer.dtype
 
-    def __getitem__(self, key: Any) -> Expr:
+    def __getitem__(self, key: object) -> Expr:
         return self.buffer.vload(key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self.builder.emit(self.buffer.vstore(key, value))
 
     __iter__ = None
 
 
 @dataclass(slots=True)
-class _Launch:
+class _OpenKernel:
     """A kernel that is open from statement `start` of a scope to that scope's end."""
 
     scope: list[Stmt]
@@ -128,9 +128,9 @@ class IRBuilder:
 
     def __init__(self) -> None:
         self._scopes: list[list[Stmt]] = [[]]
-        self._launch: _Launch | None = None
+        self._launch: _OpenKernel | None = None
 
-    def emit(self, stmt: Any) -> None:
+    def emit(self, stmt: object) -> None:
         """Add a statement, or a call to run for its effect."""
         self._scopes[-1].extend(to_body(stmt))
 
@@ -139,7 +139,7 @@ class IRBuilder:
         if len(self._scopes) > 1:
             raise DefinitionError("ib.get() was called inside a `with` block.", "Call it after the last block ends.")
         self._close_launch()
-        return Sequence(tuple(self._scopes[0]))
+        return StatementSequence(tuple(self._scopes[0]))
 
     @contextmanager
     def _nested(self) -> Iterator[list[Stmt]]:
@@ -151,6 +151,7 @@ class IRBuilder:
         finally:
             self._scopes.pop()
 
+    @recursive
     def _close_launch(self) -> None:
         launch = self._launch
         if launch and launch.scope is self._scopes[-1]:
@@ -161,7 +162,13 @@ class IRBuilder:
 
     @contextmanager
     def for_range(
-        self, begin: Any, end: Any, name: str = "i", dtype: str = "int32", kind: str = "serial", for_type: str = ""
+        self,
+        begin: object,
+        end: object,
+        name: str = "i",
+        dtype: str = "int32",
+        kind: str = "serial",
+        for_type: str = "",
     ) -> Iterator[Expr]:
         """A loop from `begin` to below `end`: "serial", "parallel", "unroll" or "vectorize".
 
@@ -187,7 +194,7 @@ class IRBuilder:
         return self.let(name, value) if value.reads else value
 
     @contextmanager
-    def while_loop(self, condition: Any) -> Iterator[None]:
+    def while_loop(self, condition: object) -> Iterator[None]:
         """A loop that runs as long as `condition` holds."""
         test, origin = promote.to_condition(condition), _here()
         if test is index.TRUE:
@@ -197,7 +204,7 @@ class IRBuilder:
         self.emit(While(test, tuple(body), origin=origin))
 
     @contextmanager
-    def if_scope(self, cond: Any) -> Iterator[None]:
+    def if_scope(self, cond: object) -> Iterator[None]:
         """Statements that run only where `cond` holds."""
         test, origin = promote.to_condition(cond), _here()
         with self._nested() as body:
@@ -222,14 +229,14 @@ class IRBuilder:
             yield
         self.emit(body)
 
-    def let(self, var_name: str, value: Any) -> Expr:
+    def let(self, var_name: str, value: object) -> Expr:
         """A name for `value` as it is now. A condition on it can prove an index safe; one on memory cannot."""
         expr = promote.convert(value)
         var = variable(var_name, expr.type, "loop", (expr.lo, expr.hi))
         self.emit(Let(var, expr, origin=_here()))
         return var
 
-    def allocate(self, dtype: Any, shape: Any, name: str = "buf", scope: str | None = None) -> BufferVar:
+    def allocate(self, dtype: object, shape: object, name: str = "buf", scope: str | None = None) -> BufferVar:
         """Unwritten memory that lasts to the end of the block. In a kernel it is "local" unless it is "shared"."""
         memory = known_scope(scope or ("local" if self._launch else "global"))
         if self._launch and memory not in ("local", "shared"):
@@ -248,7 +255,7 @@ class IRBuilder:
             )
         return BufferVar(self, buf)
 
-    def scope_attr(self, node: Any, attr_key: str, value: Any) -> None:
+    def scope_attr(self, node: object, attr_key: str, value: object) -> None:
         """`scope_attr(thread, "thread_extent", n)`: the rest of the block is a kernel, run by `n` of that thread."""
         if attr_key != "thread_extent" or not isinstance(node, IterVar) or node.thread_tag not in THREAD_TAGS:
             raise DefinitionError(
@@ -262,7 +269,7 @@ class IRBuilder:
             start = len(scope)
             while start and isinstance(last := scope[start - 1], Allocate) and last.buffer.scope != "global":
                 start -= 1
-            self._launch = _Launch(scope, start, _here())
+            self._launch = _OpenKernel(scope, start, _here())
         thread = self._launch.threads.setdefault(tag, Thread(tag, loop_variable(tag, extent), extent, _here()))
         if thread.extent is not extent:
             raise DefinitionError(
@@ -275,7 +282,7 @@ class IRBuilder:
         """Make every thread of the block wait here, and then see what the others wrote."""
         self.emit(Barrier(origin=_here()))
 
-    def likely(self, expr: Any) -> Expr:
+    def likely(self, expr: object) -> Expr:
         """`expr` itself, as a condition."""
         return promote.to_condition(expr)
 

@@ -2,34 +2,52 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NoReturn, Protocol, SupportsIndex
 
 from tekit.dsl.associativity import counterexample
 from tekit.dsl.axes import VTHREAD, IterVar
-from tekit.dsl.relations import descendants
-from tekit.dsl.tensor import ComputeOp, PlaceholderOp
+from tekit.dsl.relations import Relation, descendants
+from tekit.dsl.requests import Annotation
+from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp
 from tekit.errors import AbsentName, DefinitionError, ScheduleError
 from tekit.ir.expr import Expr, Var, declare_size, is_static
 from tekit.ir.promote import to_index
-from tekit.ir.stmt import TEXTURE_SCOPES
 
-if TYPE_CHECKING:
-    from tekit.dsl.stage import Stage
-
-SCOPES = ("global", "shared", "local", *TEXTURE_SCOPES)
-_SCRATCHPAD = re.compile(r"npu\.\w+")
 _VERBS = {"unrolled": "unroll", "vectorized": "vectorize", "parallel": "parallelise", "tensorized": "tensorize"}
 
 
-def listed(things: Iterable[Any], word: str = "and") -> str:
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+class StageState(Named, Protocol):
+    """What these checks read of a stage."""
+
+    @property
+    def op(self) -> Operation: ...
+    @property
+    def leaf_iter_vars(self) -> Sequence[IterVar]: ...
+    @property
+    def all_iter_vars(self) -> Sequence[IterVar]: ...
+    @property
+    def relations(self) -> Sequence[Relation]: ...
+    @property
+    def annotations(self) -> Mapping[IterVar, Annotation]: ...
+    @property
+    def is_output(self) -> bool: ...
+    @property
+    def siblings(self) -> Sequence[StageState]: ...
+
+
+def listed(things: Iterable[Named], word: str = "and") -> str:
     """The things' names, as in: `a`, `b` and `c`."""
     *most, last = [f"`{thing.name}`" for thing in things] or ["none"]
     return f"{', '.join(most)} {word} {last}" if most else last
 
 
-def is_computed(stage: Stage, verb: str) -> None:
+def is_computed(stage: StageState, verb: str) -> None:
     if isinstance(stage.op, PlaceholderOp):
         raise ScheduleError(
             f"cannot {verb} `{stage.name}`: it is an input, so nothing computes it.",
@@ -42,7 +60,7 @@ def is_computed(stage: Stage, verb: str) -> None:
         )
 
 
-def loop_position(stage: Stage, axis: Any, verb: str) -> int:
+def loop_position(stage: StageState, axis: object, verb: str) -> int:
     """Where `axis` stands among the stage's loops."""
     is_computed(stage, f"{verb} a loop of")
     for position, leaf in enumerate(stage.leaf_iter_vars):
@@ -58,7 +76,7 @@ def loop_position(stage: Stage, axis: Any, verb: str) -> int:
             f"cannot {verb} `{axis.name}`: it has already become {listed(parts)}.",
             f"Use {listed(parts, 'or')}. If this cell ran before, create the schedule again first.",
         )
-    owners = [other for other in stage.schedule.stages if axis in other.all_iter_vars]
+    owners = [other for other in stage.siblings if axis in other.all_iter_vars]
     whose = f" but of {listed(owners)}" if owners else ""
     raise ScheduleError(
         f"cannot {verb} `{axis.name}`: it is not an axis of `{stage.name}`{whose}.",
@@ -66,7 +84,7 @@ def loop_position(stage: Stage, axis: Any, verb: str) -> int:
     )
 
 
-def distinct_loops(stage: Stage, axes: Sequence[Any], verb: str) -> list[int]:
+def distinct_loops(stage: StageState, axes: Sequence[IterVar], verb: str) -> list[int]:
     positions = [loop_position(stage, axis, verb) for axis in axes]
     for number, position in enumerate(positions):
         if position in positions[:number]:
@@ -74,18 +92,18 @@ def distinct_loops(stage: Stage, axes: Sequence[Any], verb: str) -> list[int]:
     return positions
 
 
-def reshapeable_loop(stage: Stage, axis: Any, verb: str) -> int:
+def reshapeable_loop(stage: StageState, axis: IterVar, verb: str) -> int:
     position = loop_position(stage, axis, verb)
-    mark = stage.marks.get(axis)
-    if mark and mark.target is not None:
+    annotation = stage.annotations.get(axis)
+    if annotation and annotation.owner is not None:
         raise ScheduleError(
-            f"cannot {verb} `{axis.name}`: it is already given to `{mark.target.name}`.",
-            f"{verb.capitalize()} it before `{mark.step}`.",
+            f"cannot {verb} `{axis.name}`: it is already given to `{annotation.owner.name}`.",
+            f"{verb.capitalize()} it before `{annotation.step}`.",
         )
     return position
 
 
-def fusable_loops(stage: Stage, axes: Sequence[Any]) -> list[int]:
+def fusable_loops(stage: StageState, axes: Sequence[IterVar]) -> list[int]:
     is_computed(stage, "fuse loops of")
     positions = sorted(distinct_loops(stage, axes, "fuse"))
     for axis in axes:
@@ -101,19 +119,21 @@ def fusable_loops(stage: Stage, axes: Sequence[Any]) -> list[int]:
             f"cannot fuse {listed(axes)}: a reduction axis and a spatial one make no loop that is either.",
             "Fuse the spatial axes with each other, and the reduction axes with each other.",
         )
-    if len({stage.marks[axis].kind for axis in axes if axis in stage.marks}) > 1:
-        raise ScheduleError(f"cannot fuse {listed(axes)}: they are marked differently.", "Fuse first, then mark.")
+    if len({stage.annotations[axis].kind for axis in axes if axis in stage.annotations}) > 1:
+        raise ScheduleError(
+            f"cannot fuse {listed(axes)}: they are annotated differently.", "Fuse first, then annotate."
+        )
     return positions
 
 
-def count(value: Any, what: str, least: int) -> int:
+def count(value: object, what: str, least: int) -> int:
     """A whole number that a primitive was given."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex) or int(value) < least:
         raise ScheduleError(f"{what} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
 
 
-def split_counts(axis: IterVar, factor: Any, nparts: Any) -> tuple[Expr | None, Expr | None]:
+def split_counts(axis: IterVar, factor: object, nparts: object) -> tuple[Expr | None, Expr | None]:
     if (factor is None) == (nparts is None):
         raise ScheduleError(f"cannot split `{axis.name}`: give either a factor or nparts.")
     word, given = ("factor", factor) if nparts is None else ("nparts", nparts)
@@ -131,9 +151,10 @@ def split_counts(axis: IterVar, factor: Any, nparts: Any) -> tuple[Expr | None, 
     return (size, None) if nparts is None else (None, size)
 
 
-def order_is_free(stage: Stage, action: str, regrouped: bool) -> None:
+def order_is_free(stage: StageState, action: str, regrouped: bool) -> None:
     """The stage's reducer gives one result whatever the order, and the grouping too if asked."""
     reduce = stage.op.reduction
+    assert reduce is not None
     if example := counterexample(reduce, regrouped):
         raise ScheduleError(
             f"`{stage.name}` cannot {action}: its reducer `{reduce.combiner.name}` is not "
@@ -142,25 +163,24 @@ def order_is_free(stage: Stage, action: str, regrouped: bool) -> None:
         )
 
 
-def markable_loop(stage: Stage, axis: Any, kind: str, target: Any) -> None:
-    verb = _VERBS.get(kind, "bind")
+def can_annotate(stage: StageState, axis: IterVar, new: Annotation) -> None:
+    kind, verb = new.kind, _VERBS.get(new.kind, "bind")
     reshapeable_loop(stage, axis, verb)
-    for other, mark in stage.marks.items():
-        same_thread = kind == "thread" == mark.kind and mark.target.thread_tag == target.thread_tag
-        if same_thread or (mark.target is target and kind == VTHREAD) or kind == "tensorized" == mark.kind:
+    for other, old in stage.annotations.items():
+        if old.owner is not None and _compete(old, new):
             raise ScheduleError(
-                f"cannot {verb} `{axis.name}`: `{stage.name}` already gave `{other.name}` to `{mark.target.name}`.",
+                f"cannot {verb} `{axis.name}`: `{stage.name}` already gave `{other.name}` to `{old.owner.name}`.",
                 "Fuse the two loops and use the result." if kind != "tensorized" else "Tensorize a stage once.",
             )
     if not axis.is_reduction or kind in ("unrolled", "tensorized"):
         return
-    if kind == "thread" and target.thread_tag.startswith("threadIdx"):
+    if new.tag.startswith("threadIdx"):
         order_is_free(stage, f"share `{axis.name}` among threads", regrouped=True)
         return
     action, workers = {
         "parallel": (f"run `{axis.name}` in parallel", "threads"),
         "vectorized": (f"vectorize `{axis.name}`", "lanes"),
-    }.get(kind) or (f"bind `{axis.name}` to {target.thread_tag}", "blocks" if kind == "thread" else "virtual threads")
+    }.get(kind) or (f"bind `{axis.name}` to {new.tag}", "blocks" if kind == "thread" else "virtual threads")
     spatial = [leaf for leaf in stage.leaf_iter_vars if not leaf.is_reduction]
     instead = f"{verb.capitalize()} {listed(spatial, 'or')}, or give" if spatial else "Give"
     raise ScheduleError(
@@ -170,7 +190,14 @@ def markable_loop(stage: Stage, axis: Any, kind: str, target: Any) -> None:
     )
 
 
-def pragma_value(name: Any, value: Any) -> None:
+def _compete(old: Annotation, new: Annotation) -> bool:
+    """A stage has one loop on each GPU thread, one on each virtual thread, and one that is tensorized."""
+    if old.kind != new.kind:
+        return False
+    return old.thread is new.thread if new.kind == VTHREAD else old.tag == new.tag
+
+
+def pragma_value(name: object, value: object) -> None:
     if not isinstance(name, str):
         raise ScheduleError(f"a pragma's name must be a string, not {name!r}.")
     if name == "auto_unroll_max_step":
@@ -179,8 +206,8 @@ def pragma_value(name: Any, value: Any) -> None:
         raise ScheduleError(f"unroll_explicit must be True or False, not {value!r}.")
 
 
-def attachable(stage: Stage, parent: Any, axis: Any) -> None:
-    if not isinstance(parent, type(stage)) or parent.schedule is not stage.schedule:
+def attachable(stage: StageState, parent: StageState, axis: object) -> None:
+    if not any(parent is sibling for sibling in stage.siblings):
         raise ScheduleError(
             f"compute_at needs a stage of the same schedule, and was given `{parent!r:.60}`.",
             f"Write s[{stage.name}].compute_at(s[consumer], axis).",
@@ -191,7 +218,7 @@ def attachable(stage: Stage, parent: Any, axis: Any) -> None:
         loop_position(parent, axis, f"compute `{stage.name}` at")
 
 
-def inlinable(stage: Stage) -> None:
+def inlinable(stage: StageState) -> None:
     is_computed(stage, "inline")
     if stage.op.reduction is not None:
         raise ScheduleError(
@@ -202,21 +229,13 @@ def inlinable(stage: Stage) -> None:
         raise ScheduleError(f"cannot inline `{stage.name}`: it is an output of the schedule, so it must be stored.")
 
 
-def is_dimension(stage: Stage, axis: Any) -> None:
+def is_dimension(stage: StageState, axis: object) -> None:
     is_computed(stage, "align")
     if not any(axis is each for each in stage.op.axis):
         raise ScheduleError(
             f"cannot align `{getattr(axis, 'name', axis)}`: it is not a dimension of `{stage.name}`.",
             f"Name one of {listed(stage.op.axis, 'or')}, from s[{stage.name}].op.axis.",
         )
-
-
-def known_scope(scope: Any) -> str:
-    if scope not in SCOPES and not (isinstance(scope, str) and _SCRATCHPAD.fullmatch(scope)):
-        raise ScheduleError(
-            f"there is no scope called {scope!r}.", f"Use {', '.join(SCOPES)}, or a scratchpad such as npu.buffer0."
-        )
-    return str(scope)
 
 
 def absent(name: str, remedy: str) -> property:

@@ -1,4 +1,4 @@
-"""Reductions: `sum`, `max`, `min` and a person's own, and whether their order may change."""
+"""Reductions: `sum`, `max`, `min` and a person's own."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def reduction(
 
 
 class Reducer:
-    """Call it as `reducer(value, axis, where=None, init=None)`, as the whole rule of a `te.compute`.
+    """Call it as `reducer(value, axis, where=None, init=None)`, as the whole body of a `te.compute`.
 
     `where` skips elements, and `init` is the value to start from. Without an axis it combines its arguments.
     """
@@ -86,7 +86,7 @@ class Reducer:
             self._combiner(types, isinstance(expr, tuple | list)),
             source,
             axes,
-            [(each.dom.min, each.dom.extent) for each in axes],
+            [(each.range.min, each.range.extent) for each in axes],
             TRUE if where is None else promote.to_condition(where),
             () if init is None else self._typed(init, types, "init"),
         )

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tekit.dsl.axes import Array, IterVar, Range, several
-from tekit.dsl.reads import judge_definition
-from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, upstream
+from tekit.dsl.tensor import Attributes, ComputeOp, Operation, PlaceholderOp, Tensor, upstream
 from tekit.errors import DefinitionError
 from tekit.ir import index
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Expr, loop_variable
 from tekit.ir.prove import facts_from, holds
 from tekit.ir.rewrite import loads, substitute
@@ -19,7 +19,13 @@ class ScanOp(Operation):
     """Its first rows are `init`, and each later one is that row of `update`, which reads `state_placeholder`."""
 
     def __init__(
-        self, name: str, tag: str, attrs: Any, init: Sequence[Tensor], update: Sequence[Tensor], state: Sequence[Tensor]
+        self,
+        name: str,
+        tag: str,
+        attrs: Attributes,
+        init: Sequence[Tensor],
+        update: Sequence[Tensor],
+        state: Sequence[Tensor],
     ) -> None:
         super().__init__(name, tag, attrs, [(tensor.shape, tensor.dtype) for tensor in state])
         self.init, self.update, self.state_placeholder = Array(init), Array(update), Array(state)
@@ -28,16 +34,20 @@ class ScanOp(Operation):
         self.rows = index.sub(state[0].shape[0], self.first_row)
         self.scan_axis = IterVar(Range(self.first_row, self.rows), f"{name}.idx", IterVar.Ordered)
         self.axis = Array([self.scan_axis])
+        # What runs once for each row. It is bounds-checked from `first_row` on, since row 0 would read row -1.
+        steps = [_in_order(self, op) for op in cell_of(self, upstream(tensor.op for tensor in update))]
+        self.cell = [step.with_checked(step.check_from(self.first_row)) for step in steps]
 
 
+@recursive
 def scan(
-    init: Any,
-    update: Any,
-    state_placeholder: Any,
-    inputs: Any = None,
+    init: object,
+    update: object,
+    state_placeholder: object,
+    inputs: object = None,
     name: str = "scan",
     tag: str = "",
-    attrs: Any = None,
+    attrs: Attributes = None,
 ) -> Any:
     """A tensor that starts with the rows of `init`, and whose row t is then `update[t]`.
 
@@ -62,10 +72,6 @@ def scan(
                 "Give them one type and shape, but for the number of rows of init.",
             )
     op = ScanOp(name, tag, attrs, inits, updates, states)
-    for step in cell(op, upstream(tensor.op for tensor in updates)):
-        _check_order(op, step)
-        assert isinstance(step, ComputeOp)
-        step.judgement = judge_definition(step, op.first_row)
     if any(each.output(0) in states for each in upstream(tensor.op for tensor in inits)):
         raise DefinitionError(f"the init of `{name}` reads its state, which has no rows yet.")
     _check_inputs(op, several(() if inputs is None else inputs))
@@ -75,7 +81,7 @@ def scan(
 def _check_inputs(scan: ScanOp, named: Sequence[object]) -> None:
     """What is named as an input is read by the scan, and does not depend on its state."""
     needed = upstream(tensor.op for tensor in scan.stored)
-    steps = cell(scan, needed)
+    steps = cell_of(scan, needed)
     inputs = [tensor for op in needed if op not in steps for tensor in op.outputs]
     inputs = [tensor for tensor in inputs if tensor not in scan.state_placeholder]
     for tensor in named:
@@ -86,7 +92,7 @@ def _check_inputs(scan: ScanOp, named: Sequence[object]) -> None:
             )
 
 
-def cell(scan: ScanOp, ops: Sequence[Operation]) -> list[Operation]:
+def cell_of(scan: ScanOp, ops: Sequence[Operation]) -> list[Operation]:
     """Those of `ops` (inputs first) that run once for each row: the updates, and their stages that read the state."""
     inside = set(scan.state_placeholder)
     found = []
@@ -99,19 +105,19 @@ def cell(scan: ScanOp, ops: Sequence[Operation]) -> list[Operation]:
     return found
 
 
-def _check_order(scan: ScanOp, op: Operation) -> None:
-    """`op` reads only rows of the state that are done, and only the current row of the stages before it."""
+def _in_order(scan: ScanOp, op: Operation) -> ComputeOp:
+    """`op`, which must read only rows of the state that are done, and only the current row of the stages before it."""
     if not isinstance(op, ComputeOp) or not op.axis:
         raise DefinitionError(
             f"`{op.name}` is inside `{scan.name}`, so it must be a te.compute with time as first axis."
         )
     time = op.axis[0].var
     others = op.axis[1:] + op.reduce_axis
-    counters = {axis.var: index.add(axis.dom.min, loop_variable(axis.name, axis.dom.extent)) for axis in others}
+    counters = {axis.var: index.add(axis.range.min, loop_variable(axis.name, axis.range.extent)) for axis in others}
     facts = facts_from(
-        [index.less_equal(scan.first_row, time), *[axis.var < axis.dom.min + axis.dom.extent for axis in others]]
+        [index.less_equal(scan.first_row, time), *[axis.var < axis.range.min + axis.range.extent for axis in others]]
     )
-    steps = {tensor for step in cell(scan, upstream([op])) for tensor in step.outputs}
+    steps = {tensor for step in cell_of(scan, upstream([op])) for tensor in step.outputs}
     for read in loads(op.body):
         if read.source in scan.state_placeholder:
             earlier = index.less(read.args[0], time)
@@ -127,3 +133,4 @@ def _check_order(scan: ScanOp, op: Operation) -> None:
                 f"Make `{read.source.name}` a second state.",
                 op.location,
             )
+    return op

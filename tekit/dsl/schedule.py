@@ -7,39 +7,29 @@ from typing import Any
 
 from tekit.dsl import dataflow, legality
 from tekit.dsl.axes import Array, IterVar, several
-from tekit.dsl.stage import Stage
-from tekit.dsl.steps import Step, primitive
-from tekit.dsl.tensor import ComputeOp, Operation, Tensor, upstream
+from tekit.dsl.scan import ScanOp
+from tekit.dsl.scopes import known_scope
+from tekit.dsl.stage import Stage, StageGraph
+from tekit.dsl.steps import primitive
+from tekit.dsl.tensor import ComputeOp, Operation, Tensor
 from tekit.errors import ScheduleError
 from tekit.ir.expr import Load
 from tekit.ir.rewrite import loads
 
 
-class Schedule:
+class Schedule(StageGraph):
     """How a set of tensors is computed. `s[C]` is the stage of `C`; `s.steps` logs every call so far."""
 
-    def __init__(self, ops: Any) -> None:
+    def __init__(self, ops: object) -> None:
         """Start from the plain loops of one or several tensors or operations, and of all that they read."""
         outputs = [op.op if isinstance(op, Tensor) else op for op in several(ops)]
         if not outputs or not all(isinstance(op, Operation) for op in outputs):
             raise ScheduleError(f"cannot schedule {ops!r:.80}.", "Pass a tensor's operation, C.op, or a list of them.")
-        self.outputs: Array[Any] = Array(dict.fromkeys(op.output(0).op for op in outputs))
-        self.stages = [Stage(self, op) for op in upstream(self.outputs)]
-        self.stage_map = {stage.origin_op: stage for stage in self.stages}
-        self.steps: list[Step] = []
-        self.current_step: Step | None = None
-        self._twins: dict[Any, Any] = {}
-
-    def __getitem__(self, key: Any) -> Stage:
-        if not isinstance(key, Tensor | Operation):
-            raise ScheduleError(f"a schedule is indexed by a tensor or an operation, not by {key!r:.60}.")
-        op = key.op if isinstance(key, Tensor) else key.output(0).op
-        if op not in self.stage_map:
-            raise ScheduleError(
-                f"`{op.name}` is not part of this schedule, which computes {legality.listed(self.outputs)}.",
-                "If a cell that defines it ran again, create the schedule again too.",
-            )
-        return self.stage_map[op]
+        super().__init__(op.output(0).op for op in outputs)
+        self._twins: dict[object, Any] = {}
+        for scan in [stage.op for stage in self.stages if isinstance(stage.op, ScanOp)]:
+            for op in scan.cell:
+                self[op].op = op
 
     def __repr__(self) -> str:
         return "\n".join([f"schedule of {legality.listed(self.outputs)}", *[f"  {step}" for step in self.steps]])
@@ -53,8 +43,7 @@ class Schedule:
     def _insert(self, op: ComputeOp, scope: str, position: int) -> Stage:
         stage = self.stage_map[op] = Stage(self, op, scope)
         self.stages.insert(position, stage)
-        step = self.current_step
-        assert step is not None
+        step = self.log.current
         stage.steps = (step,)
         stage.axis_steps = dict.fromkeys(stage.leaf_iter_vars, (step,))
         step.made += [stage, *op.outputs, *stage.leaf_iter_vars]
@@ -62,15 +51,16 @@ class Schedule:
 
     def _hand_over(self, stage: Stage, helper: ComputeOp, rest: ComputeOp, scope: str) -> None:
         """Let a new stage do `stage`'s work, and start the loops of what is left afresh."""
-        step = self.current_step
-        assert step is not None
+        step = self.log.current
         kept = set(rest.axis) & set(stage.leaf_iter_vars)
-        marked = [(axis, mark.step) for axis, mark in stage.marks.items()]
-        for axis, earlier in marked + [(note.axis, note.step) for note in stage.pragmas + stage.prefetches]:
+        requests = [(axis, annotation.step) for axis, annotation in stage.annotations.items()]
+        requests += [(pragma.axis, pragma.step) for pragma in stage.pragmas]
+        requests += [(prefetch.axis, prefetch.step) for prefetch in stage.prefetches]
+        for axis, earlier in requests:
             if axis not in kept:
                 raise ScheduleError(
                     f"{step.primitive} gives `{stage.name}` fresh loops, which would undo `{earlier}`.",
-                    f"Call {step.primitive} first, and mark the loops after it.",
+                    f"Call {step.primitive} first, and annotate the loops after it.",
                 )
         self._insert(helper, scope, self.stages.index(stage))
         stage.op = rest
@@ -79,7 +69,7 @@ class Schedule:
         step.made += rest.reduce_axis
 
     @primitive
-    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+    def cache_read(self, tensor: Tensor, scope: str, readers: object) -> Tensor:
         """Make a copy of `tensor` in `scope`, which `readers` then read instead. Place it with compute_at."""
         source = self[tensor]
         tensor = tensor if isinstance(tensor, Tensor) else source.op.output(0)
@@ -94,8 +84,8 @@ class Schedule:
             legality.is_computed(stage, "redirect the reads of")
         if not stages:
             raise ScheduleError(f"a cache of `{tensor.name}` needs at least one reader.")
-        cache = dataflow.copy_of(tensor, legality.known_scope(scope))
-        redirected = [dataflow.reading(stage.op, tensor, cache.output(0)) for stage in stages]
+        cache = dataflow.copy_of(tensor, known_scope(scope))
+        redirected = [dataflow.reading(stage.compute_op, tensor, cache.output(0)) for stage in stages]
         self._insert(cache, scope, self.stages.index(source) + 1)
         for stage, op in zip(stages, redirected, strict=True):
             stage.op = op
@@ -111,7 +101,7 @@ class Schedule:
         legality.is_computed(stage, "cache the writes of")
         if others:
             raise ScheduleError("cache_write takes the results of one operation.", "Call it once for each.")
-        cache, rest = dataflow.written_through(stage, legality.known_scope(scope))
+        cache, rest = dataflow.written_through(stage, known_scope(scope))
         self._hand_over(stage, cache, rest, scope)
         if isinstance(tensor, list | tuple):
             return [cache.output(each.value_index) for each in tensor]
@@ -177,18 +167,18 @@ class Schedule:
         return self._twins.get(value, value) if isinstance(value, Schedule | Stage | Tensor | IterVar) else value
 
 
-def create_schedule(ops: Any) -> Schedule:
+def create_schedule(ops: object) -> Schedule:
     """The plain schedule of an operation such as `C.op`, or of a list of them: one loop nest for each stage."""
     return Schedule(ops)
 
 
 def _inline_where(schedule: Schedule, test: Callable[[ComputeOp, Iterable[Load]], bool]) -> None:
-    scanned = {tensor.op for stage in schedule.stages for tensor in getattr(stage.op, "stored", ())}
+    scanned = {tensor.op for stage in schedule.stages if isinstance(stage.op, ScanOp) for tensor in stage.op.stored}
     for stage in schedule.stages:
         op = stage.op
         if not isinstance(op, ComputeOp) or op.reduction is not None or stage.is_output:
             continue
-        untouched = not (stage.relations or stage.marks or stage.attachment or stage.inlined or stage.scope)
+        untouched = not (stage.relations or stage.annotations or stage.attachment or stage.inlined or stage.scope)
         if untouched and stage.origin_op not in scanned and test(op, loads(op.body)):
             stage.compute_inline()
 

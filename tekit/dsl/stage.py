@@ -3,63 +3,81 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 from tekit.dsl import legality
 from tekit.dsl.axes import VTHREAD, Array, IterVar
 from tekit.dsl.extern import ExternOp
+from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.relations import Fuse, Relation, Split, ancestors
-from tekit.dsl.steps import Step, primitive
-from tekit.dsl.tensor import ComputeOp, Operation, Tensor
+from tekit.dsl.requests import (
+    Alignment,
+    Annotation,
+    AnnotationKind,
+    Attachment,
+    PragmaRequest,
+    PrefetchRequest,
+    StorePredicate,
+)
+from tekit.dsl.scopes import known_scope
+from tekit.dsl.steps import Step, StepLog, StepOwner, primitive
+from tekit.dsl.tensor import ComputeOp, Operation, Tensor, upstream
 from tekit.errors import ScheduleError
-from tekit.ir.expr import Const, Expr
+from tekit.ir.expr import Const
 from tekit.ir.names import Names
 from tekit.ir.promote import to_condition
-
-if TYPE_CHECKING:
-    from tekit.dsl.schedule import Schedule
 
 _LONGEST_FUSED_NAME = 24
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Mark:
-    """What a loop runs as: "parallel", "vectorized", "unrolled", "vthread", "thread" or "tensorized"."""
+class StageGraph(StepOwner):
+    """A stage for each operation, inputs first. `Schedule` adds the primitives that make new stages."""
 
-    kind: str
-    step: Step
-    target: Any = None  # the thread or the intrinsic
+    def __init__(self, outputs: Iterable[Operation]) -> None:
+        self.log = StepLog()
+        self.outputs = Array(dict.fromkeys(outputs))
+        self.stages = [Stage(self, op) for op in upstream(self.outputs)]
+        self.stage_map = {stage.origin_op: stage for stage in self.stages}
+
+    @property
+    def steps(self) -> list[Step]:
+        """Every call of a primitive so far."""
+        return self.log.steps
+
+    @property
+    def spelling(self) -> str:
+        return "s"
+
+    def __getitem__(self, key: object) -> Stage:
+        if not isinstance(key, Tensor | Operation):
+            raise ScheduleError(f"a schedule is indexed by a tensor or an operation, not by {key!r:.60}.")
+        op = key.op if isinstance(key, Tensor) else key.output(0).op
+        if op not in self.stage_map:
+            raise ScheduleError(
+                f"`{op.name}` is not part of this schedule, which computes {legality.listed(self.outputs)}.",
+                "If a cell that defines it ran again, create the schedule again too.",
+            )
+        return self.stage_map[op]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Note:
-    """A request made at an axis, which follows it through later splits and fuses."""
+class Stage(StepOwner):
+    """`s[C]`: the loops that compute `C`. Its primitives only record what is asked, and lowering acts on it."""
 
-    axis: IterVar
-    step: Step
-    subject: Any  # the stage attached to, the pragma's name, the tensor to prefetch, or an alignment's factor
-    value: Any = None
-
-
-class Stage:
-    """`s[C]`: the loops that compute `C`. Its methods are the schedule's primitives."""
-
-    def __init__(self, schedule: Schedule, op: Operation, scope: str = "") -> None:
+    def __init__(self, schedule: StageGraph, op: Operation, scope: str = "") -> None:
         self.schedule = schedule
-        self.origin_op = op
-        self.op: Any = op
+        self.log = schedule.log
+        self.origin_op = op  # as it was defined
+        self.op = op  # as caches and rfactor have rewritten it
         self.scope = scope  # "" leaves it to lowering
         self.inlined = False
-        self.attachment: Note | None = None
-        self.alignments: dict[IterVar, Note] = {}
+        self.attachment: Attachment[Stage] | None = None
+        self.annotations: dict[IterVar, Annotation] = {}
+        self.alignments: dict[IterVar, Alignment] = {}
+        self.pragmas: list[PragmaRequest] = []
+        self.prefetches: list[PrefetchRequest] = []
         self.double_buffered: Step | None = None
-        self.store_predicate: tuple[Expr, Step] | None = None
+        self.store_predicate: StorePredicate | None = None
         self.steps: tuple[Step, ...] = ()  # those about the whole stage
         self.axis_steps: dict[IterVar, tuple[Step, ...]] = {}
-        self.marks: dict[IterVar, Mark] = {}
-        self.pragmas: list[Note] = []
-        self.prefetches: list[Note] = []
         self.reset_loops()
 
     env_threads = legality.absent(
@@ -80,6 +98,17 @@ class Stage:
         return self.origin_op.name
 
     @property
+    def compute_op(self) -> ComputeOp:
+        """`op`, for a stage that is known to come from te.compute."""
+        assert isinstance(self.op, ComputeOp)
+        return self.op
+
+    @property
+    def siblings(self) -> list[Stage]:
+        """Every stage of its schedule."""
+        return self.schedule.stages
+
+    @property
     def is_output(self) -> bool:
         return self.origin_op in self.schedule.outputs
 
@@ -89,10 +118,14 @@ class Stage:
         return Array((*self.op.axis, *self.op.reduce_axis, *made))
 
     @property
-    def claimed_loops(self) -> Array[IterVar]:
+    def tensorized_axis(self) -> IterVar | None:
+        return next((axis for axis, each in self.annotations.items() if each.kind == "tensorized"), None)
+
+    @property
+    def tensorized_loops(self) -> Array[IterVar]:
         """The tensorized loop and those inside it, if there is one."""
-        marked = [axis for axis, mark in self.marks.items() if mark.kind == "tensorized"]
-        return Array(self.leaf_iter_vars[self.leaf_iter_vars.index(marked[0]) :] if marked else ())
+        axis = self.tensorized_axis
+        return Array() if axis is None else self.leaf_iter_vars[self.leaf_iter_vars.index(axis) :]
 
     def follow(self, axis: IterVar, part: int = -1) -> IterVar:
         """The loop that `axis` became: of a split, the inner (-1) or the outer (0) part."""
@@ -104,17 +137,16 @@ class Stage:
     def same_as(self, other: object) -> bool:
         return self is other
 
-    def __repr__(self) -> str:
+    @property
+    def spelling(self) -> str:
         return f"s[{self.name}]"
 
-    @property
-    def _step(self) -> Step:
-        assert self.schedule.current_step is not None
-        return self.schedule.current_step
+    def __repr__(self) -> str:
+        return self.spelling
 
     def _log(self, axes: Iterable[IterVar]) -> None:
         for axis in axes:
-            self.axis_steps[axis] = (*self.axis_steps.get(axis, ()), self._step)
+            self.axis_steps[axis] = (*self.axis_steps.get(axis, ()), self.log.current)
 
     def _relate(self, relation: Relation, position: int) -> None:
         """Put a relation's results in the place of its sources."""
@@ -122,8 +154,8 @@ class Stage:
         self.leaf_iter_vars = leaves[:position] + relation.results + leaves[position + len(relation.sources) :]
         self.relations.append(relation)
         history = dict.fromkeys(step for source in relation.sources for step in self.axis_steps.get(source, ()))
-        self.axis_steps.update(dict.fromkeys(relation.results, (*history, self._step)))
-        self._step.made += relation.results
+        self.axis_steps.update(dict.fromkeys(relation.results, (*history, self.log.current)))
+        self.log.current.made += relation.results
 
     def _fused_name(self, sources: Sequence[IterVar]) -> str:
         """`i.j.fused`, as in TVM. Past a length that can be read, it names only the tensor's own axes, or none."""
@@ -138,7 +170,7 @@ class Stage:
         return Names(axis.name for axis in self.all_iter_vars).fresh(name)
 
     @primitive
-    def split(self, parent: IterVar, factor: Any = None, nparts: Any = None) -> tuple[IterVar, IterVar]:
+    def split(self, parent: IterVar, factor: object = None, nparts: object = None) -> tuple[IterVar, IterVar]:
         """Make two loops of one: `(outer, inner)`, with `factor` steps inside or `nparts` outside.
 
         The count need not divide the extent: a guard skips the excess.
@@ -148,9 +180,9 @@ class Stage:
         outer = IterVar(None, f"{parent.name}.outer", parent.iter_type)
         inner = IterVar(None, f"{parent.name}.inner", parent.iter_type)
         self._relate(Split(parent, outer, inner, factor, nparts), position)
-        if mark := self.marks.pop(parent, None):
-            heirs = {"parallel": [outer], "vectorized": [inner], "unrolled": [outer, inner]}[mark.kind]
-            self.marks.update(dict.fromkeys(heirs, mark))
+        if annotation := self.annotations.pop(parent, None):
+            heirs = {"parallel": [outer], "vectorized": [inner], "unrolled": [outer, inner]}[annotation.kind]
+            self.annotations.update(dict.fromkeys(heirs, annotation))
         return outer, inner
 
     @primitive
@@ -163,8 +195,8 @@ class Stage:
         fused = IterVar(None, self._fused_name(sources), sources[0].iter_type if sources else IterVar.DataPar)
         self._relate(Fuse(sources, fused), positions[0] if positions else 0)
         for source in sources:
-            if source in self.marks:
-                self.marks[fused] = self.marks.pop(source)
+            if source in self.annotations:
+                self.annotations[fused] = self.annotations.pop(source)
         return fused
 
     @primitive
@@ -182,7 +214,7 @@ class Stage:
 
     @primitive
     def tile(
-        self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
+        self, x_parent: IterVar, y_parent: IterVar, x_factor: object, y_factor: object
     ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
         """Split two loops and walk them tile by tile: `(x_outer, y_outer, x_inner, y_inner)`."""
         legality.distinct_loops(self, (x_parent, y_parent), "tile")
@@ -196,25 +228,25 @@ class Stage:
         self.reorder(x_outer, y_outer, x_inner, y_inner)
         return x_outer, y_outer, x_inner, y_inner
 
-    def _mark(self, axis: IterVar, kind: str, target: Any = None) -> None:
-        legality.markable_loop(self, axis, kind, target)
-        self.marks[axis] = Mark(kind, self._step, target)
+    def _annotate(self, axis: IterVar, annotation: Annotation) -> None:
+        legality.can_annotate(self, axis, annotation)
+        self.annotations[axis] = annotation
         self._log([axis])
 
     @primitive
     def unroll(self, var: IterVar) -> None:
         """Write out a loop of constant extent, one copy of its body for each step."""
-        self._mark(var, "unrolled")
+        self._annotate(var, Annotation("unrolled", self.log.current))
 
     @primitive
     def vectorize(self, var: IterVar) -> None:
         """Run the steps of a spatial loop of constant extent as the lanes of vectors."""
-        self._mark(var, "vectorized")
+        self._annotate(var, Annotation("vectorized", self.log.current))
 
     @primitive
     def parallel(self, var: IterVar) -> None:
         """Share the steps of a spatial loop among the CPU's threads."""
-        self._mark(var, "parallel")
+        self._annotate(var, Annotation("parallel", self.log.current))
 
     @primitive
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
@@ -223,48 +255,50 @@ class Stage:
             raise ScheduleError(
                 f"`{thread_ivar}` is not a thread.", 'Bind to one such as te.thread_axis("threadIdx.x").'
             )
-        self._mark(ivar, "vthread" if thread_ivar.thread_tag == VTHREAD else "thread", thread_ivar)
+        kind: AnnotationKind = "vthread" if thread_ivar.thread_tag == VTHREAD else "thread"
+        self._annotate(ivar, Annotation(kind, self.log.current, thread=thread_ivar))
 
     @primitive
-    def tensorize(self, var: IterVar, tensor_intrin: Any) -> None:
+    def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin) -> None:
         """Replace a loop and all inside it by an intrinsic that computes the same, from `te.decl_tensor_intrin`."""
-        if not hasattr(tensor_intrin, "reduce_update"):
+        if not isinstance(tensor_intrin, TensorIntrin):
             raise ScheduleError(f"`{tensor_intrin}` is not an intrinsic.", "Make one with te.decl_tensor_intrin.")
-        self._mark(var, "tensorized", tensor_intrin)
+        self._annotate(var, Annotation("tensorized", self.log.current, intrinsic=tensor_intrin))
 
     @primitive
-    def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
-        """Mark a loop for a pass: "auto_unroll_max_step", "unroll_explicit", or a name of your own."""
+    def pragma(self, var: IterVar, pragma_type: str, pragma_value: object = None) -> None:
+        """Annotate a loop for a pass: "auto_unroll_max_step", "unroll_explicit", or a name of your own."""
         if pragma_type in ("unroll", "vectorize", "parallel"):
             getattr(self, pragma_type)(var)
             return
         legality.loop_position(self, var, "put a pragma on")
         value = pragma_value.value if isinstance(pragma_value, Const) else pragma_value
         legality.pragma_value(pragma_type, value)
-        self.pragmas.append(Note(var, self._step, pragma_type, value))
+        self.pragmas.append(PragmaRequest(var, pragma_type, value, self.log.current))
         self._log([var])
 
     @primitive
-    def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
+    def prefetch(self, tensor: Tensor, var: IterVar, offset: object) -> None:
         """In each step of a loop, ask the cache for the part of `tensor` that is read `offset` steps later."""
         legality.loop_position(self, var, "prefetch at")
         self.schedule[tensor]
-        self.prefetches.append(Note(var, self._step, tensor, legality.count(offset, "a prefetch's offset", 0)))
+        ahead = legality.count(offset, "a prefetch's offset", 0)
+        self.prefetches.append(PrefetchRequest(var, tensor, ahead, self.log.current))
 
-    def _place(self, verb: str, attachment: Note | None, inlined: bool) -> None:
+    def _place(self, verb: str, attachment: Attachment[Stage] | None, inlined: bool) -> None:
         legality.is_computed(self, verb)
         self.attachment, self.inlined = attachment, inlined
-        self.steps += (self._step,)
+        self.steps += (self.log.current,)
 
     @primitive
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
-        """Compute this stage inside a loop of `parent`, each time just the box that is needed there."""
+        """Compute this stage inside a loop of `parent`, each time just the region that is needed there."""
         legality.attachable(self, parent, scope)
-        self._place("move", Note(scope, self._step, parent), False)
+        self._place("move", Attachment(parent, scope, self.log.current), False)
 
     @primitive
     def compute_inline(self) -> None:
-        """Give this stage no loops or memory: its rule is written out wherever it is read."""
+        """Give this stage no loops or memory: its body is written out wherever it is read."""
         legality.inlinable(self)
         self._place("inline", None, True)
 
@@ -278,23 +312,24 @@ class Stage:
     def set_scope(self, scope: str) -> None:
         """Choose the stage's memory: "global", "shared", "local", a texture or a scratchpad."""
         legality.is_computed(self, "set the scope of")
-        self.scope = legality.known_scope(scope)
-        self.steps += (self._step,)
+        self.scope = known_scope(scope)
+        self.steps += (self.log.current,)
 
     @primitive
-    def storage_align(self, axis: IterVar, factor: Any, offset: Any) -> None:
+    def storage_align(self, axis: IterVar, factor: object, offset: object) -> None:
         """Pad the stride of one of the tensor's axes until `stride % factor == offset % factor`."""
         legality.is_dimension(self, axis)
-        counts = legality.count(factor, "an alignment's factor", 1), legality.count(offset, "an alignment's offset", 0)
-        self.alignments[axis] = Note(axis, self._step, *counts)
-        self.steps += (self._step,)
+        multiple = legality.count(factor, "an alignment's factor", 1)
+        remainder = legality.count(offset, "an alignment's offset", 0)
+        self.alignments[axis] = Alignment(multiple, remainder, self.log.current)
+        self.steps += (self.log.current,)
 
     @primitive
     def double_buffer(self) -> None:
         """Keep two copies of an attached stage, and fill one for the next step while the other is read."""
         legality.is_computed(self, "double-buffer")
-        self.double_buffered = self._step
-        self.steps += (self._step,)
+        self.double_buffered = self.log.current
+        self.steps += (self.log.current,)
 
     @primitive
     def implement(self, other: Tensor) -> None:
@@ -309,11 +344,11 @@ class Stage:
                 "Both must come from te.extern, with the same inputs, shapes and types.",
             )
         self.op = self.op.with_statements_of(twin)
-        self.steps += (self._step,)
+        self.steps += (self.log.current,)
 
     @primitive
-    def set_store_predicate(self, predicate: Any) -> None:
+    def set_store_predicate(self, predicate: object) -> None:
         """Choose which of the threads that hold the same result write it, as in `tx.var.equal(0)`."""
         legality.is_computed(self, "set a store predicate on")
-        self.store_predicate = to_condition(predicate), self._step
-        self.steps += (self._step,)
+        self.store_predicate = StorePredicate(to_condition(predicate), self.log.current)
+        self.steps += (self.log.current,)

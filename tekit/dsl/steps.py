@@ -4,29 +4,40 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from tekit.errors import Location, caller
+from tekit.ir.depth import recursive
 
-Owner = TypeVar("Owner")
 Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")
 
 
+class StepOwner:
+    """What a primitive is called on: a stage, or the schedule."""
+
+    log: StepLog
+
+    @property
+    def spelling(self) -> str:
+        """As a person writes it: `s[C]` or `s`."""
+        raise NotImplementedError
+
+
 @dataclass(slots=True, eq=False)
 class Step:
-    """One call of a primitive on `owner`, a stage or the schedule."""
+    """One call of a primitive."""
 
     number: int
     primitive: str
-    owner: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    owner: StepOwner
+    args: tuple[object, ...]
+    kwargs: Mapping[str, object]
     location: Location | None
-    result: Any = None
-    made: list[Any] = field(default_factory=list)  # every axis, tensor and stage that it created, in order
+    result: object = None
+    made: list[object] = field(default_factory=list)  # every axis, tensor and stage that it created, in order
 
     @property
     def call(self) -> inspect.BoundArguments:
@@ -35,17 +46,32 @@ class Step:
 
     def __repr__(self) -> str:
         arguments = [*map(_spell, self.args), *[f"{name}={_spell(value)}" for name, value in self.kwargs.items()]]
-        return f"{_spell(self.owner)}.{self.primitive}({', '.join(arguments)})"
+        return f"{self.owner.spelling}.{self.primitive}({', '.join(arguments)})"
 
 
-def _spell(value: Any) -> str:
+@dataclass(slots=True, eq=False)
+class StepLog:
+    """The calls that have succeeded, and the one that is running. A schedule shares it with its stages."""
+
+    steps: list[Step] = field(default_factory=list)
+    running: Step | None = None
+
+    @property
+    def current(self) -> Step:
+        """The step that a primitive is making."""
+        assert self.running is not None
+        return self.running
+
+
+def _spell(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_spell, value))}]"
-    if hasattr(value, "stages"):
-        return "s"
-    if hasattr(value, "leaf_iter_vars"):
-        return f"s[{value.name}]"
+    if isinstance(value, StepOwner):
+        return value.spelling
     return str(value.name) if hasattr(value, "name") else repr(value)
+
+
+Owner = TypeVar("Owner", bound=StepOwner)
 
 
 def primitive(
@@ -53,17 +79,18 @@ def primitive(
 ) -> Callable[Concatenate[Owner, Parameters], Result]:
     """Log each call that succeeds. A primitive made of others, as `tile` is, is one step."""
 
+    @recursive
     @functools.wraps(method)
-    def logged(self: Any, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        schedule = getattr(self, "schedule", self)
-        if schedule.current_step is not None:
+    def logged(self: Owner, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        log = self.log
+        if log.running is not None:
             return method(self, *args, **kwargs)
-        step = schedule.current_step = Step(len(schedule.steps), method.__name__, self, args, kwargs, caller())
+        step = log.running = Step(len(log.steps), method.__name__, self, args, kwargs, caller())
         try:
             result = step.result = method(self, *args, **kwargs)
         finally:
-            schedule.current_step = None
-        schedule.steps.append(step)
+            log.running = None
+        log.steps.append(step)
         return result
 
     return logged

@@ -3,36 +3,34 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tekit import dsl
 from tekit.dsl.axes import Array, IterVar, several
-from tekit.dsl.reads import Judgement, judge_definition
+from tekit.dsl.bounds_check import BoundsChecker, CheckedBody, check_definition
+from tekit.dsl.reducers import Combiner
 from tekit.errors import DefinitionError, caller
 from tekit.ir import values
-from tekit.ir.expr import Expr, Reduce
-from tekit.ir.operand import Operand
+from tekit.ir.arithmetic import Arithmetic
+from tekit.ir.depth import recursive
+from tekit.ir.expr import Expr, Operand, Reduce
+from tekit.ir.index import ZERO
 from tekit.ir.promote import to_index
 from tekit.ir.rewrite import loads
 
-
-def _broadcasting(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    def method(self: Tensor, other: Any) -> Any:
-        return dsl.compute.arithmetic(name, *((other, self) if reflected else (self, other)))
-
-    return method
+Attributes = Mapping[str, Any] | None
 
 
-class Tensor:
-    """An array that a program reads or computes. `A[i, j]`, `A[i][j]` and `A(i, j)` are one element."""
+class Tensor(Arithmetic[Any]):
+    """An array that a program reads or computes. `A[i, j]`, `A[i][j]` and `A(i, j)` are one element.
 
-    __array_ufunc__ = None
+    Arithmetic on whole tensors makes a new one, with NumPy's broadcasting.
+    """
 
     def __init__(self, op: Operation, value_index: int, name: str, shape: Array[Expr], dtype: str) -> None:
-        self.op: Any = op
+        self.op = op
         self.value_index = value_index
         self.name = name
         self.shape = shape
@@ -41,6 +39,12 @@ class Tensor:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def compute_op(self) -> ComputeOp:
+        """`op`, for a tensor that is known to come from te.compute."""
+        assert isinstance(self.op, ComputeOp)
+        return self.op
 
     def __call__(self, *indices: Any) -> Expr:
         if len(indices) != len(self.shape):
@@ -59,27 +63,6 @@ class Tensor:
     def as_expr(self) -> Expr:
         """The one element of a tensor with no dimensions."""
         return self()
-
-    def same_as(self, other: object) -> bool:
-        return self is other
-
-    __add__, __radd__ = _broadcasting("add"), _broadcasting("add", True)
-    __sub__, __rsub__ = _broadcasting("sub"), _broadcasting("sub", True)
-    __mul__, __rmul__ = _broadcasting("mul"), _broadcasting("mul", True)
-    __truediv__, __rtruediv__ = _broadcasting("div"), _broadcasting("div", True)
-    __floordiv__, __rfloordiv__ = _broadcasting("floordiv"), _broadcasting("floordiv", True)
-    __mod__, __rmod__ = _broadcasting("floormod"), _broadcasting("floormod", True)
-    __lt__, __gt__ = _broadcasting("lt"), _broadcasting("lt", True)
-    __le__, __ge__ = _broadcasting("le"), _broadcasting("le", True)
-
-    def __neg__(self) -> Any:
-        return dsl.compute.arithmetic("neg", self)
-
-    def astype(self, dtype: Any) -> Any:
-        """A tensor of the same shape, converted element by element."""
-        if dsl.axes.defining.get():
-            return self().astype(dtype)
-        return dsl.compute.elementwise(lambda value: value.astype(dtype), self, name="T_cast")
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype}{self.shape}"
@@ -107,8 +90,9 @@ class Operation:
     axis: Array[IterVar] = Array()
     reduce_axis: Array[IterVar] = Array()
     input_tensors: Array[Tensor] = Array()
+    reduction: Reduce | None = None  # the first result's, if this is a te.compute that reduces
 
-    def __init__(self, name: str, tag: str, attrs: Any, results: Sequence[tuple[Array[Expr], str]]) -> None:
+    def __init__(self, name: str, tag: str, attrs: Attributes, results: Sequence[tuple[Array[Expr], str]]) -> None:
         self.name = str(name)
         self.tag = tag
         self.attrs = dict(attrs or {})
@@ -117,6 +101,11 @@ class Operation:
             Tensor(self, number, self.name if len(results) == 1 else f"{self.name}.v{number}", shape, dtype)
             for number, (shape, dtype) in enumerate(results)
         )
+
+    @property
+    def shape(self) -> Array[Expr]:
+        """That of the first result."""
+        return self.outputs[0].shape
 
     @property
     def num_outputs(self) -> int:
@@ -140,21 +129,29 @@ class PlaceholderOp(Operation):
     """An input."""
 
     @property
-    def shape(self) -> Array[Expr]:
-        return self.outputs[0].shape
-
-    @property
     def dtype(self) -> str:
         return self.outputs[0].dtype
 
 
 class ComputeOp(Operation):
-    """A rule for each element: `body` holds one expression in `axis` for each output."""
+    """A formula for each element, the compute body: `body` holds one expression in `axis` for each output.
 
-    def __init__(self, name: str, tag: str, attrs: Any, axis: Iterable[IterVar], body: Iterable[Expr]) -> None:
+    Its indices are canonical. `written` is the same as the person wrote it, which is what `verify` evaluates.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        tag: str,
+        attrs: Attributes,
+        axis: Iterable[IterVar],
+        body: Iterable[Expr],
+        written: Iterable[Expr] | None = None,
+    ) -> None:
         self.axis = Array(axis)
         self._set_body(body)
-        shape = Array(each.dom.extent for each in self.axis if each.dom)
+        self.written = self.body if written is None else Array(written)
+        shape = Array(each.range.extent for each in self.axis)
         super().__init__(name, tag, attrs, [(shape, value.dtype) for value in self.body])
 
     def _set_body(self, body: Iterable[Expr]) -> None:
@@ -164,19 +161,34 @@ class ComputeOp(Operation):
         self.input_tensors = Array(dict.fromkeys(load.source for load in loads(self.body)))
 
     @property
-    def shape(self) -> Array[Expr]:
-        return self.outputs[0].shape
+    def combiner(self) -> Combiner:
+        """Its reducer, if it is known to reduce."""
+        assert self.reduction is not None
+        combiner: Combiner = self.reduction.combiner
+        return combiner
 
     @cached_property
-    def judgement(self) -> Judgement:
-        """The body with each read proved in range or checked. Judged once; every schedule inherits it."""
-        return judge_definition(self)
+    def checked(self) -> CheckedBody:
+        """The body after its bounds check, which is done once: every schedule inherits it."""
+        return self.check_from(ZERO)
+
+    @recursive
+    def check_from(self, first_row: Expr) -> CheckedBody:
+        """The bounds check, for the rows from `first_row` on."""
+        return check_definition(BoundsChecker(self.name, self.location), self.axis, self.body, first_row)
+
+    def with_checked(self, checked: CheckedBody) -> ComputeOp:
+        """The same tensors and body, with the outcome of another bounds check."""
+        derived = copy.copy(self)
+        derived.checked = checked
+        return derived
 
     def with_body(self, body: Iterable[Expr]) -> ComputeOp:
-        """The same tensors by another rule, which a schedule derived from the judged one."""
+        """The same tensors by another body, which a schedule derived from the checked one."""
         derived = copy.copy(self)
         derived._set_body(body)
-        derived.judgement = Judgement(derived.body, self.judgement.requirements)
+        derived.written = derived.body
+        derived.checked = CheckedBody(derived.body, self.checked.requirements)
         return derived
 
 

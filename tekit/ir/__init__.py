@@ -9,7 +9,8 @@ A pass is a function from a `Program` to a `Program`:
         return ir.transform(program, rule)
 """
 
-from tekit.ir import printer, promote
+from tekit.ir import printer, promote, rewrite, visit
+from tekit.ir.depth import recursive
 from tekit.ir.expr import (
     Call,
     Cast,
@@ -26,7 +27,7 @@ from tekit.ir.expr import (
     Window,
     loop_variable,
 )
-from tekit.ir.rewrite import nodes, substitute
+from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import (
     Allocate,
     Barrier,
@@ -47,7 +48,13 @@ from tekit.ir.stmt import (
     Thread,
     While,
 )
-from tekit.ir.visit import children, expressions, substitute_in, transform, transform_expressions, walk
+from tekit.ir.visit import children, expressions, walk
+
+# The compiler calls these with room to recurse already made. A person may call them from anywhere.
+substitute = recursive(rewrite.substitute)
+substitute_in = recursive(visit.substitute_in)
+transform = recursive(visit.transform)
+transform_expressions = recursive(visit.transform_expressions)
 
 __all__ = [
     "Allocate",

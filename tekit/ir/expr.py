@@ -7,18 +7,17 @@ dictionary finds common subexpressions. Build them with `index`, `values` and `p
 from __future__ import annotations
 
 import itertools
-import sys
+import operator
 import threading
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
-from tekit import ir
-from tekit.errors import DefinitionError, LimitError, Location
+from tekit.errors import DefinitionError, Location
+from tekit.ir.arithmetic import Arithmetic
+from tekit.ir.depth import SHALLOW, make_room
+from tekit.ir.dispatch import apply_operator, as_constant, describe
 from tekit.ir.dtypes import INDEX, LIMITS, Bound, stored
-from tekit.ir.operand import Operand
-
-MAX_DEPTH = 2500
 
 
 class Source(Protocol):
@@ -30,6 +29,28 @@ class Source(Protocol):
     def dtype(self) -> str: ...
     @property
     def shape(self) -> tuple[Expr, ...]: ...
+
+
+class Operand(Arithmetic["Expr"]):
+    """Expressions and axes. `a == b` builds an expression, so the compiler compares nodes with `is`."""
+
+    __slots__ = ()
+
+    def as_expr(self) -> Expr:
+        """The expression that this stands for."""
+        raise NotImplementedError
+
+    def __eq__(self, other: object) -> Any:
+        return apply_operator(self, "eq", self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return apply_operator(self, "ne", self, other)
+
+    equal = __eq__
+    __hash__ = object.__hash__
+
+    def __pos__(self) -> Expr:
+        return self.as_expr()
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False, weakref_slot=True)
@@ -54,9 +75,11 @@ class Expr(Operand):
         return self
 
     def __repr__(self) -> str:
-        return ir.printer.show(self)
+        return describe(self)
 
     def __bool__(self) -> bool:
+        if (value := as_constant(self)) is not None:
+            return bool(value)
         raise DefinitionError(
             f"Python cannot tell whether `{self}` is true: that is only known when the program runs.",
             "Use te.if_then_else(condition, a, b) for `if`, te.all and te.any for `and` and `or`, "
@@ -64,12 +87,15 @@ class Expr(Operand):
         )
 
     def __float__(self) -> float:
-        self._not_a_number()
+        return float(self._number())
 
     def __int__(self) -> int:
-        self._not_a_number()
+        return int(self._number())
 
-    def _not_a_number(self) -> NoReturn:
+    def _number(self) -> float:
+        value: float | None = as_constant(self)
+        if value is not None:
+            return value
         raise DefinitionError(
             f"`{self}` is not a constant, so Python cannot make a number of it.",
             "Convert it with .astype(dtype), and use te's functions (te.exp, te.sqrt...) rather than math's.",
@@ -292,24 +318,13 @@ def intern(kind: type[Node], type: str, args: tuple[Expr, ...], lo: Bound, hi: B
             depth = arg.depth
         if arg.order > newest:
             newest = arg.order
-    if depth >= 50:
+    if depth >= SHALLOW:
         make_room(depth)
     order = newest >> _SERIAL_BITS << _SERIAL_BITS | next(_serial)
     made = kind(type, args, lo, hi, free, reads, depth + 1, order, *fields)
     with _interning:
         made = _interned.setdefault(key, made)
     return made
-
-
-def make_room(depth: int) -> None:
-    """Let Python recurse through a tree this deep, or refuse it."""
-    if depth >= MAX_DEPTH:
-        raise LimitError(
-            f"this is nested more than {MAX_DEPTH} levels deep, which is tekit's limit.",
-            "Use a reduction for a long sum, or break the expression into stages and do not inline them.",
-        )
-    if sys.getrecursionlimit() < 1000 + 10 * depth:
-        sys.setrecursionlimit(1000 + 10 * MAX_DEPTH)
 
 
 def variable(name: str, type: str = INDEX, role: Role = "size", within: tuple[Bound, Bound] | None = None) -> Var:
@@ -322,7 +337,9 @@ def variable(name: str, type: str = INDEX, role: Role = "size", within: tuple[Bo
 
 def loop_variable(name: str, extent: Expr | int) -> Var:
     """A new counter that runs from 0 to below `extent`, and knows it."""
-    extent = extent if isinstance(extent, Expr) else ir.promote.to_index(extent)
+    if not isinstance(extent, Expr):
+        count = operator.index(extent)
+        extent = intern(Const, INDEX, (), count, count, count)
     made = variable(name, INDEX, "loop", (0, max(extent.hi - 1, 0)))
     if is_static(extent):
         object.__setattr__(made, "extent", extent)

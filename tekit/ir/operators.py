@@ -51,6 +51,12 @@ def _popcount(a: Any) -> Any:
     return np.bitwise_count(a.view(f"uint{a.itemsize * 8}")).astype(a.dtype)
 
 
+def _power(a: Any, b: Any) -> Any:
+    """NumPy takes a square root for a lone exponent of 0.5, but IEEE's `pow` gives inf for -inf and 0.0 for -0.0."""
+    loses_sign = (b == 0.5) & ((a == 0) | np.isinf(a))
+    return np.power(np.where(loses_sign, np.abs(a), a), b)
+
+
 def _erf(a: Any) -> Any:
     return np.vectorize(math.erf, otypes=[np.asarray(a).dtype])(a)
 
@@ -102,7 +108,7 @@ _ROWS = [
     _math("sqrt", np.sqrt, "llvm.sqrt"),
     _math("copysign", np.copysign, "llvm.copysign"),
     _math("fmod", np.fmod),
-    _math("pow", np.power),
+    Operator("pow", "float", _power, "np.power", "pow", _COMPOSED),
     _math("hypot", np.hypot),
     _math("exp", np.exp),
     _math("exp2", np.exp2),

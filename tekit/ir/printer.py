@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tekit.ir import dtypes, index
-from tekit.ir.expr import Call, Cast, Checked, Const, Expr, Load, Op, Reduce, Select, Sum, Text, Var, Window
+from tekit.ir.depth import recursive
+from tekit.ir.dispatch import describe
+from tekit.ir.expr import Call, Cast, Checked, Const, Expr, Load, Op, Reduce, Select, Sum, Text, Var, Window, variable
+from tekit.ir.names import Names
 from tekit.ir.operators import OPERATORS
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import (
@@ -16,6 +19,7 @@ from tekit.ir.stmt import (
     Body,
     Buffer,
     Evaluate,
+    Footprint,
     For,
     If,
     Intrinsic,
@@ -27,15 +31,18 @@ from tekit.ir.stmt import (
     Program,
     Stmt,
     Store,
+    Subroutine,
     Thread,
     While,
 )
-from tekit.ir.visit import expressions
+from tekit.ir.visit import expressions, walk
 
 _CHOICE, _ATOM = 1, 20
 _COMPARISON, _SUM, _PRODUCT, _SIGN = (OPERATORS[name].precedence for name in ("lt", "add", "mul", "neg"))
 # A shared subexpression is written out each time it is used, until it is this long.
 _LONGEST_REPEAT = 240
+# An index that stands for an axis is named once, if it is this long and would be on this many lines.
+_LONG_INDEX, _MANY_LINES = 12, 4
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,6 +61,7 @@ class Line:
         return "    " * self.depth + self.text
 
 
+@recursive
 def show(what: Program | Body | Expr, decorate: Callable[[Expr, str], str] | None = None) -> str:
     """The text of a program, some statements or an expression. `decorate` may mark each part of an expression."""
     if isinstance(what, Const) and what.type == dtypes.INDEX and not decorate:
@@ -65,6 +73,7 @@ def show(what: Program | Body | Expr, decorate: Callable[[Expr, str], str] | Non
     return "\n".join(map(str, lines(what)))
 
 
+@recursive
 def lines(what: Program | Body) -> list[Line]:
     """The printed lines, each with its statement. Line n of the text is `lines(what)[n - 1]`."""
     printer = _Printer()
@@ -75,8 +84,23 @@ def lines(what: Program | Body) -> list[Line]:
     return printer.lines
 
 
+describe.register(Expr | Program, show)
+describe.register(Stmt, lambda stmt: show((stmt,)))
+
+
 def _longest_stride_first(term: tuple[Expr, int]) -> tuple[int, int]:
     return -len(index.factors_of(term[0])), -abs(term[1])
+
+
+def _repeated_indices(body: Body, axes: Mapping[Expr, str]) -> dict[Expr, tuple[str, set[Stmt]]]:
+    """The indices among `axes` that many statements use, innermost first, each with its axis and those statements."""
+    users: dict[Expr, set[Stmt]] = {}
+    for stmt in walk(body if axes else ()):
+        for node in nodes(expressions(stmt)):
+            if node in axes:
+                users.setdefault(node, set()).add(stmt)
+    in_order = sorted(users, key=lambda position: (position.depth, position.order))
+    return {position: (axes[position], users[position]) for position in in_order if len(users[position]) >= _MANY_LINES}
 
 
 class _Printer:
@@ -85,22 +109,19 @@ class _Printer:
         self.lines: list[Line] = []
         self.depth = 0
         self.names: dict[object, str] = {}
-        self.taken: dict[str, None] = {}  # the names in scope, oldest first
-        self.suffixes: Counter[str] = Counter()
+        self.supply = Names()
+        self.in_scope: list[str] = []  # oldest first
+        self.repeated: dict[Expr, tuple[str, set[Stmt]]] = {}  # indices to name, with the statements that use each
+        self.aliases: dict[Expr, str] = {}  # those that have their names now
         self.texts: dict[Expr, tuple[str, int]] = {}
 
     def introduce(self, thing: object, wanted: str) -> str:
         """Name a variable or buffer so that it hides no other."""
-        name = wanted = wanted if wanted.isprintable() and wanted else repr(wanted)
-        count = self.suffixes[wanted] if isinstance(thing, Buffer) else 0
-        while name in self.taken:
-            count += 1
-            name = f"{wanted}_{count}"
-        self.suffixes[wanted] = count
+        name = self.supply.fresh(wanted if wanted.isprintable() and wanted else repr(wanted))
         if self.names.get(thing, name) != name:
             self.texts.clear()
         self.names[thing] = name
-        self.taken[name] = None
+        self.in_scope.append(name)
         return name
 
     def name(self, thing: Var | Buffer) -> str:
@@ -118,6 +139,7 @@ class _Printer:
         self.depth += 1
         for requirement in program.requirements:
             self.emit(f"assert {self.text(requirement.condition)}", None)
+        self.repeated = _repeated_indices(program.body, program.index_names)
         self.body(program.body)
 
     def layout(self, buffer: Buffer) -> str:
@@ -132,29 +154,52 @@ class _Printer:
     def block(self, heading: str, node: Stmt | Thread | None, body: Body, scope: int) -> None:
         self.emit(heading, node)
         self.depth += 1
+        named = self.name_indices(node, body) if self.repeated and isinstance(node, For | Thread) else []
         self.body(body)
+        for position in named:
+            del self.aliases[position]
+            self.texts.clear()
         self.depth -= 1
-        while len(self.taken) > scope:
-            self.taken.popitem()
+        while len(self.in_scope) > scope:
+            self.supply.release(self.in_scope.pop())
+
+    def name_indices(self, loop: For | Thread, body: Body) -> list[Expr]:
+        """Start a loop's body by naming the indices that it settles, and that many of its lines use."""
+        inside = set(walk(body))
+        later = {stmt.var for stmt in inside if isinstance(stmt, For | Let)}
+        later.update(thread.var for stmt in inside if isinstance(stmt, Kernel) for thread in stmt.threads)
+        named = []
+        for position, (axis, users) in self.repeated.items():
+            if position in self.aliases or len(users & inside) < _MANY_LINES or not later.isdisjoint(position.free):
+                continue
+            if len(text := self.text(position)) >= _LONG_INDEX:
+                alias = variable(axis, role="loop")
+                self.aliases[position] = self.introduce(alias, axis)
+                self.emit(f"{self.aliases[position]} = {text}", Let(alias, position, origin=loop.origin))
+                self.texts.clear()
+                named.append(position)
+        return named
 
     def statement(self, stmt: Stmt) -> None:
         named = self.name_repeats(expressions(stmt), stmt)
-        scope = len(self.taken)
+        scope = len(self.in_scope)
         match stmt:
             case For(var, extent, kind, body):
                 count = f"{'range' if kind == 'serial' else kind}({self.text(extent)})"
-                self.block(f"for {self.introduce(var, var.name)} in {count}:", stmt, body, scope)
+                remark = f"  # in registers: {self.footprints(stmt.registers)}" if stmt.registers else ""
+                self.block(f"for {self.introduce(var, var.name)} in {count}:{remark}", stmt, body, scope)
             case Store():
                 self.emit(self.store(stmt), stmt)
             case If(condition, body, otherwise):
                 self.block(f"if {self.text(condition)}:", stmt, body, scope)
                 if otherwise:
                     self.block("else:", stmt, otherwise, scope)
-            case Allocate(buffer):
+            case Allocate(buffer, reuses):
                 scope_name = "" if buffer.scope == "global" else f', "{buffer.scope}"'
                 strides = f", strides=[{self.commas(buffer.strides)}]" if buffer.strides else ""
+                reused = f", reusing={self.name(reuses)}" if reuses else ""
                 name = self.introduce(buffer, buffer.name)
-                self.emit(f"{name} = allocate({self.layout(buffer)}{scope_name}{strides})", stmt)
+                self.emit(f"{name} = allocate({self.layout(buffer)}{scope_name}{strides}{reused})", stmt)
             case Kernel(name, threads, body):
                 outside = self.depth
                 self.emit(f"with kernel({name!r}):", stmt)
@@ -167,6 +212,8 @@ class _Printer:
                 self.depth = outside
             case While(condition, body):
                 self.block(f"while {self.text(condition)}:", stmt, body, scope)
+            case Subroutine(name, body):
+                self.block(f"with function({name!r}):", stmt, body, scope)
             case Intrinsic(name, body):
                 self.block(f"with intrinsic({name!r}):", stmt, body, scope)
             case Pragma(name, value, body):
@@ -189,6 +236,14 @@ class _Printer:
             case Op("add" | "sub" | "mul" as name, (Load(store.buffer) as old, change)) if self.text(old) == target:
                 return f"{target} {OPERATORS[name].python}= {self.text(change)}"
         return f"{target} = {self.text(store.value)}"
+
+    def footprints(self, held: tuple[Footprint, ...]) -> str:
+        """Such as `8 vectors of C.local`."""
+        counts = Counter((each.buffer, "vector" if len(each.steps) > 1 else "element") for each in held)
+        return ", ".join(
+            f"{count} {unit if count == 1 else f'{unit}s'} of {self.name(buffer)}"
+            for (buffer, unit), count in counts.items()
+        )
 
     def name_repeats(self, roots: tuple[Expr, ...] | list[Expr], stmt: Stmt | None) -> bool:
         """Give long shared subexpressions a line of their own, or the text could grow exponentially."""
@@ -219,6 +274,8 @@ class _Printer:
         return known[0] if known[1] >= binding else f"({known[0]})"
 
     def spell(self, expr: Expr) -> tuple[str, int]:
+        if expr in self.aliases:
+            return self.aliases[expr], _ATOM
         match expr:
             case Var():
                 return self.name(expr), _ATOM

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from tekit.errors import DefinitionError
 from tekit.ir import dtypes, index, values
+from tekit.ir.depth import recursive
+from tekit.ir.dispatch import apply_operator, as_constant, convert_type
 from tekit.ir.dtypes import BOOL, FLOATS, HANDLE, INDEX, INTEGERS
-from tekit.ir.expr import Const, Expr
-from tekit.ir.operand import Operand
+from tekit.ir.expr import Cast, Const, Expr, Op, Operand
 from tekit.ir.operators import DIVISIONS, OPERATORS
+from tekit.ir.rewrite import rebuild
+
+# True while the function given to `te.compute` runs. Index arithmetic is then kept as it is written, so that
+# `verify` can evaluate the person's own formula, and `simplified` makes it canonical afterwards.
+defining: ContextVar[bool] = ContextVar("defining", default=False)
 
 # Before TVM 0.6, `/` on two integers truncated. `tekit.classic` adds a test for programs of that age.
 division_truncates: list[Callable[[], bool]] = []
@@ -25,7 +32,7 @@ _ON_BOOLS = {
 _ROUNDINGS = ("floor", "ceil", "trunc", "round", "rint")
 
 
-def convert(value: Any) -> Expr:
+def convert(value: object) -> Expr:
     """An expression from whatever can stand for one."""
     if isinstance(value, Expr):
         return value
@@ -53,20 +60,20 @@ def _type_among_data(expr: Expr) -> str:
     return expr.type
 
 
-def to_type(value: Any, type: str) -> Expr:
+def to_type(value: object, type: str) -> Expr:
     """`value` as `type`. A Python float goes there directly, so float64 keeps all of its digits."""
     if isinstance(value, float) and type in FLOATS:
         return values.const(value, type)
     return values.cast(convert(value), type)
 
 
-def to_data(value: Any) -> Expr:
+def to_data(value: object) -> Expr:
     """`value` as it would be stored."""
     expr = convert(value)
     return values.cast(expr, dtypes.stored(_type_among_data(expr)))
 
 
-def to_index(value: Any, what: str = "an index") -> Expr:
+def to_index(value: object, what: str = "an index") -> Expr:
     """`value` as an exact integer; `what` names it in the error."""
     expr = convert(value)
     if expr.type == INDEX:
@@ -76,15 +83,16 @@ def to_index(value: Any, what: str = "an index") -> Expr:
             f"{what} must be an integer, but `{expr}` is {expr.dtype}.",
             'Divide with // rather than /, or convert with .astype("int32").',
         )
-    return values.cast(expr, INDEX)
+    return values.cast_as_written(expr, INDEX) if defining.get() and expr.args else values.cast(expr, INDEX)
 
 
-def to_condition(value: Any) -> Expr:
+def to_condition(value: object) -> Expr:
     """`value` as a truth value: any number but zero is true."""
     return values.cast(convert(value), BOOL)
 
 
-def astype(value: Any, dtype: Any) -> Expr:
+@convert_type.register(Operand)
+def astype(value: object, dtype: object) -> Expr:
     if isinstance(dtype, str) and dtype == INDEX:
         return to_index(value)
     type, expr = dtypes.parse(dtype), convert(value)
@@ -100,14 +108,15 @@ def _common_type(exprs: list[Expr]) -> str:
     return dtypes.common(_type_among_data(first), _type_among_data(last))
 
 
-def binary(name: str, a: Any, b: Any) -> Any:
-    """A Python operator. Anything foreign, a whole tensor for one, gets its own turn."""
-    if not (isinstance(a, _SCALARS) and isinstance(b, _SCALARS)):
-        return NotImplemented
-    return call(name, a, b)
+@apply_operator.register(Operand)
+def _python_operator(receiver: Operand, name: str, *operands: object) -> Any:
+    """Anything foreign, a whole tensor for one, gets its own turn."""
+    if isinstance(operands[0], _SCALARS) and isinstance(operands[-1], _SCALARS):
+        return call(name, *operands)
+    return NotImplemented
 
 
-def call(name: str, *operands: Any) -> Expr:
+def call(name: str, *operands: object) -> Expr:
     """A row of the operator table on anything that can stand for an expression."""
     exprs = [convert(operand) for operand in operands]
     type, rule = _common_type(exprs), OPERATORS[name].rule
@@ -120,8 +129,8 @@ def call(name: str, *operands: Any) -> Expr:
             return to_type(operands[exprs[0] is index.ZERO], type)
     elif name == "div":
         return _divide_integers(*exprs)
-    elif name in DIVISIONS and isinstance(exprs[1], Const) and exprs[1].value == 0:
-        raise DefinitionError(f"`{exprs[0]}` is divided by zero.")
+    elif name in DIVISIONS and type != BOOL:
+        _divisor_is_not_zero(name, exprs)
     elif name in _ROUNDINGS:
         return exprs[0]
     elif name == "pow" and isinstance(exprs[1], Const) and exprs[1].value >= 0:
@@ -140,7 +149,40 @@ def call(name: str, *operands: Any) -> Expr:
     if rule == "logic":
         type = BOOL
     typed = [to_type(operand, type) for operand in operands]
+    if (type == INDEX or name == "not") and defining.get() and not all(isinstance(each, Const) for each in typed):
+        return values.as_written(name, *typed)
     return values.add_or_subtract(name, *typed) if name in ("add", "sub") else values.apply(name, *typed)
+
+
+@recursive
+def simplified(expr: Expr) -> Expr:
+    """`expr` with the index arithmetic that was kept as written made canonical."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if node.args and node not in done:
+            done[node] = _simplified_node(node, [visit(arg) for arg in node.args])
+        return done.get(node, node)
+
+    return visit(expr)
+
+
+def _simplified_node(node: Expr, args: list[Expr]) -> Expr:
+    if isinstance(node, Op) and (args[0].type == INDEX or node.name == "not"):
+        _divisor_is_not_zero(node.name, args)
+        return values.apply(node.name, *args)
+    return values.cast(args[0], node.type) if isinstance(node, Cast) else rebuild(node, args)
+
+
+@as_constant.register(Expr)
+def _as_constant(expr: Expr) -> float | None:
+    value = simplified(expr) if defining.get() else expr
+    return value.value if isinstance(value, Const) else None
+
+
+def _divisor_is_not_zero(name: str, operands: list[Expr]) -> None:
+    if name in DIVISIONS and isinstance(operands[1], Const) and operands[1].value == 0:
+        raise DefinitionError(f"`{operands[0]}` is divided by zero.")
 
 
 def _type_beside_literal(exprs: list[Expr], otherwise: str) -> str:
@@ -180,7 +222,7 @@ def _integer_power(base: Expr, exponent: int) -> Expr:
     return call("mul", call("mul", half, half), base) if exponent % 2 else call("mul", half, half)
 
 
-def select(condition: Any, then: Any, otherwise: Any) -> Expr:
+def select(condition: object, then: object, otherwise: object) -> Expr:
     """`then` where `condition` holds, else `otherwise`. The branch not taken reads nothing."""
     test, branches = to_condition(condition), [convert(then), convert(otherwise)]
     type = _common_type(branches)

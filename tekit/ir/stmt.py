@@ -6,20 +6,23 @@ A variable or buffer may be introduced at several places, and the latest introdu
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from tekit import ir
+from tekit.errors import Location
 from tekit.ir import index
+from tekit.ir.dispatch import as_html, describe
 from tekit.ir.dtypes import size_of
 from tekit.ir.expr import Expr, Fault, Var
 
 TEXTURE_SCOPES = ("global.texture", "global.texture-weight", "global.texture-nhwc")
+UNROLL_PRAGMAS = ("auto_unroll_max_step", "unroll_explicit")
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Buffer:
-    """Memory for a tensor, or for the box of it that is needed at one time. Its shape holds only sizes."""
+    """Memory for a tensor, or for the region of it that is needed at one time. Its shape holds only sizes."""
 
     name: str
     dtype: str
@@ -44,7 +47,7 @@ class Buffer:
 
     def offset(self, indices: tuple[Expr, ...]) -> Expr:
         """How many elements after the first the one at `indices` lies."""
-        if len(indices) != len(self.shape):
+        if len(indices) != len(self.shape) or (len(indices) == 1 and not self.strides):
             return indices[0]
         return index.combine([(index.mul(at, step), 1) for at, step in zip(indices, self.steps, strict=True)])
 
@@ -60,13 +63,29 @@ def compact_strides(shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
     return tuple(strides[::-1]) if shape else ()
 
 
+class Footprint(NamedTuple):
+    """What one scalar or vector access touches: for each of `steps`, the element at offset `base + start + step`."""
+
+    buffer: Buffer
+    base: Expr
+    start: int
+    steps: tuple[int, ...]
+
+    @property
+    def is_in_range(self) -> bool:
+        """Whether it lies in its buffer whatever the variables are."""
+        first = self.base.lo + self.start + min(self.steps)
+        last = self.base.hi + self.start + max(self.steps)
+        return bool(first >= 0 and last < self.buffer.size.lo)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Origin:
     """Where a statement came from: its stage, the schedule's steps that shaped it, and the user's line."""
 
     stage: str = ""
     steps: tuple[Any, ...] = ()
-    location: Any = None  # of the latest step, else of the definition or the hand-written statement
+    location: Location | None = None  # of the latest step, else of the definition or the hand-written statement
     axis: Any = None  # for a loop, the schedule's axis
 
 
@@ -76,14 +95,15 @@ class Stmt:
     origin: Origin = Origin()
 
     def __repr__(self) -> str:
-        return ir.printer.show((self,))
+        return describe(self)
 
 
 Body = tuple[Stmt, ...]
 
-# unrolled and vthread: to be expanded when code is emitted.
+# unrolled and vthread: to be written out by a back end's `unroll` pass.
 # vectorized: constant extent; holds only Store, Let and If, and no iteration depends on another.
 LoopKind = Literal["serial", "parallel", "vectorized", "unrolled", "vthread"]
+UNROLLED_KINDS = ("unrolled", "vthread")
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -94,6 +114,7 @@ class For(Stmt):
     extent: Expr
     kind: LoopKind
     body: Body
+    registers: tuple[Footprint, ...] = ()  # elements that are loaded before the loop, and stored after it
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -116,7 +137,7 @@ class Store(Stmt):
     buffer: Buffer
     indices: tuple[Expr, ...]
     value: Expr
-    element: tuple[Expr, ...] = ()  # its place in the whole tensor, when the buffer holds only a box
+    element: tuple[Expr, ...] = ()  # its place in the whole tensor, when the buffer holds only a region
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -130,6 +151,7 @@ class Allocate(Stmt):
     """Unwritten memory, private to this iteration. In a kernel, "shared" is a block's and all else a thread's."""
 
     buffer: Buffer
+    reuses: Buffer | None = None  # a dead buffer, whose memory this one takes over
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -184,8 +206,13 @@ class Intrinsic(Stmt):
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Subroutine(Intrinsic):
+    """A named body that runs in place, as an intrinsic's does, and that is compiled as a function of its own."""
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Pragma(Stmt):
-    """A mark for a pass to act on and remove. None reaches a back end."""
+    """An annotation for a pass to act on and remove. None reaches a back end."""
 
     name: str
     value: Any
@@ -208,7 +235,11 @@ class Program:
     params: tuple[Buffer | Var, ...]
     body: Body
     requirements: tuple[Requirement, ...] = ()
-    passes: tuple[tuple[str, Program], ...] = field(default=())  # the program after each pass
+    passes: tuple[tuple[str, Program], ...] = ()  # the program after each pass
+    index_names: Mapping[Expr, str] = field(default_factory=dict)  # the axis that an index stands for, to print it by
 
     def __repr__(self) -> str:
-        return ir.printer.show(self)
+        return describe(self)
+
+    def _repr_html_(self) -> str | None:
+        return as_html(self)

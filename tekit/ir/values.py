@@ -71,6 +71,11 @@ def cast(value: Expr, type: str) -> Expr:
                 return inner
             case Op("add" | "sub" | "mul" | "floordiv" | "floormod" | "min" | "max" as name, args) if not value.reads:
                 return apply(name, *[cast(arg, INDEX) for arg in args])
+    return cast_as_written(value, type)
+
+
+def cast_as_written(value: Expr, type: str) -> Expr:
+    """An integer as another type of integer, with nothing folded."""
     held = _fitted(value.lo, value.hi, "int64" if value.type == "uint64" and type == INDEX else type)
     return intern(Cast, type, (value,), *held)
 
@@ -157,6 +162,13 @@ def apply(name: str, *args: Expr) -> Expr:
         return _on_indices(name, args)
     known = _fitted(*interval(name, args), result) if result in INTEGERS else LIMITS[result]
     return intern(Op, result, args, *known, name)
+
+
+def as_written(name: str, *args: Expr) -> Expr:
+    """An operator on indices or truth values, with nothing simplified."""
+    if OPERATORS[name].rule in ("compare", "logic"):
+        return intern(Op, BOOL, args, 0, 1, name)
+    return intern(Op, INDEX, args, *interval(name, args), name)
 
 
 def _is_neutral(name: str, constant: Const) -> bool:

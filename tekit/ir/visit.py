@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import overload
 
-from tekit.ir.expr import Const, Expr, Load, Var, Window
-from tekit.ir.index import FALSE, TRUE
+from tekit.ir.expr import Const, Expr, Load, Var, Window, loop_variable
+from tekit.ir.index import FALSE, ONE, TRUE, add
 from tekit.ir.rewrite import Rewriter, nodes, rewriter, substituter
 from tekit.ir.stmt import (
     Body,
@@ -77,6 +77,24 @@ def accessed(body: Iterable[Stmt]) -> tuple[dict[Buffer, None], dict[Buffer, Non
         if isinstance(node, Window) and "w" in node.access:
             written[node.source] = None
     return read, written
+
+
+def all_nodes(body: Program | Iterable[Stmt]) -> list[Expr]:
+    """Each distinct node of every expression in `body`."""
+    return nodes([expr for stmt in walk(body) for expr in expressions(stmt)])
+
+
+def contains(body: Program | Iterable[Stmt], kind: type[Stmt] | type[Expr]) -> bool:
+    """Whether `body` holds a statement of this kind, or a node of it that reads: a Load, Call, Window or Checked."""
+    if issubclass(kind, Stmt):
+        return any(isinstance(stmt, kind) for stmt in walk(body))
+    reading = [expr for stmt in walk(body) for expr in expressions(stmt) if expr.reads]
+    return any(isinstance(node, kind) for node in nodes(reading))
+
+
+def introduced(body: Body) -> set[Var]:
+    """The loops' counters and the `Let`s inside `body`."""
+    return {stmt.var for stmt in walk(body) if type(stmt) is For or type(stmt) is Let}
 
 
 def guarded(condition: Expr, body: Body, origin: Origin, otherwise: Body = ()) -> Body:
@@ -155,6 +173,17 @@ def map_expressions(body: Body, change: Rewriter) -> Body:
 def substitute_in(body: Body, replacements: Mapping[Var, Expr]) -> Body:
     """`body` with variables replaced."""
     return map_expressions(body, substituter(replacements))
+
+
+def slice_of_loop(loop: For, start: Expr, count: Expr) -> Body:
+    """`count` of a loop's steps, from `start` on."""
+    if count is ONE:
+        return substitute_in(loop.body, {loop.var: start})
+    if count.hi <= 0:
+        return ()
+    var = loop_variable(loop.var.name, count)
+    body = substitute_in(loop.body, {loop.var: add(start, var)})
+    return (For(var, count, loop.kind, body, origin=loop.origin),) if body else ()
 
 
 def transform_expressions(program: Program, rule: Callable[[Expr], Expr | None]) -> Program:

@@ -1,1 +1,1 @@
-"""From a schedule to a program. `passes` is the table of contents."""
+"""A schedule becomes a loop nest. Start at `program.py`, which names the three steps."""

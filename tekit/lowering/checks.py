@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 from tekit.dsl.legality import listed
 from tekit.dsl.relations import Split
@@ -18,10 +17,10 @@ from tekit.ir.prove import holds
 from tekit.ir.rewrite import loads
 from tekit.ir.stmt import Barrier, Body, Kernel, Pragma, Program, Requirement
 from tekit.ir.visit import children, walk
-from tekit.lowering.plan import Loop, Plan
+from tekit.lowering.plan import Consumers, Loop, Placement, Plan, Region
 
 
-def listed_arguments(schedule: Any, given: Any) -> list[Any]:
+def listed_arguments(schedule: object, given: object) -> list[Tensor | Var]:
     """`given` as a list. Each input is in it once, and each computed tensor is one that the schedule stores whole."""
     if not isinstance(schedule, Schedule):
         raise ArgumentError(
@@ -32,14 +31,14 @@ def listed_arguments(schedule: Any, given: Any) -> list[Any]:
     args = list(given)
     scans = [stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)]
     internal = {tensor: scan for scan in scans for tensor in scan.stored + scan.state_placeholder}
-    seen: set[Any] = set()
+    seen: set[Tensor | Var] = set()
     for arg in args:
         if not isinstance(arg, Tensor) and not (isinstance(arg, Var) and arg.role == "size"):
             raise ArgumentError(f"{arg!r:.60} cannot be an argument.", "List tensors, and scalars made by te.var.")
         if arg in seen:
             raise ArgumentError(f"`{arg.name}` is listed twice among the arguments.")
         seen.add(arg)
-        if arg in internal:
+        if isinstance(arg, Tensor) and arg in internal:
             raise ArgumentError(f"`{arg.name}` is a part of `{internal[arg].name}`.", "Pass the scan's result instead.")
         if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp):
             stage = schedule[arg]
@@ -69,22 +68,20 @@ def counts_are_positive(stage: Stage) -> Iterator[Requirement]:
 
 def _loops_around_reads(reader: Plan, reads: Sequence[Load]) -> tuple[Loop, ...]:
     """The loops that are around all of these reads, and not part of an intrinsic."""
-    count = reader.first_claimed
+    count = reader.first_tensorized
     reduce = reader.reduction
     if reduce is not None and not set(reads).isdisjoint(loads(reduce.starts + reduce.extents + reduce.init)):
         count = min(count, reader.first_reduction)
     return reader.outer + reader.loops[:count]
 
 
-def readers_are_inside(stage: Stage, outer: tuple[Loop, ...] | None, readers: Mapping[Plan, Sequence[Load]]) -> None:
+def consumers_are_inside(stage: Stage, outer: tuple[Loop, ...] | None, readers: Consumers) -> None:
     """An attached stage is read only inside the loop where it is computed. `outer` is None if that loop is gone."""
     paths = {reader: _loops_around_reads(reader, reads) for reader, reads in readers.items()}
     for reader in readers:
         if isinstance(reader.stage.op, ScanOp) and stage.op.output(0) in reader.stage.op.init:
             paths[reader] = ()
-    outside = [
-        reader for reader, path in paths.items() if outer is None or path[len(outer) - 1 : len(outer)] != outer[-1:]
-    ]
+    outside = [reader for reader, path in paths.items() if outer is None or outer[-1] not in path]
     if outer is not None and not outside:
         return
     if not stage.attachment:
@@ -93,7 +90,7 @@ def readers_are_inside(stage: Stage, outer: tuple[Loop, ...] | None, readers: Ma
             "Read the scan's result instead.",
             stage.op.location,
         )
-    parent, axis = stage.attachment.subject, stage.attachment.axis
+    parent, axis = stage.attachment.parent, stage.attachment.axis
     if parent.inlined:
         cause = f"`{parent.name}` is inlined, so it has no loops"
     elif outer is None and parent.follow(axis) not in parent.leaf_iter_vars:
@@ -103,7 +100,7 @@ def readers_are_inside(stage: Stage, outer: tuple[Loop, ...] | None, readers: Ma
     elif any(loop.kind == "tensorized" for loop in outer):
         cause = "that loop is part of an intrinsic"
     else:
-        cause = f"{listed(outside)} read{'s' * (len(outside) == 1)} it outside that loop"
+        cause = f"{listed(outside)} {'reads' if len(outside) == 1 else 'read'} it outside that loop"
     legal = [loops[0] for loops in zip(*paths.values(), strict=False) if len(set(loops)) == 1]
     sites = ", ".join(f"(s[{loop.stage.name}], {loop.axis.name})" for loop in legal)
     raise ScheduleError(
@@ -115,11 +112,11 @@ def readers_are_inside(stage: Stage, outer: tuple[Loop, ...] | None, readers: Ma
     )
 
 
-def tiles_cover_the_tensor(plan: Plan) -> None:
+def regions_tile_the_tensor(plan: Placement, region: Region) -> None:
     """An attached argument or output gets each of its elements written, and just once."""
     unused = {loop.var for loop in plan.outer if loop.var is not None}
-    covered = plan.threads is None
-    for base, size, extent in zip(plan.base, plan.shape, plan.stage.op.shape, strict=True):
+    covered = plan.grid is None
+    for base, size, extent in zip(region.start, region.shape, plan.stage.op.shape, strict=True):
         terms, constant = index.terms_of(base)
         for atom, step in sorted(terms.items(), key=lambda term: term[1]):
             follows = isinstance(atom, Var) and atom in unused and type(size) is Const and size.value == step
@@ -132,17 +129,17 @@ def tiles_cover_the_tensor(plan: Plan) -> None:
     if not covered or unused:
         raise ScheduleError(
             f"`{plan.name}` is wanted whole, as an argument or an output, "
-            "but the boxes computed where it is attached do not tile it.",
+            "but the regions computed where it is attached do not tile it.",
             f"Leave `{plan.name}` out of the arguments, or use compute_root.",
             plan.origin.location,
         )
 
 
-def scan_parts_stay_put(scan: Stage) -> None:
+def scan_parts_stay_put(scan: Stage, op: ScanOp) -> None:
     """A scan's init and update write straight into the scan's memory."""
-    for tensor in scan.op.stored:
+    for tensor in op.stored:
         part = scan.schedule[tensor]
-        elsewhere = part.attachment and (part.attachment.subject is not scan or tensor in scan.op.init)
+        elsewhere = part.attachment and (part.attachment.parent is not scan or tensor in op.init)
         if elsewhere or part.inlined or part.scope not in ("", "global") or part.alignments or part.double_buffered:
             raise ScheduleError(
                 f"`{part.name}` is stored in the rows of `{scan.name}`, so it cannot be moved or given other memory.",

@@ -13,19 +13,19 @@ from tekit.ir.index import ONE, ZERO
 from tekit.ir.stmt import Allocate, Barrier, Body, Buffer, Stmt
 from tekit.lowering import threads
 from tekit.lowering.plan import Plan
-from tekit.lowering.writer import Target, Writer
+from tekit.lowering.writer import StageWriter, Target
 
 
 def is_cross_thread(plan: Plan) -> bool:
     return any(loop.tag and loop.axis.is_reduction and loop.var is not None for loop in plan.loops)
 
 
-def _scratch(writer: Writer, suffix: str, scope: str, sides: list[tuple[Expr, Expr]]) -> list[Target]:
+def _scratch(writer: StageWriter, suffix: str, scope: str, sides: list[tuple[Expr, Expr]]) -> list[Target]:
     indices, shape = tuple(at for at, _ in sides), tuple(extent for _, extent in sides)
     return [(Buffer(f"{buffer.name}.{suffix}", buffer.dtype, shape, scope), indices) for buffer, _ in writer.targets]
 
 
-def reduce_across_threads(writer: Writer) -> Body:
+def reduce_across_threads(writer: StageWriter) -> Body:
     """The statements that stand at the stage's outermost reduction loop."""
     plan = writer.plan
     reduce = plan.reduction
@@ -45,18 +45,18 @@ def reduce_across_threads(writer: Writer) -> Body:
     return own + allocations + clear[0] + writer.guard(*gather) + merged[0]
 
 
-def _merge(writer: Writer, part: list[Target], reducers: Regrouping, repeats: bool) -> tuple[Body, Body]:
+def _merge(writer: StageWriter, part: list[Target], reducers: Regrouping, repeats: bool) -> tuple[Body, Body]:
     plan = writer.plan
     reduce = plan.reduction
-    assert reduce is not None and plan.threads is not None
+    assert reduce is not None and plan.grid is not None
     tags = {loop.tag for loop in plan.loops if loop.axis.is_reduction}
-    crew = [thread for _, thread in sorted(plan.threads.items(), reverse=True) if not thread.is_block]
+    block = [thread for thread in reversed(list(plan.grid)) if not thread.is_block]
     rank: Expr = ZERO
     width = 1
-    for thread in crew:
+    for thread in block:
         if thread.tag in tags and thread.extent is not ONE:
             rank, width = index.add(index.mul(rank, thread.extent), thread.var), width * int(thread.extent)
-    groups = [(each.var, each.extent) for each in crew if each.tag not in tags and each.extent is not ONE]
+    groups = [(each.var, each.extent) for each in block if each.tag not in tags and each.extent is not ONE]
     parts = _scratch(writer, "parts", "shared", [*groups, (rank, index.number(width))])
 
     def read(position: Expr) -> list[Expr]:

@@ -1,4 +1,4 @@
-"""Write each inlined stage's rule out where it is read.
+"""Write each inlined stage's body out where it is read.
 
 B[i] = A[i] + 1  (inlined)
 C[i] = B[i + 1] * 2           becomes   C[i] = (A[i + 1] + 1) * 2
@@ -9,16 +9,17 @@ from __future__ import annotations
 from tekit.dsl.stage import Stage
 from tekit.errors import LimitError
 from tekit.ir import values
-from tekit.ir.expr import Expr, Load, make_room
+from tekit.ir.depth import make_room
+from tekit.ir.expr import Expr, Load
 from tekit.ir.rewrite import substituter
 
 MAX_INLINED_READS = 5_000
 
 
 def inlined_body(stage: Stage) -> tuple[Expr, ...]:
-    """The stage's judged body, reading no inlined stage."""
+    """The stage's checked body, reading no inlined stage."""
     stages = stage.schedule.stage_map
-    body: tuple[Expr, ...] = stage.op.judgement.body
+    body: tuple[Expr, ...] = stage.compute_op.checked.body
     inlined = [stages[tensor.op] for tensor in stage.op.input_tensors if stages[tensor.op].inlined]
     if not inlined:
         return body
@@ -34,12 +35,12 @@ def inlined_body(stage: Stage) -> tuple[Expr, ...]:
         if element not in written:
             if len(written) > MAX_INLINED_READS:
                 raise LimitError(f"it would be written out more than {MAX_INLINED_READS:,} times, tekit's limit.")
-            rule = source.op.judgement.body[load.source.value_index]
+            formula = source.compute_op.checked.body[load.source.value_index]
             places = {axis.var: at for axis, at in zip(source.op.axis, indices, strict=True)}
-            levels = max(rule.depth - load.depth, 1)
+            levels = max(formula.depth - load.depth, 1)
             nesting += levels
             make_room(nesting)
-            written[element] = substituter(places, on_load)(rule)
+            written[element] = substituter(places, on_load)(formula)
             nesting -= levels
         return written[element]
 

@@ -8,11 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tekit.dsl.axes import THREAD_TAGS
+from tekit.dsl.bounds_check import BoundsChecker, Domain
 from tekit.dsl.extern import ExternOp
-from tekit.dsl.handwritten import judge_statements
-from tekit.dsl.reads import Context, Judge
-from tekit.dsl.stage import Stage
+from tekit.dsl.handwritten import check_statements
 from tekit.dsl.tensor import Tensor
 from tekit.ir import index
 from tekit.ir.expr import Const, Expr
@@ -20,18 +18,18 @@ from tekit.ir.stmt import Allocate, Barrier, Body, Buffer, For, Kernel, Requirem
 from tekit.ir.visit import guarded, substitute_in
 from tekit.lowering import threads
 from tekit.lowering.cross_thread import is_cross_thread, reduce_across_threads
-from tekit.lowering.operands import Operand, bind_operands
-from tekit.lowering.plan import Loop, Plan
+from tekit.lowering.operands import OperandWindow, bind_operands
+from tekit.lowering.plan import Loop, Plan, Plans
 from tekit.lowering.prefetch import prefetches
 from tekit.lowering.storage import Place, is_double_buffered
 from tekit.lowering.tensorize.emit import tensorized_loops
-from tekit.lowering.writer import Guarded, Writer
+from tekit.lowering.writer import Guarded, StageWriter
 
 
 class Nest:
     """Builds the body of one program."""
 
-    def __init__(self, plans: Mapping[Stage, Plan], places: Mapping[Tensor, Place], given: set[Buffer]) -> None:
+    def __init__(self, plans: Plans, places: Mapping[Tensor, Place], given: set[Buffer]) -> None:
         self.plans, self.places = plans, places
         self.allocated = set(given)
         self.requirements: dict[Expr, Requirement] = {}
@@ -55,19 +53,18 @@ class Nest:
             (time,) = plan.loops
             rows = self.attached(time)[1]
             return rows if time.var is None else (For(time.var, time.extent, "serial", rows, origin=time.origin),)
-        if any(type(size) is Const and size.value <= 0 for size in plan.shape):
+        if any(type(size) is Const and size.value <= 0 for size in plan.region.shape):
             return ()
-        writer = Writer(plan, self.places, self.attached)
+        writer = StageWriter(plan, self.places, self.attached)
         body = writer.guard(*self.loops(writer))
-        if plan.is_top and plan.threads is not None:
-            grid = tuple([plan.threads[tag] for tag in THREAD_TAGS if tag in plan.threads])
-            return (Kernel(plan.name, grid, body, origin=plan.origin),)
+        if plan.is_top and plan.grid is not None:
+            return (Kernel(plan.name, tuple(plan.grid), body, origin=plan.origin),)
         return body
 
-    def loops(self, writer: Writer) -> Guarded:
+    def loops(self, writer: StageWriter) -> Guarded:
         plan = writer.plan
         outer, inner = plan.loops[: plan.first_reduction], plan.loops[plan.first_reduction :]
-        if plan.first_claimed < len(plan.loops):
+        if plan.first_tensorized < len(plan.loops):
             return tensorized_loops(writer)
         if is_cross_thread(plan):
             return writer.nest(outer, (reduce_across_threads(writer), []))
@@ -84,28 +81,29 @@ class Nest:
         """What goes before `loop`, and what its body starts with."""
         before: list[Stmt] = []
         first: list[Stmt] = list(prefetches(loop, self.plans, self.places)) if loop.stage.prefetches else []
-        shared = [plan for plan in loop.producers if plan.scope == "shared" and plan.threads is not None]
+        producers = self.plans.attached_to(loop)
+        shared = [plan for plan in producers if plan.scope == "shared" and plan.grid is not None]
         repeats = [each for each in (shared[0].outer if shared else ()) if each.is_written and each.kind != "time"]
         if repeats:  # slower threads may still be reading what the last step wrote
             first.append(Barrier(origin=shared[0].origin))
-        if any(each is not loop for each in repeats) and any(map(is_double_buffered, shared)):
+        if any(each is not loop for each in repeats) and any(is_double_buffered(plan, self.plans) for plan in shared):
             before.append(Barrier(origin=shared[0].origin))
         unseen: list[Plan] = []  # written to shared memory since the last barrier
-        for plan in loop.producers:
-            if any(other.stage.origin_op in plan.needs() for other in unseen):
+        for plan in producers:
+            if any(other.stage.origin_op in self.plans.read_by(plan) for other in unseen):
                 first.append(Barrier(origin=unseen[-1].origin))
                 unseen = []
-            if is_double_buffered(plan):
+            if is_double_buffered(plan, self.plans):
                 assert loop.var is not None
                 body, following = self.stage(plan), index.shift(loop.var, 1)
                 before += self.allocations(plan) + substitute_in(body, {loop.var: index.ZERO})
-                more = Writer(self.plans[loop.stage], self.places, self.attached).stored(
-                    index.less(following, loop.extent)
-                )
+                consumer = StageWriter(self.plans[loop.stage], self.places, self.attached)
+                more = consumer.stored(index.less(following, loop.extent))
                 first += guarded(more, substitute_in(body, {loop.var: following}), plan.origin)
             else:
                 first += self.allocations(plan) + self.stage(plan)
-                unseen += [plan] if plan in shared else []
+                if plan in shared:
+                    unseen.append(plan)
         if unseen:
             first.append(Barrier(origin=unseen[-1].origin))
         return tuple(before), tuple(first)
@@ -113,9 +111,9 @@ class Nest:
     def extern(self, op: ExternOp) -> Body:
         declared = zip(op.input_placeholders + op.output_placeholders, op.inputs + op.outputs, strict=True)
         body = bind_operands(
-            op.body, {buffer: Operand.whole(self.places[tensor].buffer) for buffer, tensor in declared}
+            op.body, {buffer: OperandWindow.whole(self.places[tensor].buffer) for buffer, tensor in declared}
         )
-        judge = Judge(op.name, op.location)
-        body = judge_statements(body, judge, Context())
-        self.requirements |= judge.requirements
+        checker = BoundsChecker(op.name, op.location)
+        body = check_statements(body, checker, Domain())
+        self.requirements |= checker.requirements
         return body

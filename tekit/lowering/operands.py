@@ -21,7 +21,7 @@ Indices = tuple[Expr, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Operand:
+class OperandWindow:
     """A window of a real buffer: its first element, and how the indices move along each of the window's sides."""
 
     buffer: Buffer
@@ -29,10 +29,10 @@ class Operand:
     moves: tuple[Indices, ...]
 
     @staticmethod
-    def whole(buffer: Buffer) -> Operand:
+    def whole(buffer: Buffer) -> OperandWindow:
         rank = len(buffer.shape)
         moves = tuple(tuple(ONE if row == column else ZERO for column in range(rank)) for row in range(rank))
-        return Operand(buffer, (ZERO,) * rank, moves)
+        return OperandWindow(buffer, (ZERO,) * rank, moves)
 
     @property
     def offset(self) -> Expr:
@@ -42,9 +42,11 @@ class Operand:
     def strides(self) -> Indices:
         return tuple(self.buffer.offset(move) for move in self.moves)
 
-    def restrided(self, strides: Indices) -> Operand:
+    def restrided(self, strides: Indices) -> OperandWindow:
         """The window from the same first element, with other strides."""
-        return Operand(self.buffer, (self.offset,), tuple((stride,) for stride in strides)) if self.start else self
+        return (
+            OperandWindow(self.buffer, (self.offset,), tuple((stride,) for stride in strides)) if self.start else self
+        )
 
     def at(self, indices: Sequence[Expr]) -> Indices:
         """The real buffer's indices for the window's."""
@@ -57,7 +59,7 @@ class Operand:
 
 
 def bind_operands(
-    body: Body, operands: Mapping[DeclaredBuffer, Operand], sizes: Mapping[Var, Expr] | None = None
+    body: Body, operands: Mapping[DeclaredBuffer, OperandWindow], sizes: Mapping[Var, Expr] | None = None
 ) -> Body:
     """`body` on real buffers, with each declared offset and stride that is a variable given its value."""
     known = dict(sizes or {})
@@ -65,10 +67,10 @@ def bind_operands(
         stated = zip((declared.elem_offset, *declared.strides), (operand.offset, *operand.strides), strict=False)
         known |= {symbol: value for symbol, value in stated if isinstance(symbol, Var) and symbol not in known}
     resolve = substituter(known)
-    bound: dict[Buffer, Operand] = dict(operands.items())
+    bound: dict[Buffer, OperandWindow] = dict(operands.items())
     for stmt in walk(body):
         if isinstance(stmt, Allocate) and any(resolve(size) is not size for size in stmt.buffer.shape):
-            bound[stmt.buffer] = Operand.whole(replace(stmt.buffer, shape=tuple(map(resolve, stmt.buffer.shape))))
+            bound[stmt.buffer] = OperandWindow.whole(replace(stmt.buffer, shape=tuple(map(resolve, stmt.buffer.shape))))
 
     def indices(declared: Buffer, given: Sequence[Expr]) -> Indices:
         operand, shape = bound[declared], tuple(map(resolve, declared.shape))
@@ -100,7 +102,7 @@ def bind_operands(
     return transform(map_expressions(body, visit), retarget)
 
 
-def _real_window(declared: Window, args: list[Expr], operand: Operand) -> Window:
+def _real_window(declared: Window, args: list[Expr], operand: OperandWindow) -> Window:
     offset = index.add(operand.offset, args[0])
     if declared.is_pointer:
         return pointer(operand.buffer, offset, declared.access)

@@ -1,4 +1,4 @@
-"""Ask the cache, a line at a time, for the box that a loop will read some steps later.
+"""Ask the cache, a line at a time, for the region that a loop will read some steps later.
 
 s[B].prefetch(A, i, 2)       for i in range(64):
                                  for A.line in range(4): prefetch(A[i + 2, A.line * 16])
@@ -17,7 +17,7 @@ from tekit.ir.expr import Expr, Var, loop_variable
 from tekit.ir.index import ONE, ZERO
 from tekit.ir.rewrite import loads, substituter
 from tekit.ir.stmt import Body, For, Prefetch
-from tekit.lowering.bounds import needed_box
+from tekit.lowering.bounds import region_read
 from tekit.lowering.plan import SUNK, Loop, Plan, origin_of
 from tekit.lowering.storage import Place
 
@@ -29,8 +29,8 @@ def prefetches(loop: Loop, plans: Mapping[Stage, Plan], places: Mapping[Tensor, 
     path = plans[stage].path
     around = path[: path.index(loop) + 1]
     result: Body = ()
-    for note in [note for note in stage.prefetches if stage.follow(note.axis) is loop.axis]:
-        tensor, origin = note.subject, origin_of(stage, (note.step,))
+    for request in [request for request in stage.prefetches if stage.follow(request.axis) is loop.axis]:
+        tensor, origin = request.tensor, origin_of(stage, (request.step,))
         inside = [plan for plan in plans.values() if loop in plan.path]
         readers = {plan: reads for plan in inside if (reads := [at for at in loads(plan.body) if at.source is tensor])}
         source = plans.get(stage.schedule[tensor])
@@ -43,16 +43,16 @@ def prefetches(loop: Loop, plans: Mapping[Stage, Plan], places: Mapping[Tensor, 
                     else "nothing inside that loop reads it from memory."
                 ),
                 "Prefetch an input, or a stage at the root, in a loop around a stage that reads it.",
-                note.step.location,
+                request.step.location,
             )
-        base, shape = needed_box(tensor.shape, readers, len(around), "local")
+        region = region_read(tensor.shape, readers, len(around), "local")
         later: dict[Var, Expr] = {each.var: ZERO for each in path if each.kind in SUNK and each.var is not None}
         if loop.var is not None:
-            later[loop.var] = index.shift(later.get(loop.var, loop.var), note.value)
-        steps = [1] * (len(shape) - 1) + [CACHE_LINE // size_of(tensor.dtype)]
-        counts = [index.ceildiv(size, index.number(step)) for size, step in zip(shape, steps, strict=False)]
+            later[loop.var] = index.shift(later.get(loop.var, loop.var), request.offset)
+        steps = [*[1 for _ in region.shape[:-1]], CACHE_LINE // size_of(tensor.dtype)]
+        counts = [index.ceildiv(size, index.number(step)) for size, step in zip(region.shape, steps, strict=False)]
         counters = [ZERO if count is ONE else loop_variable(f"{tensor.name}.line", count) for count in counts]
-        starts = map(substituter(later), base)
+        starts = map(substituter(later), region.start)
         element = [index.add(at, index.scale(n, step)) for at, n, step in zip(starts, counters, steps, strict=False)]
         body: Body = (Prefetch(places[tensor].buffer, places[tensor].indices(element), origin=origin),)
         for counter, count in zip(counters[::-1], counts[::-1], strict=True):

@@ -1,4 +1,4 @@
-"""Give each tensor its memory: the caller's array, or a buffer as large as its box.
+"""Give each tensor its memory: the caller's array, or a buffer as large as its region.
 
 P computes 6 elements from i.outer * 4
 P = allocate(float32[6]),  and P[i] lives at P[i - i.outer * 4]
@@ -6,19 +6,18 @@ P = allocate(float32[6]),  and P[i] lives at P[i - i.outer * 4]
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tekit.dsl.extern import ExternOp
 from tekit.dsl.scan import ScanOp
-from tekit.dsl.stage import Stage
 from tekit.dsl.tensor import Tensor
 from tekit.errors import ScheduleError
 from tekit.ir import index
 from tekit.ir.expr import Expr
 from tekit.ir.index import ONE, ZERO
 from tekit.ir.stmt import TEXTURE_SCOPES, Buffer
-from tekit.lowering.plan import Plan
+from tekit.lowering.plan import Plan, Plans
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -45,7 +44,7 @@ def _whole(tensor: Tensor) -> Place:
     return Place(Buffer(tensor.name, tensor.dtype, tuple(tensor.shape), tensor=tensor))
 
 
-def place_tensors(plans: Mapping[Stage, Plan], arguments: Iterable[Tensor]) -> dict[Tensor, Place]:
+def place_tensors(plans: Plans, arguments: Iterable[Tensor]) -> dict[Tensor, Place]:
     """The place of every argument and every stored tensor."""
     places = {tensor: _whole(tensor) for tensor in arguments}
     given = set(places)
@@ -55,7 +54,7 @@ def place_tensors(plans: Mapping[Stage, Plan], arguments: Iterable[Tensor]) -> d
             if tensor in given:
                 _is_plain(plan, "it is an argument")
             elif tensor not in places:
-                places[tensor] = _boxed(plan, tensor) if plan.body else _whole(tensor)
+                places[tensor] = _for_region(plan, tensor, plans) if plan.body else _whole(tensor)
         if isinstance(op, ScanOp):
             for result, *parts in zip(op.outputs, op.init, op.update, op.state_placeholder, strict=True):
                 places.update(dict.fromkeys(parts, places[result]))
@@ -76,16 +75,18 @@ def _is_plain(plan: Plan, reason: str) -> None:
         )
 
 
-def _boxed(plan: Plan, tensor: Tensor) -> Place:
-    varying = frozenset().union(*[base.free for base in plan.base])
+def _for_region(plan: Plan, tensor: Tensor, plans: Plans) -> Place:
+    varying = frozenset().union(*[base.free for base in plan.region.start])
     before = [(loop.value, loop.extent) for loop in plan.outer if loop.kind == "vthread" and loop.var in varying]
     after = [(loop.value, loop.extent) for loop in plan.outer if loop.kind == "vectorized" and loop.var in varying]
-    if is_double_buffered(plan):
+    if is_double_buffered(plan, plans):
         before.insert(0, (index.floormod(plan.outer[-1].value, index.number(2)), index.number(2)))
-    shape = (*[extent for _, extent in before], *plan.shape, *[extent for _, extent in after])
+    shape = (*[extent for _, extent in before], *plan.region.shape, *[extent for _, extent in after])
     buffer = Buffer(tensor.name, tensor.dtype, shape, plan.scope, _aligned_strides(plan, shape, len(before)), tensor)
-    whole = all(base is ZERO for base in plan.base) and not any(size is ONE for size in plan.shape)
-    return Place(buffer, () if whole else plan.base, tuple([at for at, _ in before]), tuple([at for at, _ in after]))
+    whole = all(base is ZERO for base in plan.region.start) and not any(size is ONE for size in plan.region.shape)
+    return Place(
+        buffer, () if whole else plan.region.start, tuple([at for at, _ in before]), tuple([at for at, _ in after])
+    )
 
 
 def _aligned_strides(plan: Plan, shape: tuple[Expr, ...], first: int) -> tuple[Expr, ...]:
@@ -94,20 +95,19 @@ def _aligned_strides(plan: Plan, shape: tuple[Expr, ...], first: int) -> tuple[E
         return ()
     if plan.scope in TEXTURE_SCOPES:
         _is_plain(plan, "it is a texture")
-    notes = {first + number: stage.alignments.get(axis) for number, axis in enumerate(stage.op.axis)}
+    alignments = {first + number: stage.alignments.get(axis) for number, axis in enumerate(stage.op.axis)}
     strides: list[Expr] = []
     stride: Expr = ONE
     for dimension in reversed(range(len(shape))):
-        if note := notes.get(dimension):
-            stride = index.add(
-                stride, index.floormod(index.sub(index.number(note.value), stride), index.number(note.subject))
-            )
+        if alignment := alignments.get(dimension):
+            padding = index.floormod(index.sub(index.number(alignment.offset), stride), index.number(alignment.factor))
+            stride = index.add(stride, padding)
         strides.append(stride)
         stride = index.mul(stride, shape[dimension])
     return tuple(strides[::-1])
 
 
-def is_double_buffered(plan: Plan) -> bool:
+def is_double_buffered(plan: Plan, plans: Plans) -> bool:
     """Whether the stage keeps two copies. At a loop that runs once, there is no next step to fill one for."""
     step, site = plan.stage.double_buffered, plan.site
     if step is None:
@@ -118,7 +118,7 @@ def is_double_buffered(plan: Plan) -> bool:
             "Use compute_at with a serial loop, such as the outer part of a reduction.",
             step.location,
         )
-    if early := [other for other in site.producers if other.stage.origin_op in plan.needs()]:
+    if early := [other for other in plans.attached_to(site) if other.stage.origin_op in plans.read_by(plan)]:
         raise ScheduleError(
             f"cannot double-buffer `{plan.name}`: it would need `{early[0].name}` a step before that is computed.",
             f"Attach `{early[0].name}` inside `{plan.name}` or further out, or double-buffer that instead.",

@@ -10,11 +10,10 @@ from tekit.ir import values
 from tekit.ir.expr import Expr, Load, Var, variable
 from tekit.ir.index import ZERO
 from tekit.ir.rewrite import substituter
-from tekit.ir.stmt import Body, Buffer, For, Let, LoopKind, Pragma, Stmt, Store
+from tekit.ir.stmt import UNROLL_PRAGMAS, Body, Buffer, For, Let, LoopKind, Pragma, Stmt, Store
 from tekit.ir.visit import guarded
 from tekit.lowering.plan import SUNK, Loop, Plan, origin_of
 from tekit.lowering.storage import Place
-from tekit.lowering.unroll import UNROLL_PRAGMAS
 
 # Statements, and the guards that have yet to be put around them.
 Guarded = tuple[Body, list[Expr]]
@@ -23,14 +22,14 @@ Attached = Callable[[Loop], tuple[Body, Body]]
 Target = tuple[Buffer, tuple[Expr, ...]]
 
 
-class Writer:
+class StageWriter:
     """Turns a plan's expressions into ones on buffers, and puts statements in its loops."""
 
     def __init__(self, plan: Plan, places: Mapping[Tensor, Place], attached: Attached) -> None:
         self.plan, self.places, self.attached = plan, places, attached
         self.origin = plan.origin
         self.element = plan.element
-        # A box that is kept for each lane or virtual thread holds, in every copy, what a reader without them needs.
+        # A region that is kept for each lane or virtual thread holds, in every copy, what a reader without them needs.
         used = self.sunk_loops()
         unused = {
             loop.var: ZERO for loop in plan.outer if loop.kind in SUNK and loop.var is not None and loop not in used
@@ -100,10 +99,10 @@ class Writer:
                 body, guards = self._release(inner, loop.var)
                 kind = cast(LoopKind, "serial" if loop.kind == "tensorized" else loop.kind)
                 inner = before + (For(loop.var, self.stored(loop.extent), kind, body, origin=loop.origin),), guards
-            for note in reversed(loop.stage.pragmas):
-                if loop.stage.follow(note.axis, 0) is loop.axis and (main or note.subject in UNROLL_PRAGMAS):
-                    origin = origin_of(loop.stage, (note.step,))
-                    inner = (Pragma(note.subject, note.value, inner[0], origin=origin),), inner[1]
+            for pragma in reversed(loop.stage.pragmas):
+                if loop.stage.follow(pragma.axis, 0) is loop.axis and (main or pragma.name in UNROLL_PRAGMAS):
+                    origin = origin_of(loop.stage, (pragma.step,))
+                    inner = (Pragma(pragma.name, pragma.value, inner[0], origin=origin),), inner[1]
         return inner
 
     def join(self, first: Guarded, second: Guarded) -> Guarded:

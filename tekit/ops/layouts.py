@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tekit import te
+from tekit.dsl.tensor import Attributes
 from tekit.errors import DefinitionError
 from tekit.ops.aliases import Extent, Index
 from tekit.ops.checks import Item, need_tensor, plain
@@ -64,7 +65,7 @@ class ImageLayout:
         return n, c * self.block + at[4] if self.block else c, h, w
 
     def compute(
-        self, sizes: Sequence[Extent], body: Callable[..., PrimExpr], name: str, tag: str = "", attrs: object = None
+        self, sizes: Sequence[Extent], body: Callable[..., PrimExpr], name: str, tag: str = "", attrs: Attributes = None
     ) -> Tensor:
         """Images of `sizes` in this layout, from `body(n, c, h, w)`."""
         shape = self.shape(sizes)

@@ -18,10 +18,11 @@ from contextlib import nullcontext
 from typing import Any
 
 from tekit import ir, te, tune
-from tekit.backends.target import Target
 from tekit.errors import ArgumentError, TargetError
+from tekit.ir.depth import recursive
 from tekit.ops.aliases import Extent, Workload
 from tekit.ops.checks import plain
+from tekit.runtime.target import Target
 from tekit.te import Operation, Schedule, Tensor
 
 Rule = Callable[[Schedule, tune.Config, Tensor, Tensor], None]
@@ -58,6 +59,7 @@ def shape_of(x: Tensor) -> tuple[Extent, ...]:
     return tuple(map(plain, x.shape))
 
 
+@recursive
 def schedule(
     tensor: Tensor | Sequence[Tensor], target: Target | str | None = "cpu", config: tune.Config | None = None
 ) -> Schedule:
@@ -175,5 +177,5 @@ def _is_read_once(op: te.ComputeOp, reader: Operation) -> bool:
     if all(isinstance(value, ir.Load | ir.Const) for value in op.body) and not reader.reduce_axis:
         return True
     reads = _reads(reader, op)
-    axes = [axis.var for axis in reader.axis + reader.reduce_axis if axis.dom.extent.hi > 1]
+    axes = [axis.var for axis in reader.axis + reader.reduce_axis if axis.range.extent.hi > 1]
     return len(reads) == 1 and all(var in reads[0].free for var in axes)

@@ -23,7 +23,7 @@ Choice = TypeVar("Choice", int, str)
 def extent_of(axis: IterVar) -> PrimExpr:
     """The extent of an axis of a definition. Only the loops that a schedule makes have none yet."""
     assert axis.dom is not None
-    return axis.dom.extent
+    return axis.range.extent
 
 
 def trip_count(axes: Iterable[IterVar]) -> int:

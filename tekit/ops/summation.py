@@ -173,7 +173,7 @@ def _block_sums(shape: Sequence[Extent], splits: Sequence[AxisSplit], term: Term
 
 def _running_totals(blocks: Tensor, count: int, name: str) -> Tensor:
     """The sum of `blocks` over its first `count` dimensions."""
-    steps = [te.reduce_axis((0, axis.dom.extent), axis.name) for axis in blocks.op.axis[:count]]
+    steps = [te.reduce_axis((0, axis.range.extent), axis.name) for axis in blocks.op.axis[:count]]
     number = known(math.prod(blocks.shape[:count]))
 
     def total(*at: PrimExpr) -> object:

@@ -1,1 +1,1 @@
-"""IR to IR, one module a pass."""
+"""IR to IR, one module a pass, each opening with a before and after. `pipelines.py` lists them for each target."""

@@ -23,9 +23,9 @@ from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespac
 
 import numpy as np
 
-from tekit.backends import externs
 from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.tensor import ComputeOp, Tensor, upstream
+from tekit.runtime import externs
 
 # Bytecode differs between versions of Python, so a digest says which one made it.
 _PYTHON = f"{sys.implementation.cache_tag}:"

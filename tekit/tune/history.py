@@ -7,8 +7,8 @@ import os
 import warnings
 from collections.abc import Iterable
 
-from tekit.backends.target import KINDS, Target
 from tekit.errors import ArgumentError
+from tekit.runtime.target import KINDS, Target
 from tekit.tune.config import Config
 from tekit.tune.dispatch import Workload, histories
 from tekit.tune.fingerprint import is_comparable

@@ -19,8 +19,8 @@ from multiprocessing.util import Finalize
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tekit.backends import cpu
-from tekit.backends.interrupts import WAKE_SECONDS
 from tekit.errors import TargetError
+from tekit.runtime.interrupts import WAKE_SECONDS
 from tekit.tune import worker
 from tekit.tune.config import Config
 from tekit.tune.fingerprint import fingerprint, modules_used

@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import Tensor
 from tekit.errors import ArgumentError
-from tekit.lowering.passes import Pass
+from tekit.passes.manager import Pass
 from tekit.tune.fingerprint import fingerprint, registered_functions
 from tekit.tune.results import SECONDS
 from tekit.tune.targets import AnyTarget

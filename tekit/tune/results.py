@@ -7,8 +7,9 @@ import statistics
 from enum import IntEnum
 from typing import NamedTuple
 
-from tekit.backends import cpu, nd
-from tekit.backends.target import Target
+from tekit.backends import cpu
+from tekit.runtime import nd
+from tekit.runtime.target import Target
 from tekit.tune.config import Config
 from tekit.tune.dispatch import Workload
 from tekit.tune.knobs import Setting, entity_of

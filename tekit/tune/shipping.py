@@ -14,10 +14,10 @@ from typing import Any
 
 import cloudpickle
 
-from tekit.backends import externs
 from tekit.errors import ArgumentError
 from tekit.ir import index, values
 from tekit.ir.expr import Bound, Expr, Op, Role, Sum, Var, intern, variable
+from tekit.runtime import externs
 
 
 def _variable(name: str, type: str, role: Role, within: tuple[Bound, Bound], extent: Expr | None) -> Var:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from tekit.backends.function import Function
-from tekit.backends.target import Target
 from tekit.ir.stmt import Program
+from tekit.runtime.function import Function
+from tekit.runtime.target import Target
 
 
 class Accelerator(Protocol):

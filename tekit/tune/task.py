@@ -6,10 +6,10 @@ import random
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import ComputeOp, Tensor, upstream
 from tekit.errors import ArgumentError, ScheduleError
+from tekit.runtime.target import Target
 from tekit.tune.config import Config
 from tekit.tune.dispatch import Template, Workload, all_arguments, get_config, name_of, template, templates
 from tekit.tune.fingerprint import digest, template_fingerprint

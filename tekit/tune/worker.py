@@ -17,7 +17,7 @@ from tekit.backends.oracle import make_trial, make_trials
 from tekit.backends.sim.tracing import trace
 from tekit.backends.verify import MismatchError, compare_all, parameters
 from tekit.errors import ArgumentError, LimitError, TekitError
-from tekit.lowering.passes import lower
+from tekit.passes.lower import lower
 from tekit.tune.config import Config
 from tekit.tune.dispatch import Template
 from tekit.tune.fingerprint import fingerprint, is_function

@@ -12,8 +12,8 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from tekit.backends.interrupts import Stop, Stopped
 from tekit.errors import LimitError, TekitError
+from tekit.runtime.interrupts import Stop, Stopped
 from tekit.viz.markup import error_html
 from tekit.viz.runs import Run, RunHistory
 from tekit.viz.scene import Scene

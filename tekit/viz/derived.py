@@ -53,7 +53,7 @@ def controls(schedule: Schedule) -> dict[str, StepControl]:
             while name in found:
                 count += 1
                 name = f"{wanted}_{count}"
-            label = f"{step.owner.name}: {knob.label}" if several else knob.label
+            label = f"{_stage_of(step).name}: {knob.label}" if several else knob.label
             found[name] = replace(control, knob=replace(knob, name=name, label=label))
     return found
 
@@ -76,20 +76,20 @@ def _controls(step: Step, schedule: Schedule) -> Iterator[StepControl]:
                 yield _factor(step, parameter, arguments[parent], int(count))
     elif step.primitive == "reorder" and len(axes := arguments.get("axes", ())) > 1:
         order = LoopOrder(
-            f"reorder {step.owner.name}", [axis.name for axis in axes], tuple(range(len(axes))), "reorder"
+            f"reorder {_stage_of(step).name}", [axis.name for axis in axes], tuple(range(len(axes))), "reorder"
         )
         yield StepControl(step.number, order, lambda value: {"axes": tuple([axes[at] for at in value])})
     elif step.primitive == "compute_at":
         yield _site(step, schedule, arguments["parent"], arguments["scope"])
     elif step.primitive in _SWITCHED:
         words = [str(getattr(each, "name", each)) for each in arguments.values() if isinstance(each, IterVar | str)]
-        name = f"{step.primitive} {words[0] if words else step.owner.name}"
+        name = f"{step.primitive} {words[0] if words else _stage_of(step).name}"
         label = " ".join([step.primitive, *words[:1], *[f"→ {word}" for word in words[1:]]])
         yield StepControl(step.number, Choice(name, (False, True), 1, label, "switch"), lambda on: {} if on else None)
 
 
 def _factor(step: Step, parameter: str, axis: IterVar, count: int) -> StepControl:
-    stage = step.owner
+    stage = _stage_of(step)
     roots = {each: each.dom.extent for each in (*stage.op.axis, *stage.op.reduce_axis, axis) if each.dom}
     extent = extents_down(stage.relations, roots).get(axis)  # None if a later cache_write took the loops away
     most = max(int(extent), 1) if isinstance(extent, Const) else _UNKNOWN_EXTENT
@@ -106,8 +106,8 @@ def _site(step: Step, schedule: Schedule, parent: Stage, scope: IterVar) -> Step
     """The root, inline, and each loop of the consumer and of the stages around it, as they stood at this step."""
     sites: dict[str, Change] = {"root": {"primitive": "compute_root"}}
     hosts = [parent]
-    while (note := hosts[0].attachment) and note.subject not in hosts and len(hosts) < _MOST_HOSTS:
-        hosts.insert(0, note.subject)
+    while (attachment := hosts[0].attachment) and attachment.parent not in hosts and len(hosts) < _MOST_HOSTS:
+        hosts.insert(0, attachment.parent)
     later = {made for each in schedule.steps[step.number :] for made in each.made}
     chosen = ""
     for host, guest in zip(hosts, [*hosts[1:], None], strict=True):
@@ -124,9 +124,9 @@ def _site(step: Step, schedule: Schedule, parent: Stage, scope: IterVar) -> Step
     if not chosen:
         chosen = f"{parent.name}, {scope.name} (as written)"
         sites[chosen] = {}
-    if step.owner.op.reduction is None:
+    if _stage_of(step).op.reduction is None:
         sites["inline"] = {"primitive": "compute_inline"}
-    knob = Choice(f"compute_at {step.owner.name}", [*sites], [*sites].index(chosen), "compute_at", "menu")
+    knob = Choice(f"compute_at {_stage_of(step).name}", [*sites], [*sites].index(chosen), "compute_at", "menu")
     return StepControl(step.number, knob, sites.__getitem__)
 
 
@@ -139,3 +139,8 @@ def _loops_before(stage: Stage, later: Container[object], last: IterVar | None, 
     return sorted(
         [axis for axis in loops if last is None or ranks[axis] <= places.get(last, -1)], key=ranks.__getitem__
     )
+
+
+def _stage_of(step: Step) -> Stage:
+    assert isinstance(step.owner, Stage)
+    return step.owner

@@ -18,13 +18,13 @@ import anywidget
 import traitlets
 
 from tekit.backends.build import is_back_end
-from tekit.backends.function import Function
-from tekit.backends.interrupts import Stopped
-from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
 from tekit.ir.stmt import Program
-from tekit.lowering.passes import Pass
+from tekit.passes.manager import Pass
+from tekit.runtime.function import Function
+from tekit.runtime.interrupts import Stopped
+from tekit.runtime.target import Target
 from tekit.viz import cells
 from tekit.viz.background import Drawing, LimitCheck, Painter, Runner, log_failure
 from tekit.viz.code import ir_html, source_html

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tekit.backends import texture
 from tekit.backends.sim import Counts, Trace
 from tekit.backends.sim.accesses import WORD, Accesses
 from tekit.backends.sim.models import firsts, pairs
-from tekit.backends.sizes import shape_of, value_of
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
 from tekit.ir.stmt import Buffer
+from tekit.runtime import texture
+from tekit.runtime.sizes import shape_of, value_of
 from tekit.viz import grids
 from tekit.viz.code import highlight
 from tekit.viz.grids import CellGrid, count_text, shape_text

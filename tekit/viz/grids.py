@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tekit.api import lower
 from tekit.backends.npu import Environment
 from tekit.backends.sim import Trace, trace
 from tekit.ir.stmt import Program
+from tekit.passes.lower import lower
 from tekit.viz.markup import error_html, escape, figures, note
 from tekit.viz.scene import Scene
 

@@ -11,11 +11,8 @@ from typing import Any
 import numpy as np
 
 from tekit import te
-from tekit.backends import cpu, nd, sim
+from tekit.backends import cpu, sim
 from tekit.backends.build import build
-from tekit.backends.function import Function
-from tekit.backends.sizes import value_of
-from tekit.backends.target import Target
 from tekit.backends.verify import Report, verify
 from tekit.dsl.axes import IterVar
 from tekit.dsl.schedule import Schedule
@@ -23,6 +20,10 @@ from tekit.dsl.stage import Stage
 from tekit.dsl.tensor import Tensor
 from tekit.errors import TargetError
 from tekit.ir.stmt import Allocate, Buffer
+from tekit.runtime import nd
+from tekit.runtime.function import Function
+from tekit.runtime.sizes import value_of
+from tekit.runtime.target import Target
 from tekit.tune import count_flop
 from tekit.viz.markup import bytes_text, number_text, plural, seconds_text
 from tekit.viz.scene import Scene

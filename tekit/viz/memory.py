@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from tekit.backends.sim import Trace
 from tekit.backends.sim.accesses import Accesses
 from tekit.backends.sim.models import changes, firsts
-from tekit.backends.sizes import shape_of
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
 from tekit.ir import printer
+from tekit.runtime.sizes import shape_of
 from tekit.viz import grids
 from tekit.viz.code import highlight
 from tekit.viz.grids import CellGrid, count_text, shape_text

@@ -7,7 +7,7 @@ from html import escape
 
 from tekit.errors import ArgumentError
 from tekit.ir.stmt import Program
-from tekit.lowering.unroll import expand
+from tekit.passes.unroll import written_out as expand
 from tekit.viz.code import diff_html, ir_html, lowered
 from tekit.viz.markup import Html, chooser, note, styled
 from tekit.viz.scene import Scene

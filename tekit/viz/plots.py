@@ -16,9 +16,9 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from tqdm import tqdm
 
 from tekit.backends.oracle import telling_arguments
-from tekit.backends.target import Target
 from tekit.dsl.tensor import PlaceholderOp, Tensor
 from tekit.errors import ArgumentError
+from tekit.runtime.target import Target
 from tekit.viz.markup import Html, number_text
 from tekit.viz.measuring import Measurement, Roof, best_seconds, measure
 from tekit.viz.scene import Scene

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tekit.api import lower
 from tekit.backends.build import build
-from tekit.backends.function import Function
 from tekit.backends.oracle.trial import make_trial
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
@@ -19,7 +17,9 @@ from tekit.errors import LimitError, TekitError
 from tekit.ir import printer
 from tekit.ir.printer import Line
 from tekit.ir.stmt import Kernel, Program
-from tekit.lowering.passes import Pass
+from tekit.passes.lower import lower
+from tekit.passes.manager import Pass
+from tekit.runtime.function import Function
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class Scene:
     def tensorized(self) -> list[Stage]:
         """The stages that have an intrinsic."""
         stages = [stage for stage in self.schedule.stages if not stage.inlined] if self.schedule else []
-        return [stage for stage in stages if any(mark.kind == "tensorized" for mark in stage.marks.values())]
+        return [stage for stage in stages if any(mark.kind == "tensorized" for mark in stage.annotations.values())]
 
     @property
     def function(self) -> Function:

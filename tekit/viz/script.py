@@ -147,7 +147,7 @@ class _Script:
     def expression(self, value: Expr) -> str:
         if isinstance(value, Op) and value.name in _PREDICATES:
             return _PREDICATES[value.name].format(*map(self.spell, value.args))
-        threads = [mark.target for stage in self.schedule.stages for mark in stage.marks.values()]
+        threads = [each.thread for stage in self.schedule.stages for each in stage.annotations.values()]
         known = {each.var: each for each in (*self.owners, *threads) if isinstance(each, IterVar)}
         named = {var: variable(f"{self.axis(known[var], None)}.var") for var in value.free if var in known}
         return str(substitute(value, named))

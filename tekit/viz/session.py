@@ -6,12 +6,12 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tekit.api import lower
 from tekit.backends.inputs.sizes import by_key
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import PlaceholderOp, Tensor
 from tekit.errors import ArgumentError
-from tekit.lowering.passes import Pass
+from tekit.passes.lower import lower
+from tekit.passes.manager import Pass
 from tekit.viz.knobs import Choice, Control, LoopOrder, slider
 from tekit.viz.scene import Scene
 from tekit.viz.subjects import Made, Subject

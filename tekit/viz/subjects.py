@@ -7,9 +7,9 @@ from contextlib import ExitStack, suppress
 from typing import Any, Protocol
 
 from tekit import tune
-from tekit.backends.target import Target
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError, TekitError
+from tekit.runtime.target import Target
 from tekit.tune import dispatch
 from tekit.tune.config import applied
 from tekit.viz import derived

@@ -11,7 +11,7 @@ import pytest
 
 import tekit
 from tekit import npu, ops, te, tir
-from tekit.backends.saved import checksum
+from tekit.runtime.saved import checksum
 from tests.classic.running import numbers, same
 from tests.fuzz import trial
 
@@ -112,7 +112,7 @@ def test_an_accelerator_is_named_again(path):
         (lambda data: pickle.dumps([1]), "not JSON"),
         (lambda data: b"[" * 1_000_000, "not JSON"),
         (lambda data: b"[1, 2]", "not a function"),
-        (lambda data: data.replace(b'"version": 2', b'"version": 3'), "version 3"),
+        (lambda data: data.replace(b'"version": 1', b'"version": 3'), "version 3"),
         (lambda data: data.replace(b'"max"', b'"min"'), "damaged"),
     ],
 )

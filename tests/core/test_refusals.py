@@ -117,7 +117,7 @@ def on_gpu(s, P, C, scope="shared"):
         (lambda s, A, P, C, i, j: s[P].split(i, 2), "not an axis of `P` but of `C`"),
         (lambda s, A, P, C, i, j: s[C].unroll(s[C].split(i, 2)), "tuple"),
         (lambda s, A, P, C, i, j: s[C].fuse(s[C].split(i, 2)[0], j), "adjacent|`row.inner`"),
-        (lambda s, A, P, C, i, j: (s[C].unroll(i), s[C].parallel(j), s[C].fuse(i, j)), "marked differently"),
+        (lambda s, A, P, C, i, j: (s[C].unroll(i), s[C].parallel(j), s[C].fuse(i, j)), "annotated differently"),
         (lambda s, A, P, C, i, j: s[C].reorder(i, i), "twice"),
         (lambda s, A, P, C, i, j: s[A].compute_inline(), "input|cache_read"),
         (lambda s, A, P, C, i, j: s[C].compute_inline(), "output"),

@@ -223,3 +223,20 @@ def test_a_cooperative_fetch_works_on_a_tensor_smaller_than_its_tile(size):
     for stage, axis, tag in zip([C] * 4 + [P] * 2, loops + P.op.axis, tags + tags[2:], strict=True):
         s[stage].bind(axis, te.thread_axis(tag))
     assert_array_equal(run(s, [A, C], small(size, size)), small(size, size) * 2 + 2)
+
+
+def test_an_index_on_many_lines_is_named_once_after_its_axis():
+    A, k = te.placeholder((14, 14, 5), name="A"), te.reduce_axis((0, 5), "k")
+    P = te.compute(A.shape, lambda h, w, c: A[h, w, c] + 1, "P")
+    S = te.compute((14, 14), lambda h, w: te.sum(P[h, w, k], k), "S")
+    C = te.compute((14, 14), lambda h, w: S[h, w] * A[h, w, 0], "C")
+    D = te.compute((14, 14), lambda h, w: C[h, w] - A[h, w, 1], "D")
+    E = te.compute((14, 14), lambda h, w: D[h, w] - A[h, w, 2], "E")
+    s = te.create_schedule(E.op)
+    _, inner = s[E].split(s[E].fuse(*E.op.axis), 4)
+    for stage in P, S, C, D:
+        s[stage].compute_at(s[E], inner)
+    text = str(tekit.lower(s, [A, E]))
+    assert text.count("// 14") == text.count("% 14") == 1
+    assert "h = h.w.fused // 14\n" in text
+    assert "E[h, w] = D[0, 0] - A[h, w, 2]" in text

@@ -9,8 +9,8 @@ import tekit
 from tekit import te
 from tekit.backends.cpu import Machine, host, jit
 from tekit.backends.cpu.entry import translate
-from tekit.backends.cpu.identity import identify
 from tekit.backends.cpu.runner import CpuFunction
+from tekit.ir.fingerprint import Fingerprint
 
 _SSE2 = {"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"}
 # The oldest processor that this one can stand in for: on x86, with no FMA, no float16 and 16-byte vectors.
@@ -28,7 +28,9 @@ def build(schedule, args, machine=None):
 def compiled_for(machine, schedule, args, kind):
     """The "llvm" or the "asm" for another processor, which need not be able to run here."""
     program = tekit.lower(schedule, args)
-    return jit.listing(kind, *translate(program, identify(program)[1], machine).texts(), machine)
+    fingerprint = Fingerprint()
+    fingerprint.of(program.params, program.body)
+    return jit.listing(kind, *translate(program, fingerprint.sizes, machine).texts(), machine)
 
 
 def plain(inputs, output):

@@ -235,7 +235,7 @@ def test_offsets_past_32_bits():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_schedules_with_narrow_vectors_and_the_optimiser(seed, monkeypatch):
-    monkeypatch.setattr("tekit.backends.cpu.loops._WORTH_OPTIMIZING", 1)
+    monkeypatch.setattr("tekit.backends.cpu.optimizer._WORTH_OPTIMIZING", 1)
     pipeline, schedule = trial.make("cpu", 7000 + seed)
     trial.compare(build(schedule, pipeline.args, OLDEST), pipeline)
 

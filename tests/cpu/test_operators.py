@@ -93,7 +93,7 @@ def everything(a, b):
 @pytest.mark.parametrize("type", TYPES)
 @pytest.mark.parametrize(("kind", "machine"), FORMS, ids=["scalar", "vector", "oldest"])
 def test_operators_and_casts(type, kind, machine, monkeypatch):
-    monkeypatch.setattr("tekit.backends.cpu.loops._WORTH_OPTIMIZING", np.inf)
+    monkeypatch.setattr("tekit.backends.cpu.optimizer._WORTH_OPTIMIZING", np.inf)
     inputs = pairs(type)
     a, b = inputs
     exprs = everything(a, b)

@@ -1,4 +1,4 @@
-"""Random tiles, large enough to be split for the registers, over padded convolutions of ragged sizes."""
+"""Random tiles, some too large for the registers, over padded convolutions of ragged sizes."""
 
 import numpy as np
 import pytest

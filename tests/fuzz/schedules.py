@@ -36,7 +36,7 @@ def path(stage):
     own = [(stage, axis) for axis in stage.leaf_iter_vars]
     if stage.attachment is None:
         return own
-    parent = stage.attachment.subject
+    parent = stage.attachment.parent
     above = path(parent)
     return above[: above.index((parent, parent.follow(stage.attachment.axis))) + 1] + own
 
@@ -104,7 +104,7 @@ def annotate(rng, s, kinds):
     shared = [axis for stage in computed(s) for axis in stage.op.reduce_axis]
     budget = 48
     for stage in shuffled(rng, [stage for stage in computed(s) if not stage.inlined]):
-        for axis in shuffled(rng, [leaf for leaf in stage.leaf_iter_vars if leaf not in stage.marks]):
+        for axis in shuffled(rng, [leaf for leaf in stage.leaf_iter_vars if leaf not in stage.annotations]):
             kind, size = pick(rng, kinds + [None] * 4), sizes.get(axis, budget + 1)
             if kind == "parallel" and not axis.is_reduction:
                 stage.parallel(axis)
@@ -132,7 +132,7 @@ def arrange_memory(rng, s):
             if (
                 not crowded
                 and "texture" not in parent.scope
-                and (axis not in parent.marks or parent.marks[axis].kind == "unrolled")
+                and (axis not in parent.annotations or parent.annotations[axis].kind == "unrolled")
             ):
                 stage.double_buffer()
 
@@ -161,7 +161,9 @@ def bind_threads(rng, stage, counts, reductions):
     """Carve a loop of the kernel's own count out of some leaf for each thread, or leave that thread idle."""
     for tag, count in counts.items():
         free = [
-            leaf for leaf in stage.leaf_iter_vars if leaf not in stage.marks and (reductions or not leaf.is_reduction)
+            leaf
+            for leaf in stage.leaf_iter_vars
+            if leaf not in stage.annotations and (reductions or not leaf.is_reduction)
         ]
         if free and rng.random() < 0.85:
             axis, way = pick(rng, free), rng.random()
@@ -195,7 +197,7 @@ def gpu_schedule(rng, pipeline):
             stage.set_scope(pick(rng, ["global.texture", "global.texture-weight", "global.texture-nhwc"]))
         kernels[stage] = {f"threadIdx.{side}": int(rng.integers(1, 6)) for side in "xyz" if rng.random() < 0.55}
         bind_threads(rng, stage, kernels[stage], rng.random() < 0.5)
-        spatial = [leaf for leaf in stage.leaf_iter_vars if leaf not in stage.marks and not leaf.is_reduction]
+        spatial = [leaf for leaf in stage.leaf_iter_vars if leaf not in stage.annotations and not leaf.is_reduction]
         blocks = shuffled(rng, spatial)[: rng.integers(1, 3)] or [stage.fuse()]
         for axis, side in zip(blocks, shuffled(rng, "xyz"), strict=False):
             stage.bind(axis, te.thread_axis(f"blockIdx.{side}"))

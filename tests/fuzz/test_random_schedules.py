@@ -25,7 +25,7 @@ def test_legal_schedules_are_accepted_and_equal_numpy(kind, target, count):
         pytest.param("gpu", 12546, "sim", id="a box for each virtual thread, read by a stage with none"),
         *[
             pytest.param("gpu", seed, "opencl", id=f"barriers that trouble PoCL, {seed}")
-            for seed in (2014, 2019, 9025, 30302)
+            for seed in (2014, 2019, 9025, 30302, 40152, 40297)
         ],
     ],
 )

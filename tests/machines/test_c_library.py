@@ -38,7 +38,7 @@ def rewritten_by_llvm(a):
 @pytest.mark.parametrize("type", ["float32", "float64"])
 @pytest.mark.parametrize("machine", [host(), OLDEST], ids=["host", "oldest"])
 def test_each_symbol_resolves(type, machine, monkeypatch):
-    monkeypatch.setattr("tekit.backends.cpu.loops._WORTH_OPTIMIZING", 0)
+    monkeypatch.setattr("tekit.backends.cpu.optimizer._WORTH_OPTIMIZING", 0)
     A = te.placeholder((3,))
     plain([A], te.compute((3,), lambda i: -A[i]))  # the first build sets up the search for symbols
     inputs = pairs(type)

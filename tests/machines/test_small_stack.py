@@ -10,7 +10,10 @@ import numpy as np
 
 import tekit
 from tekit import te
-from tekit.ir.expr import MAX_DEPTH
+from tekit.backends.cpu import host
+from tekit.backends.cpu.entry import translate
+from tekit.ir.depth import MAX_DEPTH
+from tekit.runtime import program_json
 
 DEPTH = MAX_DEPTH - 100
 VALUES = np.array([0, 2, 1, 3], "float32")
@@ -23,7 +26,7 @@ CHAINS = {
 }
 
 
-def simulate_chain(name):
+def use_chain(name):
     print(name, flush=True)
     links, link, expected_link = CHAINS[name]
     A = te.placeholder((4,), name="A")
@@ -33,9 +36,12 @@ def simulate_chain(name):
     tekit.build(program, target="sim")(VALUES, found)
     np.testing.assert_array_equal(found, functools.reduce(lambda x, _: expected_link(x), range(links), VALUES))
     assert tekit.trace(program).stores == 4
+    assert "A[" in str(program)
+    assert len(program_json.encode(program)["nodes"]) > links
+    assert "load float" in "".join(translate(program, [], host()).texts())
 
 
-def test_the_simulator_at_the_greatest_depth(request):
+def test_at_the_greatest_depth(request):
     done = subprocess.run([sys.executable, "-m", "tests.machines.test_small_stack"], cwd=request.config.rootpath)
     assert done.returncode == 0
 
@@ -43,4 +49,4 @@ def test_the_simulator_at_the_greatest_depth(request):
 if __name__ == "__main__":
     threading.stack_size(256 * 1024)
     with ThreadPoolExecutor(1) as pool:
-        list(pool.map(simulate_chain, CHAINS))
+        list(pool.map(use_chain, CHAINS))

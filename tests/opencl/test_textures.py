@@ -5,9 +5,9 @@ import pytest
 
 import tekit
 from tekit import te
-from tekit.backends import texture
 from tekit.ir import index
 from tekit.ir.stmt import Buffer
+from tekit.runtime import texture
 from tests.opencl.programs import bind, run, whole_numbers
 
 SHAPE = (2, 3, 5, 7, 4)

@@ -19,7 +19,7 @@ import pytest
 import tekit
 from tekit import te, tir
 from tekit.backends.cpu import cancellation
-from tekit.backends.interrupts import Stop, Stopped
+from tekit.runtime.interrupts import Stop, Stopped
 from tests.survival.programs import check, numbers, row_sums
 
 FOREVER = 2**31 - 1

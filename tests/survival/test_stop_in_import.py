@@ -5,7 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tekit.backends.interrupts import Stop, Stopped
+from tekit.runtime.interrupts import Stop, Stopped
 
 
 def test_a_stop_waits_for_an_import_to_end(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import sys
 
 PROGRAM = """
 import contextlib, sys
-from tekit.backends.interrupts import Stop, Stopped
+from tekit.runtime.interrupts import Stop, Stopped
 
 stop = Stop()
 stop.request()

@@ -15,3 +15,7 @@ def test_right_programs_are_accepted(target, kind, seed):
 @pytest.mark.parametrize("seed", [1067, 1068])
 def test_a_float16_product_may_leave_its_range_in_another_order(seed):
     assert check("reduction", seed, "opencl")
+
+
+def test_the_square_root_by_pow_of_minus_infinity_is_infinite():
+    assert check("elementwise", 433, "cpu")

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from tekit.backends.cpu.machine import Machine, host
 from tekit.backends.cpu.threads import get_num_threads, set_num_threads
-from tekit.backends.interrupts import delaying_forks, uninterrupted
+from tekit.runtime.interrupts import delaying_forks, uninterrupted
 
 if TYPE_CHECKING:
-    from tekit.backends.function import Function
-    from tekit.backends.target import Target
     from tekit.ir.stmt import Program
+    from tekit.runtime.function import Function
+    from tekit.runtime.target import Target
 
 __all__ = ["Machine", "compile_program", "get_num_threads", "host", "set_num_threads"]
 

@@ -43,7 +43,7 @@ def _on_floats(code: Builder, node: Op, operands: Sequence[Value]) -> Value:
     a, b, spelling = operands[0], operands[-1], OPERATORS[node.name].llvm[0]
     match node:
         case Op("neg"):
-            return code.pure(f"fneg {a}", a.kind, a.lanes, a)
+            return code.pure(f"fneg {a}", a.kind, a.lanes)
         case Op("min" | "max"):
             return _extreme(code, node, a, b)
         case Op("pow", (_, Const(2.0))):
@@ -142,7 +142,7 @@ def _saturate(code: Builder, a: Value, type: str) -> Value:
     kind, sign = IN_REGISTER[type], "s" if is_signed(type) else "u"
     if code.machine.is_arm or kind == "i64" or type == "uint32":
         name = f"llvm.fpto{sign}i.sat.{suffix_of(kind, a.lanes)}.{suffix_of(a.kind, a.lanes)}"
-        return code.pure(code.call(name, type_of(kind, a.lanes), a), kind, a.lanes, a)
+        return code.pure(code.call(name, type_of(kind, a.lanes), a), kind, a.lanes)
     # On x86, LLVM saturates one lane at a time. Clamping first keeps to vector instructions.
     lo, hi = dtypes.LIMITS[type]
     top = hi - 127 if (type, a.kind) == ("int32", "float") else hi  # the last float that is in range

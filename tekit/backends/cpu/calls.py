@@ -15,17 +15,17 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tekit.backends import externs
-from tekit.backends.cpu import internals, jit
+from tekit.backends.cpu import jit
 from tekit.backends.cpu.polls import makes_a_call
-from tekit.backends.externs import Operand
-from tekit.backends.interrupts import delaying_forks, raise_in
-from tekit.backends.jitted import Jitted
 from tekit.errors import Location, RunError
 from tekit.ir.dtypes import FLOATS, HANDLE, numpy_type
 from tekit.ir.expr import Call, Checked, Expr, Text, Window
 from tekit.ir.stmt import Program, compact_strides
 from tekit.ir.visit import walk
+from tekit.runtime import externs, internals
+from tekit.runtime.externs import Operand
+from tekit.runtime.interrupts import delaying_forks, raise_in
+from tekit.runtime.jitted import Jitted
 
 if TYPE_CHECKING:
     from numba.core.ccallback import CFunc

@@ -22,7 +22,7 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from tekit.backends.cpu.calls import Words
-from tekit.backends.interrupts import WAKE_SECONDS, current_stop, uninterrupted
+from tekit.runtime.interrupts import WAKE_SECONDS, current_stop, uninterrupted
 
 Action = Callable[[], None]
 _Result = TypeVar("_Result")

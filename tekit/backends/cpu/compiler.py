@@ -17,7 +17,7 @@ Output = Literal["llvm", "asm", "object"]
 _MASKED_LOAD = re.compile(r"^\s*%([\w.]+) = ((?:tail )?call [^@\n]*<(\d+) x (\w+)> @llvm\.masked\.load\..*)$", re.M)
 
 
-class Source(NamedTuple):
+class LlvmSource(NamedTuple):
     """Two modules of LLVM text. Of their functions, only `entry` is exported, under the name `symbol`."""
 
     finished: str  # needs only its small arrays put in registers
@@ -40,7 +40,7 @@ def target_machine(triple: str) -> llvm.TargetMachine:
     return target.create_target_machine(opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
 
 
-def compile_source(source: Source, output: Output, machine: llvm.TargetMachine) -> bytes:
+def compile_source(source: LlvmSource, output: Output, machine: llvm.TargetMachine) -> bytes:
     """The optimised LLVM, the assembly or the object file."""
     module = _optimized(source, machine)
     for function in module.functions:
@@ -53,7 +53,7 @@ def compile_source(source: Source, output: Output, machine: llvm.TargetMachine) 
     return str(module if output == "llvm" else machine.emit_assembly(module)).encode()
 
 
-def _optimized(source: Source, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+def _optimized(source: LlvmSource, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     header = f'target triple = "{source.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     options = llvm.create_pipeline_tuning_options(speed_level=3)
     options.slp_vectorization = True
@@ -108,5 +108,5 @@ def _as_floats(type: str, count: int) -> list[str]:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt means
     wanted, *fields = json.load(sys.stdin)
-    given = Source(*fields)
+    given = LlvmSource(*fields)
     sys.stdout.buffer.write(compile_source(given, wanted, target_machine(given.triple)))

@@ -44,9 +44,7 @@ def apply(code: Builder, name: str, operands: Sequence[Value]) -> Value:
         return _erf(code, x)
     if name in ("sin", "cos") and x.kind == "float" and x.lanes > 1:
         huge = code.any(code.binary("fcmp ogt", code.intrinsic("llvm.fabs", x), _LARGEST_ANGLE))
-        return code.choose(
-            huge, lambda: _from_library(code, name, [code.pinned(x)]), lambda: _sine(code, x, int(name == "cos"))
-        )
+        return code.choose(huge, lambda: _from_library(code, name, [x]), lambda: _sine(code, x, int(name == "cos")))
     return _from_library(code, name, operands)
 
 
@@ -54,7 +52,7 @@ def _from_library(code: Builder, name: str, operands: Sequence[Value]) -> Value:
     kind = operands[0].kind
     lanes = [[code.lane(operand, number) for operand in operands] for number in range(operands[0].lanes)]
     symbol = f"{name}f" if kind == "float" else name
-    return code.gather([code.pure(f"{code.call(symbol, kind, *each)} memory(none)", kind, 1, *each) for each in lanes])
+    return code.gather([code.pure(f"{code.call(symbol, kind, *each)} memory(none)", kind, 1) for each in lanes])
 
 
 def _fma(code: Builder, a: Value, b: Value | float, c: Value | float) -> Value:

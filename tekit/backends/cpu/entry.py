@@ -1,22 +1,21 @@
-"""A whole program as LLVM functions. Each loop nest is one, so compile time grows only as the program does."""
+"""A whole program as LLVM functions. The entry calls one for each loop nest."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from tekit.backends.cpu.arithmetic import IN_REGISTER
-from tekit.backends.cpu.frames import CLOSURE, ENTRY, FIRST, LAST, Field, Module
-from tekit.backends.cpu.loops import prepare
+from tekit.backends.cpu.frames import CLOSURE, ENTRY, FIRST, LAST, Field, LlvmModule
 from tekit.backends.cpu.machine import Machine
-from tekit.backends.cpu.polls import makes_a_call
 from tekit.backends.cpu.ssa import Value
-from tekit.backends.cpu.statements import Writer
-from tekit.backends.cpu.steps import last_uses
+from tekit.backends.cpu.statements import FunctionWriter
 from tekit.errors import TargetError
 from tekit.ir.dtypes import FLOATS
-from tekit.ir.expr import Var
-from tekit.ir.stmt import TEXTURE_SCOPES, Allocate, Body, Buffer, For, Kernel, Let, Program, While
-from tekit.ir.visit import walk
+from tekit.ir.expr import Call, Var
+from tekit.ir.stmt import TEXTURE_SCOPES, Allocate, Buffer, For, Kernel, Program, Stmt, Subroutine, While
+from tekit.ir.visit import contains, walk
+from tekit.passes.manager import run_target_passes
+from tekit.passes.pipelines import cpu_passes
 
 
 def runs_on_a_cpu(program: Program) -> None:
@@ -40,10 +39,10 @@ def runs_on_a_cpu(program: Program) -> None:
             )
 
 
-class _Entry(Writer):
+class _Entry(FunctionWriter):
     """The function that Python calls, which finds everything in the frame."""
 
-    def __init__(self, module: Module, words: Sequence[Buffer | Var]) -> None:
+    def __init__(self, module: LlvmModule, words: Sequence[Buffer | Var]) -> None:
         super().__init__(module, None)
         self.words = {thing: len(Field) + number for number, thing in enumerate(words)}
         self.only_calls = True
@@ -61,14 +60,17 @@ class _Entry(Writer):
         narrow = "fptrunc" if thing.type in FLOATS else "trunc"
         return word if kind == wide else frame.fetch(f"{narrow} {word} to {kind}", kind, thing.name)
 
-    def nest(self, body: Body) -> None:
-        """Write a top statement, as `prepare` has left it."""
+    def statement(self, stmt: Stmt) -> None:
+        if not isinstance(stmt, Subroutine):
+            return super().statement(stmt)
+        body = stmt.body
         is_launch = len(body) == 1 and isinstance(body[0], For) and body[0].kind == "parallel"
-        if is_launch or not any(isinstance(stmt, For | While | Allocate) for stmt in walk(body)):
+        if is_launch or not any(isinstance(each, For | While | Allocate) for each in walk(body)):
             self.only_calls &= is_launch
             self.write(body)
         else:
             self.outline(
+                stmt.name,
                 body,
                 lambda callee: callee.write(body),
                 lambda function, closure: f"call void {function.name}({closure}, i64 0, i64 0, i64 0)",
@@ -76,22 +78,15 @@ class _Entry(Writer):
             )
 
 
-def translate(program: Program, sizes: Sequence[Var], machine: Machine) -> Module:
-    """The program's functions, for a frame that holds its arrays and then `sizes`."""
-    module = Module(machine, has_calls=any(makes_a_call(stmt) for stmt in walk(program)))
+def translate(lowered: Program, sizes: Sequence[Var], machine: Machine) -> LlvmModule:
+    """Run the CPU's passes and print the result, for a frame that holds its arrays and then `sizes`."""
+    has_calls = contains(lowered, Call)
+    program = run_target_passes(lowered, cpu_passes(machine.vector_bytes))
+    module = LlvmModule(machine, has_calls)
     entry = _Entry(module, [*[param for param in program.params if isinstance(param, Buffer)], *sizes])
-    last_use = last_uses(program.body)
-    live: list[Buffer] = []
-    with entry.code.loop("run", FIRST, LAST, None):
+    with entry.code.loop("run", FIRST, LAST, ()):
         entry.poll()
-        for at, stmt in enumerate(program.body):
-            if isinstance(stmt, Allocate | Let):
-                entry.statement(prepare((stmt,), machine)[0])
-                if isinstance(stmt, Allocate):
-                    live.append(stmt.buffer)
-            else:
-                entry.nest(prepare((stmt,), machine))
-                live = [buffer for buffer in live if last_use.get(buffer, 0) > at]
-                module.plan.keep_only(live)
+        for stmt in program.body:
+            entry.statement(stmt)
     module.define(entry.frame, ENTRY, is_plain=False, only_calls=entry.only_calls)
     return module

@@ -6,21 +6,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 
-from tekit.backends.cpu import arithmetic, memory, orders
-from tekit.backends.cpu.accesses import Cell, Facts
+from tekit.analysis.access_patterns import Footprints
+from tekit.analysis.speculation import Speculation
+from tekit.backends.cpu import arithmetic, lane_order, memory
 from tekit.backends.cpu.arithmetic import IN_MEMORY, IN_REGISTER, fits_32_bits
 from tekit.backends.cpu.memory import Address
 from tekit.backends.cpu.ssa import Builder, Value, constant, vector
 from tekit.ir import index, values
 from tekit.ir.dtypes import FLOATS, INDEX
 from tekit.ir.expr import Call, Cast, Checked, Const, Expr, Load, Op, Select, Sum, Var
-from tekit.ir.stmt import Buffer
+from tekit.ir.stmt import Buffer, Footprint
 
 # Of a choice between values with longer chains of operations than this, only the side taken is computed.
 _CHEAP_DEPTH = 6
 
 
-class Expressions:
+class ExpressionWriter:
     """Writes expressions into one function. A subclass knows where its variables, buffers and faults live."""
 
     def __init__(self, code: Builder, is_plain: bool) -> None:
@@ -28,12 +29,14 @@ class Expressions:
         self.is_plain = is_plain  # LLVM's optimiser will go over it
         self.bindings = 0  # goes up whenever a `Let` changes what a variable means
         self._first_starts: dict[str, int] = {}  # the first constant added to each pointer
-        self.facts = Facts()
+        self.speculation = Speculation()
+        self.footprints = Footprints()
         self.lane: Var | None = None  # the counter of the vectorized loop that is being written
         self.lanes = 1
         self.varying: frozenset[Var] = frozenset()  # it, and each `Let` that depends on it
         self.mask: Value | None = None  # the lanes that are at work, if not all
-        self.cells: dict[Cell, Value] = {}  # elements that a loop keeps in registers
+        self.registers: dict[Footprint, Value] = {}  # what the open loops hold
+        self.depths: dict[Var, int] = {}  # how many scopes are around the place where each variable is set
         self.on_stack: set[Buffer] = set()
         self.done: list[dict[Expr, Value]] = [{}]  # of the current statement, a level for each open condition
 
@@ -75,14 +78,14 @@ class Expressions:
     def _compute(self, node: Expr) -> Value:
         code, lanes = self.code, self.lanes if self.varies(node) else 1
         match node:
-            case Load() | Checked() if self.mask and lanes == 1 and not self.facts.is_safe(node):
+            case Load() | Checked() if self.mask and lanes == 1 and not self.speculation.is_safe(node):
                 return self._if_any_lane_works(node)
             case Load(buffer, indices):
-                mask = self.mask if self.mask and not self.facts.is_safe(node) else None
+                mask = self.mask if self.mask and not self.speculation.is_safe(node) else None
                 return memory.load(code, self.address(buffer, indices), mask)
-            case Op("and", (a, b)) if not self.facts.is_safe(b):
+            case Op("and", (a, b)) if not self.speculation.is_safe(b):
                 return self._select(a, b, index.FALSE, "i1", lanes)
-            case Op("or", (a, b)) if not self.facts.is_safe(b):
+            case Op("or", (a, b)) if not self.speculation.is_safe(b):
                 return self._select(a, index.TRUE, b, "i1", lanes)
             case Op("min" | "max" as name, (Load() as running, other)) if self._is_running_float(running):
                 # The one form of a NaN-passing reduction that LLVM vectorises.
@@ -92,7 +95,7 @@ class Expressions:
                 if args[0].type == INDEX and lanes > 1 and not node.name.startswith(("shift", "popcount")):
                     kind = "i32" if all(fits_32_bits(each) for each in (node, *args)) else kind
                 operands = [self.shaped(arg, kind, lanes) for arg in args]
-                result = orders.lanewise(code, partial(arithmetic.operate, code, node), operands)
+                result = lane_order.lanewise(code, partial(arithmetic.operate, code, node), operands)
                 return code.resize(result, self.kind_of(node)) if node.type == INDEX else result
             case Const(number):
                 return constant(number, IN_REGISTER[node.type])
@@ -111,7 +114,7 @@ class Expressions:
 
     def _is_running_float(self, load: Load) -> bool:
         is_scalar = self.is_plain and self.lane is None and load.type in FLOATS
-        return is_scalar and self.facts.cell(load.source, load.args[0], None, 1) in self.cells
+        return is_scalar and self.footprints.of(load.source, load.args, None) in self.registers
 
     def _checked(self, node: Checked, lanes: int) -> Value:
         code, (source, test) = self.code, node.args
@@ -127,17 +130,17 @@ class Expressions:
 
         def check() -> Value:
             self.fail_if(at_work, node, value)
-            return code.pinned(code.select(failed, 0, value) if self.mask else value)
+            return code.select(failed, 0, value) if self.mask else value
 
         return code.recall(("checked", at_work.name, value.name), check)
 
     def _sum(self, terms: Sequence[tuple[Expr, int]], number: int, kind: str) -> Value:
-        """Scalars before vectors, and outer loops' terms first, so that partial sums leave the inner loops."""
+        """Scalars are added up first, and spread over the lanes once."""
         code, parts = self.code, []
         for atom, coefficient in terms:
             part = code.resize(self.value(atom), kind)
             parts.append(part if coefficient == 1 else code.binary("mul", part, coefficient))
-        parts.sort(key=lambda part: (part.lanes, part.depth))
+        parts.sort(key=lambda part: part.lanes)
         total = reduce(lambda a, b: code.binary("add", code.spread(a, b.lanes), b), parts)
         return code.binary("add", total, number) if number else total
 
@@ -163,10 +166,10 @@ class Expressions:
 
     def _select(self, test: Expr, then: Expr, otherwise: Expr, kind: str, lanes: int) -> Value:
         code, taken = self.code, self.value(test)
-        safe = self.facts.is_safe(then) and self.facts.is_safe(otherwise)
+        safe = self.speculation.is_safe(then) and self.speculation.is_safe(otherwise)
         if safe and (taken.lanes > 1 or test.reads or max(then.depth, otherwise.depth) <= _CHEAP_DEPTH):
             return code.select(taken, self.shaped(then, kind, lanes), self.shaped(otherwise, kind, lanes))
-        for shared in self.facts.needed_by_both(then, otherwise):
+        for shared in self.speculation.needed_by_both(then, otherwise):
             self.value(shared)
 
         def side(node: Expr, mask: Value | None) -> Callable[[], Value]:
@@ -191,20 +194,27 @@ class Expressions:
 
     def address(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Address:
         """Where each lane's element is."""
-        return self.locate(self.facts.cell(buffer, indices[0], self.lane, self.lanes))
+        return self.locate(self.footprints.of(buffer, indices, self.lane))
 
-    def locate(self, cell: Cell) -> Address:
-        """Where a cell is now: in its buffer, or held for a loop."""
-        if cell in self.cells:
-            return Address(cell, cell.buffer.dtype, self.cells[cell], 0, tuple(range(len(cell.steps))), True)
-        return self.place(cell)
+    def locate(self, footprint: Footprint) -> Address:
+        """Where a footprint is now: in its buffer, or held for a loop."""
+        if footprint in self.registers:
+            return Address(
+                footprint,
+                footprint.buffer.dtype,
+                self.registers[footprint],
+                0,
+                tuple(range(len(footprint.steps))),
+                True,
+            )
+        return self.place(footprint)
 
-    def place(self, cell: Cell) -> Address:
-        """Where a cell is in its buffer. The constant part of the offset stays apart: it costs no instruction."""
-        code, (buffer, offset, start, steps) = self.code, cell
+    def place(self, footprint: Footprint) -> Address:
+        """Where a footprint is in its buffer. The constant part of the offset stays apart: it costs no instruction."""
+        code, (buffer, offset, start, steps) = self.code, footprint
         base, kind = self.pointer(buffer), IN_MEMORY[buffer.dtype]
         if offset is index.ZERO:
-            return Address(buffer, buffer.dtype, base, start, steps, buffer in self.on_stack and cell.is_in_range)
+            return Address(buffer, buffer.dtype, base, start, steps, buffer in self.on_stack and footprint.is_in_range)
         if offset.reads or self.varies(offset):
             base = self._advance(base, kind, offset)
         else:
@@ -215,13 +225,23 @@ class Expressions:
         # LLVM would spend a third of its time weighing ways to step each of a tile's addresses. Shown only the
         # first, it steps that pointer and adds constants for the others, which is best anyway.
         is_first = self._first_starts.setdefault(base.name, start) == start
-        hides_base, is_in_pairs = not (is_first or self.is_plain), steps[1:2] == (2,) and cell.is_in_pairs
+        hides_base, is_in_pairs = not (is_first or self.is_plain), steps[1:2] == (2,) and _is_in_pairs(footprint)
         return Address(buffer, buffer.dtype, base, start, steps, False, hides_base, is_in_pairs)
 
+    def _loop_depth(self, node: Expr) -> int:
+        return max([self.depths.get(var, 0) for var in node.free], default=0)
+
     def _advance(self, pointer: Value, kind: str, offset: Expr) -> Value:
-        """Outer loops' terms first, so that only the innermost loop's is added on each step."""
+        """A step for each term, so that LLVM sees which part of the address a loop moves."""
         terms = index.terms_of(offset)[0]
         scattered = {atom: terms.pop(atom) for atom in list(terms) if self.varies(atom)}
-        for atom in sorted(terms, key=lambda atom: self.value(atom).depth):
+        for atom in sorted(terms, key=self._loop_depth):
             pointer = self.code.offset(pointer, kind, self._sum([(atom, terms[atom])], 0, "i64"))
         return self.code.offset(pointer, kind, self.value(index.from_terms(scattered))) if scattered else pointer
+
+
+def _is_in_pairs(footprint: Footprint) -> bool:
+    """Whether its base and its buffer's size are even."""
+    size = footprint.buffer.size
+    numbers = size.lo, *index.terms_of(footprint.base)[0].values()
+    return size.lo == size.hi and all(number % 2 == 0 for number in numbers)

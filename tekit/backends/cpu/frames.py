@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from tekit.backends.cpu import scratch
-from tekit.backends.cpu.internals import DATA_OFFSET
 from tekit.backends.cpu.machine import Machine
 from tekit.backends.cpu.ssa import Builder, Value
 from tekit.errors import Location
 from tekit.ir.expr import Call, Checked
+from tekit.runtime.internals import DATA_OFFSET
 
 ENTRY = "entry"
 CLOSURE, FIRST, LAST, WORKER = (
@@ -34,12 +34,12 @@ class Field(IntEnum):
     STATUS = 1  # an array: the first site that failed, counted from 1, or -1 to cancel; and the offending value
     THREADS = 2
     LAUNCHER = 3
-    LAYOUT = 4  # an array, from `scratch.Plan.layout`
+    LAYOUT = 4  # an array, from `scratch.ArenaSlots.layout`
     EXTERNS = 5  # an array: from `calls.Table`
 
 
 @dataclass
-class Module:
+class LlvmModule:
     """The functions of one program, and what Python must know to run them."""
 
     machine: Machine
@@ -48,7 +48,7 @@ class Module:
     finished: list[str] = field(default_factory=list)  # functions that need no optimiser
     plain: list[str] = field(default_factory=list)  # functions with scalar inner loops, which LLVM may vectorise
     sites: list[tuple[Checked | Call, Location | None]] = field(default_factory=list)  # what can fail
-    plan: scratch.Plan = field(default_factory=scratch.Plan)
+    arena: scratch.ArenaSlots = field(default_factory=scratch.ArenaSlots)
     is_parallel: bool = False
     _names: dict[str, str] = field(default_factory=dict)
     _imports: list[str] = field(default_factory=list)
@@ -73,14 +73,15 @@ class Module:
         """Add a function, unless one that differs only in its names is there. Returns the name to call."""
         prologue, code = "\n".join(frame.prologue), frame.code
         body = "\n".join([*code.scopes[0].lines, "ret void", "}"])
-        stack = "\n".join(code.stack + [f"%words = alloca [{code.closure_words} x i64]"] * bool(code.closure_words))
+        words = [f"%words = alloca [{code.closure_words} x i64]"] if code.closure_words else []
+        stack = "\n".join(code.stack + words)
         shape = re.sub(r"[%\n]\w+\.", "%", f"{is_plain} {stack} {prologue} {body}")
         if shape in self._names:
             return self._names[shape]
         name = self._names[shape] = (
             name if name == ENTRY else f"{code.name(name)[1:].partition('.')[0]}.{len(self._names)}"
         )
-        quickly = " noinline optnone" * only_calls  # LLVM's quickest way to machine code, which is good enough for that
+        quickly = " noinline optnone" if only_calls else ""  # LLVM's quickest way to machine code
         head = f"define void @{name}{SIGNATURE} #0{quickly} {{\nstart:"
         if not is_plain:
             self.finished.append("\n".join([head, stack, prologue, body]))

@@ -13,10 +13,11 @@ from functools import cache
 
 import numpy as np
 
-from tekit.backends.arguments import Signature
-from tekit.backends.cpu import internals, jit
+from tekit.backends.cpu import jit
 from tekit.backends.cpu.frames import Field
 from tekit.ir.stmt import Buffer
+from tekit.runtime import internals
+from tekit.runtime.arguments import Signature
 
 _FASTCALL = 0x80  # Python's convention for a built-in function that takes an array of arguments
 

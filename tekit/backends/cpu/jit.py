@@ -17,10 +17,10 @@ from typing import Literal
 from llvmlite import binding as llvm
 
 from tekit.backends.cpu import compiler, windows
-from tekit.backends.cpu.compiler import Output, Source
+from tekit.backends.cpu.compiler import LlvmSource, Output
 from tekit.backends.cpu.machine import Machine, host
-from tekit.backends.interrupts import WAKE_SECONDS, delaying_forks, uninterrupted
 from tekit.errors import LimitError
+from tekit.runtime.interrupts import WAKE_SECONDS, delaying_forks, uninterrupted
 
 # LLVM cannot be stopped part of the way through, except by ending its process. Starting one takes a tenth of a
 # second, so only programs that take several times as long to compile get their own.
@@ -43,7 +43,7 @@ def _engine() -> llvm.ExecutionEngine:
 def load(entry: str, finished: str, plain: str = "") -> int:
     """Compile LLVM text into this process for good, and return the address of the function `entry`."""
     symbol = f"tekit.{next(_serial)}"
-    code = _compile(Source(finished, plain, entry, symbol, host().triple), "object")
+    code = _compile(LlvmSource(finished, plain, entry, symbol, host().triple), "object")
     with delaying_forks(), uninterrupted():
         _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
         _engine().finalize_object()
@@ -61,7 +61,7 @@ def load_file(entry: str, name: str, preamble: str = "") -> int:
 
 def listing(kind: Literal["llvm", "asm"], finished: str, plain: str, machine: Machine) -> str:
     """The optimised LLVM or the assembly that `load` would compile for `machine`."""
-    return _compile(Source(finished, plain, "entry", "entry", machine.triple), kind).decode()
+    return _compile(LlvmSource(finished, plain, "entry", "entry", machine.triple), kind).decode()
 
 
 @uninterrupted()
@@ -70,7 +70,7 @@ def define_symbol(name: str, address: int) -> None:
     llvm.add_symbol(name, address)
 
 
-def _compile(source: Source, output: Output) -> bytes:
+def _compile(source: LlvmSource, output: Output) -> bytes:
     lines = source.finished.count("\n") + _OPTIMIZER_COST * source.plain.count("\n")
     with delaying_forks():
         if lines > _MOST_LINES_IN_PROCESS:
@@ -79,7 +79,7 @@ def _compile(source: Source, output: Output) -> bytes:
             return compiler.compile_source(source, output, _target_machine(source.triple))
 
 
-def _compile_in_subprocess(source: Source, output: Output) -> bytes:
+def _compile_in_subprocess(source: LlvmSource, output: Output) -> bytes:
     command = [sys.executable, "-P", compiler.__file__]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     pipe = subprocess.PIPE

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
-from tekit.backends.interrupts import delaying_forks, uninterrupted
+from tekit.runtime.interrupts import delaying_forks, uninterrupted
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from tekit.backends.cpu import halves, orders
+from tekit.backends.cpu import halves, lane_order
 from tekit.backends.cpu.arithmetic import IN_MEMORY
-from tekit.backends.cpu.ssa import BITS, Builder, Spot, Value, constant, suffix_of, type_of
+from tekit.backends.cpu.ssa import BITS, Builder, Value, constant, suffix_of, type_of
 from tekit.ir.dtypes import BOOL
 
 
@@ -26,7 +26,7 @@ class Address:
     steps: tuple[int, ...] | None
     is_own: bool = False  # every lane is in range, and no other thread is near: a mask can be a blend
     hides_base: bool = False  # from LLVM's analysis of loops
-    is_in_pairs: bool = False  # as for a cell
+    is_in_pairs: bool = False  # an even element and the next are both in the buffer, or both outside it
 
     @property
     def lanes(self) -> int:
@@ -60,11 +60,8 @@ def store(code: Builder, address: Address, value: Value, mask: Value | None = No
         name = f"llvm.masked.{name}.{suffix_of(kind, lanes)}.{suffix_of('ptr', where.lanes)}"
         code.effect(code.call(name, "void", value, where, _alignment(kind), mask or constant(1, "i1", lanes)))
     elif address.is_dense:
-        text = (
-            f"store {_kept_whole(code, value) if is_blend else value}, {_at(code, address, 0)}, align {BITS[kind] // 8}"
-        )
-        code.store(text, value, address.memory, Spot(address.base.name, address.start, lanes))
-        return
+        stored = _kept_whole(code, value) if is_blend else value
+        code.effect(f"store {stored}, {_at(code, address, 0)}, align {BITS[kind] // 8}")
     else:
         for lane, step in enumerate(address.steps):
             code.effect(f"store {code.lane(value, lane)}, {_at(code, address, step)}")
@@ -96,12 +93,9 @@ def _pointers(code: Builder, address: Address) -> Value:
 
 def _run(code: Builder, address: Address, step: int, lanes: int) -> Value:
     """Neighbouring elements, from `step` on."""
-    kind, spot = IN_MEMORY[address.dtype], Spot(address.base.name, address.start + step, lanes)
-    if known := code.stored_at(address.memory, spot):
-        return known
-    where = _at(code, address, step)
-    text = f"load {type_of(kind, lanes)}, {where}, align {BITS[kind] // 8}"
-    return code.read(text, kind, lanes, address.memory, spot, where)
+    kind = IN_MEMORY[address.dtype]
+    text = f"load {type_of(kind, lanes)}, {_at(code, address, step)}, align {BITS[kind] // 8}"
+    return code.read(text, kind, lanes, address.memory)
 
 
 def _every_other(code: Builder, address: Address) -> Value:
@@ -110,7 +104,7 @@ def _every_other(code: Builder, address: Address) -> Value:
     low = -(address.start % 2) if address.is_in_pairs else 0
     high = low + lanes if address.is_in_pairs else lanes - 1
     picks = [step - low if step < lanes else step - high + lanes for step in range(0, 2 * lanes, 2)]
-    return orders.pick(code, _run(code, address, low, lanes), _run(code, address, high, lanes), picks)
+    return lane_order.pick(code, _run(code, address, low, lanes), _run(code, address, high, lanes), picks)
 
 
 def _load(code: Builder, address: Address, mask: Value | None) -> Value:
@@ -120,7 +114,7 @@ def _load(code: Builder, address: Address, mask: Value | None) -> Value:
         name = f"llvm.masked.{name}.{suffix_of(kind, lanes)}.{suffix_of('ptr', where.lanes)}"
         mask, zeros = mask or constant(1, "i1", lanes), constant(0, kind, lanes)
         text = code.call(name, zeros.type, where, _alignment(kind), mask, zeros)
-        return code.read(text, kind, lanes, address.memory, None, where, mask)
+        return code.read(text, kind, lanes, address.memory)
     if address.is_dense:
         return _run(code, address, 0, lanes)
     if lanes > 2 and steps == tuple(range(0, 2 * lanes, 2)):

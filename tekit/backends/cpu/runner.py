@@ -15,24 +15,25 @@ from typing import Literal, Self, TypeVar
 
 import numpy as np
 
-from tekit.backends import nd
-from tekit.backends.arguments import Arguments
 from tekit.backends.cpu import calls, cancellation, jit, scratch, threads
 from tekit.backends.cpu.calls import Words
 from tekit.backends.cpu.cancellation import CANCELLED
 from tekit.backends.cpu.entry import runs_on_a_cpu, translate
 from tekit.backends.cpu.frames import ENTRY, Field
 from tekit.backends.cpu.gate import CachedCall
-from tekit.backends.cpu.identity import identify
 from tekit.backends.cpu.machine import Machine
 from tekit.backends.cpu.polls import is_idempotent, time_depends_on_data
-from tekit.backends.function import Function
-from tekit.backends.interrupts import delaying_forks
-from tekit.backends.target import Target
 from tekit.errors import Location, RunError
 from tekit.ir.dtypes import FLOATS
 from tekit.ir.expr import Call, Checked, Expr, Var
+from tekit.ir.fingerprint import Fingerprint
 from tekit.ir.stmt import Buffer, Program
+from tekit.passes.pipelines import cpu_passes
+from tekit.runtime import nd
+from tekit.runtime.arguments import Arguments
+from tekit.runtime.function import Function
+from tekit.runtime.interrupts import delaying_forks
+from tekit.runtime.target import Target
 
 _Result = TypeVar("_Result")
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)  # lets go of the GIL while it runs
@@ -43,7 +44,7 @@ _NEVER_FAILS = np.zeros(2, np.int64)  # the status of short calls of programs wi
 
 @dataclass(frozen=True)
 class Compiled:
-    """Machine code, which serves every program with the same identity."""
+    """Machine code, which serves every program with the same fingerprint."""
 
     address: int
     entry: Callable[[bytes, int, int], None]
@@ -72,8 +73,9 @@ _cache_lock = threading.Lock()
 
 def _find_or_compile(program: Program, machine: Machine) -> tuple[Compiled, list[Var]]:
     """The machine code, and the sizes and scalars in the order that it takes them."""
-    identity, sizes = identify(program)
-    key = identity, machine, calls.lines_that_call(program)
+    fingerprint = Fingerprint()
+    key = fingerprint.of(program.params, program.body), machine, calls.lines_that_call(program)
+    sizes = fingerprint.sizes
     compiled = _cache.get(key) or _compile(program, sizes, machine)
     with delaying_forks(), _cache_lock:
         _cache[key] = compiled
@@ -85,13 +87,13 @@ def _find_or_compile(program: Program, machine: Machine) -> tuple[Compiled, list
 
 def _compile(program: Program, sizes: list[Var], machine: Machine) -> Compiled:
     module = translate(program, sizes, machine)
-    plan = module.plan
+    arena = module.arena
 
     @lru_cache(maxsize=16)
     def layout(values: tuple[float, ...], workers: int) -> tuple[Words, int]:
-        return plan.layout(dict(zip(sizes, values, strict=True)), workers)
+        return arena.layout(dict(zip(sizes, values, strict=True)), workers)
 
-    if not any(buffer.size.free for slot in plan.slots for buffer in slot.buffers):
+    if not any(buffer.size.free for slot in arena.slots for buffer in slot.buffers):
         layout((0,) * len(sizes), 1)  # refuse now what no call could hold
     address = jit.load(ENTRY, *module.texts())
     return Compiled(
@@ -99,7 +101,7 @@ def _compile(program: Program, sizes: list[Var], machine: Machine) -> Compiled:
         _Entry(address),
         threads.launcher() if module.is_parallel else 0,
         module.sites,
-        layout if plan.slots else None,
+        layout if arena.slots else None,
         time_depends_on_data(program),
         is_idempotent(program),
     )
@@ -121,7 +123,7 @@ class CpuFunction(Function):
 
     def __init__(self, program: Program, target: Target, machine: Machine) -> None:
         runs_on_a_cpu(program)
-        super().__init__(program, target)
+        super().__init__(program, target, pipeline=cpu_passes(machine.vector_bytes))
         self.machine = machine
         self.compiled, self.sizes = _find_or_compile(program, machine)
         self.externs = calls.Table(self.compiled.sites)

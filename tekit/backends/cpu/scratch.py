@@ -1,21 +1,20 @@
 """Memory for the temporaries that are too large for the stack.
 
-Temporaries whose lives do not overlap share a slot. All slots lie in one arena, which is kept from call to
+A temporary shares the slot of the one that it reuses. All slots lie in one arena, which is kept from call to
 call, since asking the system for fresh pages can cost more than the work done in them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tekit.backends import nd
-from tekit.backends.sizes import Sizes, elements_of
 from tekit.ir.dtypes import size_of
 from tekit.ir.stmt import Buffer
+from tekit.runtime import nd
+from tekit.runtime.sizes import Sizes, elements_of
 
 Arena = NDArray[np.uint8]
 
@@ -29,33 +28,22 @@ class Slot(NamedTuple):
     buffers: list[Buffer]
 
 
-class Plan:
+class ArenaSlots:
     """Which slot each temporary has."""
 
     def __init__(self) -> None:
         self.slots: list[Slot] = []
-        self._free: list[Slot] = []
-        self._taken: dict[tuple[Buffer, bool], Slot] = {}
+        self._slots: dict[tuple[Buffer | None, bool], Slot] = {}
 
-    def take(self, buffer: Buffer, is_private: bool) -> Slot:
-        """The slot of a buffer that is now in use: of the free ones, that nearest in size."""
-        if (buffer, is_private) not in self._taken:
-            size = buffer.bytes
-            fitting = [slot for slot in self._free if slot.is_private == is_private]
-            if fitting:
-                slot = min(fitting, key=lambda slot: abs(slot.buffers[0].bytes.lo - size.lo))
-                self._free.remove(slot)
-            else:
+    def slot_of(self, buffer: Buffer, reuses: Buffer | None, is_private: bool) -> Slot:
+        """The slot of the buffer that this one `reuses`, or else a new one."""
+        if (buffer, is_private) not in self._slots:
+            slot = self._slots.get((reuses, is_private))
+            if slot is None:
                 self.slots.append(slot := Slot(len(self.slots), is_private, []))
             slot.buffers.append(buffer)
-            self._taken[buffer, is_private] = slot
-        return self._taken[buffer, is_private]
-
-    def keep_only(self, live: Iterable[Buffer]) -> None:
-        """Free the slots of all other buffers."""
-        for key in self._taken.keys() - {(buffer, False) for buffer in live}:
-            self._free.append(self._taken.pop(key))
-        self._free.sort(key=lambda slot: slot.number)
+            self._slots[buffer, is_private] = slot
+        return self._slots[buffer, is_private]
 
     def layout(self, sizes: Sizes, workers: int) -> tuple[NDArray[np.int64], int]:
         """A table of the distance between workers' slots and then each slot's offset; and the bytes in all."""

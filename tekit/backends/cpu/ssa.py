@@ -1,7 +1,7 @@
-"""Write one LLVM function as text, in single-assignment form that needs no optimiser.
+"""Write one LLVM function as text, in static single assignment form.
 
-Two rules do the optimiser's work as the text is written. An instruction that has been written already is not
-written again, and a new one goes outside every loop that its operands do not depend on.
+An instruction that has been written already is not written again (value numbering). LLVM would find the repeats
+itself, but an unrolled tile has several for each distinct one, and a build's time goes by the length of the text.
 """
 
 from __future__ import annotations
@@ -12,17 +12,11 @@ import struct
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import NamedTuple
 
 from tekit.backends.cpu.machine import Machine
 
 BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "half": 16, "float": 32, "double": 64, "ptr": 64}
 _SUFFIXES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
-
-
-_MOST_STORED = 64
-_depth = attrgetter("depth")
 
 
 def type_of(kind: str, lanes: int) -> str:
@@ -36,15 +30,14 @@ def suffix_of(kind: str, lanes: int) -> str:
 
 
 class Value:
-    """A register or a constant. `depth` is that of the scope which defines it."""
+    """A register or a constant."""
 
-    __slots__ = ("depth", "kind", "lanes", "name", "type")
+    __slots__ = ("kind", "lanes", "name", "type")
 
-    def __init__(self, name: str, kind: str, lanes: int = 1, depth: int = 0) -> None:
+    def __init__(self, name: str, kind: str, lanes: int = 1) -> None:
         self.name = name
         self.kind = kind
         self.lanes = lanes
-        self.depth = depth
         self.type = kind if lanes == 1 else f"<{lanes} x {kind}>"
 
     def __str__(self) -> str:
@@ -73,31 +66,14 @@ def constant(number: float, kind: str = "i64", lanes: int = 1) -> Value:
     return Value(spelling if lanes == 1 else f"splat ({kind} {spelling})", kind, lanes)
 
 
-class Spot(NamedTuple):
-    """Neighbouring elements: `lanes` of them, from `start` after the pointer named `base`."""
-
-    base: str
-    start: int
-    lanes: int
-
-    def is_apart_from(self, other: Spot) -> bool:
-        return self.base == other.base and not -other.lanes < other.start - self.start < self.lanes
-
-
-class Stored(NamedTuple):
-    value: Value
-    line: int | None  # of the store, while nothing can have read it
-
-
 @dataclass(slots=True)
 class Scope:
     """A function's body, a loop's or a branch's."""
 
     label: str  # of the block that its last line is in
-    writes: Collection[Hashable] | None = None  # the memory that a loop writes; None if this is no loop
+    is_loop: bool = False
     lines: list[str] = field(default_factory=list)
     known: list[Hashable] = field(default_factory=list)  # instructions to forget when it ends
-    stored: dict[Hashable, dict[Spot, Stored]] = field(default_factory=dict)  # by its last block, to each memory
 
 
 class Builder:
@@ -109,15 +85,14 @@ class Builder:
         self.scopes = [Scope("start")]
         self.stack: list[str] = []
         self.closure_words = 0
-        self.swapped: dict[Value, Value] = {}  # the same lanes in another order: see orders.py
-        self.extremes: dict[
-            Value, tuple[str, Value, Value]
-        ] = {}  # "min" or "max", it before a test for NaN, and of what
+        self.swapped: dict[Value, Value] = {}  # the same lanes in another order: see lane_order.py
+        self.extremes: dict[Value, tuple[str, Value, Value]] = {}  # see `arithmetic._extreme`
+        self.splats: set[Value] = set()  # vectors with the same value in every lane
         self._known: dict[Hashable, Value] = {}
         self._versions: dict[Hashable, int] = {}
         self._serial = itertools.count(1)
 
-    # Placing instructions
+    # Writing instructions
 
     def name(self, hint: str = "") -> str:
         """A fresh name, which starts like the user's if there is one."""
@@ -130,66 +105,30 @@ class Builder:
 
     def here(self, text: str, kind: str, lanes: int = 1) -> Value:
         """An instruction that must run just here, and every time."""
-        value = Value(self.name(), kind, lanes, len(self.scopes) - 1)
-        self.effect(f"{value.name} = {text}")
+        value = Value(f"%v.{next(self._serial)}", kind, lanes)
+        self.scopes[-1].lines.append(f"{value.name} = {text}")
         return value
 
-    def pinned(self, value: Value) -> Value:
-        """`value`, such that nothing computed from it moves above this point."""
-        return Value(value.name, value.kind, value.lanes, len(self.scopes) - 1)
+    def pure(self, text: str, kind: str, lanes: int) -> Value:
+        """An instruction that cannot fail and touches no memory, so gives the same value wherever it is repeated."""
+        return self._known.get(text) or self._remember(text, self.here(text, kind, lanes))
 
-    def pure(self, text: str, kind: str, lanes: int, *operands: Value) -> Value:
-        """An instruction that cannot fail and touches no memory, so may run anywhere after its operands."""
-        return self._known.get(text) or self._place(text, text, kind, lanes, max(map(_depth, operands)))
-
-    def read(self, text: str, kind: str, lanes: int, memory: Hashable, spot: Spot | None, *operands: Value) -> Value:
-        """An instruction that reads `memory`. It leaves neither a branch nor a loop that writes there."""
-        stored = self.scopes[-1].stored.get(memory, {})
-        stored |= {at: Stored(what.value, None) for at, what in stored.items() if not (spot and spot.is_apart_from(at))}
-        key = (text, self._versions.get(memory))
-        if key in self._known:
-            return self._known[key]
-        depth, floor = len(self.scopes) - 1, max(map(_depth, operands))
-        while depth > floor and (writes := self.scopes[depth].writes) is not None and memory not in writes:
-            depth -= 1
-        return self._place(key, text, kind, lanes, depth)
+    def read(self, text: str, kind: str, lanes: int, memory: Hashable) -> Value:
+        """An instruction that reads `memory`, so gives the same value until that is written."""
+        key = text, self._versions.get(memory)
+        return self._known.get(key) or self._remember(key, self.here(text, kind, lanes))
 
     def recall(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """What `compute` gave for this key, if that value is still in scope."""
-        if key not in self._known:
-            value = self._known[key] = compute()
-            self.scopes[value.depth].known.append(key)
-        return self._known[key]
+        return self._known.get(key) or self._remember(key, compute())
 
     def wrote(self, memory: Hashable) -> None:
         """What has been read from `memory` must be read afresh."""
         self._versions[memory] = next(self._serial)
-        self.scopes[-1].stored.pop(memory, None)
 
-    def store(self, text: str, value: Value, memory: Hashable, spot: Spot) -> None:
-        """A store whose value later loads can have for nothing. It replaces one to the same spot that none read."""
-        scope = self.scopes[-1]
-        stored = scope.stored.get(memory, {})
-        if (earlier := stored.get(spot)) and earlier.line is not None:
-            scope.lines[earlier.line] = ""
-        self.wrote(memory)
-        recent = list(stored.items())[-_MOST_STORED:]
-        scope.stored[memory] = {at: what for at, what in recent if spot.is_apart_from(at)}
-        scope.stored[memory][spot] = Stored(value, len(scope.lines))
-        self.effect(text)
-
-    def stored_at(self, memory: Hashable, spot: Spot) -> Value | None:
-        """What this block has just stored there, if anything."""
-        found = self.scopes[-1].stored.get(memory, {}).get(spot)
-        return found.value if found else None
-
-    def _place(self, key: Hashable, text: str, kind: str, lanes: int, depth: int) -> Value:
-        scopes = self.scopes
-        while depth + 1 < len(scopes) and scopes[depth + 1].writes is None:
-            depth += 1  # leaving a branch saves nothing, unless a loop is left as well
-        value = self._known[key] = Value(f"%v.{next(self._serial)}", kind, lanes, depth)
-        scopes[depth].lines.append(f"{value.name} = {text}")
-        scopes[depth].known.append(key)
+    def _remember(self, key: Hashable, value: Value) -> Value:
+        self._known[key] = value
+        self.scopes[-1].known.append(key)
         return value
 
     def allocate(self, type: str, hint: str = "") -> Value:
@@ -200,7 +139,6 @@ class Builder:
 
     def closure(self, words: int) -> Value:
         """Memory for the words of a call. Calls come one after another, so all share it."""
-        self.scopes[-1].stored.clear()
         self.closure_words = max(self.closure_words, words, 1)
         return Value("%words", "ptr")
 
@@ -208,7 +146,7 @@ class Builder:
 
     @contextmanager
     def _scope(self, label: str, writes: Collection[Hashable] | None = None) -> Iterator[Scope]:
-        scope = Scope(label, writes)
+        scope = Scope(label, is_loop=writes is not None)
         for memory in writes or ():
             self.wrote(memory)
         self.scopes.append(scope)
@@ -223,13 +161,12 @@ class Builder:
     def _continue(self, lines: list[str], label: str) -> None:
         self.scopes[-1].lines += [*lines, f"{label}:"]
         self.scopes[-1].label = label
-        self.scopes[-1].stored.clear()
 
     @contextmanager
-    def loop(self, hint: str, first: Value, end: Value, writes: Collection[Hashable] | None) -> Iterator[Value]:
-        """Count from `first` to below `end`, at least once. If `writes` is None, no instruction leaves the loop."""
+    def loop(self, hint: str, first: Value, end: Value, writes: Collection[Hashable]) -> Iterator[Value]:
+        """Count from `first` to below `end`, at least once. The body may change the memory in `writes`."""
         head, after, following = self._label("for_" + hint), self._label("end_" + hint), self.name()
-        counter = Value(self.name(hint), "i64", 1, len(self.scopes))
+        counter = Value(self.name(hint), "i64")
         with self._scope(head, writes) as body:
             yield counter
         more = self.name()
@@ -287,10 +224,10 @@ class Builder:
     def binary(self, instruction: str, a: Value, b: Value | float) -> Value:
         b = b if isinstance(b, Value) else constant(b, a.kind, a.lanes)
         kind = "i1" if instruction[1:4] == "cmp" else a.kind
-        return self.pure(f"{instruction} {a.type} {a.name}, {b.name}", kind, a.lanes, a, b)
+        return self.pure(f"{instruction} {a.type} {a.name}, {b.name}", kind, a.lanes)
 
     def convert(self, instruction: str, a: Value, kind: str) -> Value:
-        return a if a.kind == kind else self.pure(f"{instruction} {a} to {type_of(kind, a.lanes)}", kind, a.lanes, a)
+        return a if a.kind == kind else self.pure(f"{instruction} {a} to {type_of(kind, a.lanes)}", kind, a.lanes)
 
     def resize(self, a: Value, kind: str, signed: bool = True) -> Value:
         """An integer at another width."""
@@ -298,7 +235,7 @@ class Builder:
 
     def select(self, test: Value, a: Value | float, b: Value) -> Value:
         a = a if isinstance(a, Value) else constant(a, b.kind, b.lanes)
-        return self.pure(f"select {test}, {a}, {b}", a.kind, a.lanes, test, a, b)
+        return self.pure(f"select {test}, {a}, {b}", a.kind, a.lanes)
 
     def call(self, name: str, result: str, *operands: Value) -> str:
         """The text of a call to a function defined elsewhere."""
@@ -309,26 +246,24 @@ class Builder:
     def intrinsic(self, name: str, *operands: Value) -> Value:
         """One of LLVM's functions whose result is of its first operand's type."""
         a = operands[0]
-        return self.pure(
-            self.call(f"{name}.{suffix_of(a.kind, a.lanes)}", a.type, *operands), a.kind, a.lanes, *operands
-        )
+        return self.pure(self.call(f"{name}.{suffix_of(a.kind, a.lanes)}", a.type, *operands), a.kind, a.lanes)
 
     def offset(self, base: Value, kind: str, count: Value | int) -> Value:
         """The address `count` elements after `base`."""
         if count == 0:
             return base
         if isinstance(count, int):
-            return self.pure(f"getelementptr {kind}, {base.type} {base.name}, i64 {count}", "ptr", base.lanes, base)
-        return self.pure(f"getelementptr {kind}, {base}, {count}", "ptr", max(base.lanes, count.lanes), base, count)
+            return self.pure(f"getelementptr {kind}, {base.type} {base.name}, i64 {count}", "ptr", base.lanes)
+        return self.pure(f"getelementptr {kind}, {base}, {count}", "ptr", max(base.lanes, count.lanes))
 
     def opaque(self, a: Value) -> Value:
         """The same value, of which LLVM knows nothing."""
-        return self.pure(f"freeze {a}", a.kind, a.lanes, a)
+        return self.pure(f"freeze {a}", a.kind, a.lanes)
 
     # Vectors
 
     def lane(self, a: Value, number: int) -> Value:
-        return a if a.lanes == 1 else self.pure(f"extractelement {a}, i32 {number}", a.kind, 1, a)
+        return a if a.lanes == 1 else self.pure(f"extractelement {a}, i32 {number}", a.kind, 1)
 
     def gather(self, scalars: Sequence[Value]) -> Value:
         """A vector of these lanes."""
@@ -337,13 +272,13 @@ class Builder:
         result = Value("poison", scalars[0].kind, len(scalars))
         for number, scalar in enumerate(scalars):
             text = f"insertelement {result}, {scalar}, i32 {number}"
-            result = self.pure(text, result.kind, result.lanes, result, scalar)
+            result = self.pure(text, result.kind, result.lanes)
         return result
 
     def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
         """A vector of chosen lanes, counted through `a` and on through `b`. -1 is any value at all."""
         order = ", ".join([f"i32 {pick}" if pick >= 0 else "i32 poison" for pick in picks])
-        return self.pure(f"shufflevector {a}, {b}, <{len(picks)} x i32> <{order}>", a.kind, len(picks), a, b)
+        return self.pure(f"shufflevector {a}, {b}, <{len(picks)} x i32> <{order}>", a.kind, len(picks))
 
     def spread(self, a: Value, lanes: int) -> Value:
         """A scalar in every lane. A vector stays as it is."""
@@ -352,11 +287,13 @@ class Builder:
         if a.name[0] != "%":
             return Value(f"splat ({a})", a.kind, lanes)
         type = type_of(a.kind, lanes)
-        first = self.pure(f"insertelement {type} poison, {a}, i32 0", a.kind, lanes, a)
-        return self.pure(f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer", a.kind, lanes, first)
+        first = self.pure(f"insertelement {type} poison, {a}, i32 0", a.kind, lanes)
+        splat = self.pure(f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer", a.kind, lanes)
+        self.splats.add(splat)
+        return splat
 
     def any(self, mask: Value) -> Value:
         """Whether any lane is true."""
         if mask.lanes == 1:
             return mask
-        return self.pure(self.call(f"llvm.vector.reduce.or.v{mask.lanes}i1", "i1", mask), "i1", 1, mask)
+        return self.pure(self.call(f"llvm.vector.reduce.or.v{mask.lanes}i1", "i1", mask), "i1", 1)

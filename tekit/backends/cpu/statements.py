@@ -7,11 +7,10 @@ from contextlib import contextmanager
 
 from tekit.backends.cpu import memory, polls
 from tekit.backends.cpu.arithmetic import IN_MEMORY, IN_REGISTER, is_signed
-from tekit.backends.cpu.expressions import Expressions
-from tekit.backends.cpu.frames import FIRST, LAST, WORKER, Field, Frame, Module
-from tekit.backends.cpu.loops import wants_optimizer
+from tekit.backends.cpu.expressions import ExpressionWriter
+from tekit.backends.cpu.frames import FIRST, LAST, WORKER, Field, Frame, LlvmModule
 from tekit.backends.cpu.memory import Address
-from tekit.backends.cpu.registers import accumulators
+from tekit.backends.cpu.optimizer import wants_optimizer
 from tekit.backends.cpu.ssa import Builder, Value, constant, type_of
 from tekit.errors import Location
 from tekit.ir import index
@@ -19,17 +18,19 @@ from tekit.ir.dtypes import FLOATS, size_of
 from tekit.ir.expr import Call, Checked, Const, Expr, Select, Text, Var, Window
 from tekit.ir.stmt import Allocate, Body, Buffer, Evaluate, For, If, Let, Prefetch, Stmt, Store, While
 from tekit.ir.visit import accessed, children, walk
+from tekit.passes.pipelines import LARGEST_ON_STACK
 
-# In bytes, for one buffer and for one function. A worker's whole stack may be as small as 512 KiB.
-_LARGEST_ON_STACK, _STACK = 1 << 14, 1 << 16
+_STACK = 1 << 16  # bytes for one function; a worker's whole stack may be as small as 512 KiB
 _FREE_TO_CLEAR = 32
 _LONGEST_BLOCK = 256  # statements
 
 
-class Writer(Expressions):
+class FunctionWriter(ExpressionWriter):
     """Writes one function. What it does not define itself, it asks of the function that calls it."""
 
-    def __init__(self, module: Module, caller: Writer | None, is_task: bool = False, is_plain: bool = False) -> None:
+    def __init__(
+        self, module: LlvmModule, caller: FunctionWriter | None, is_task: bool = False, is_plain: bool = False
+    ) -> None:
         super().__init__(Builder(module.machine, module.declarations), is_plain)
         self.module, self.caller, self.is_task = module, caller, is_task
         self.frame = Frame(self.code)
@@ -59,13 +60,9 @@ class Writer(Expressions):
     def pointer(self, buffer: Buffer) -> Value:
         return self.find(buffer)
 
-    def is_private(self, buffer: Buffer) -> bool:
-        """Whether it is a temporary that no other thread can be using."""
-        return buffer in self.names or (not self.is_task and self.caller is not None and buffer in self.caller.names)
-
-    def allocate(self, buffer: Buffer) -> Value:
+    def allocate(self, buffer: Buffer, reuses: Buffer | None) -> Value:
         size, frame = buffer.bytes, self.frame
-        if isinstance(size, Const) and size.value <= min(_LARGEST_ON_STACK, self.stack_left):
+        if isinstance(size, Const) and size.value <= min(LARGEST_ON_STACK, self.stack_left):
             self.stack_left -= max(size.value, 0)
             self.on_stack.add(buffer)
             pointer = self.code.allocate(f"[{max(int(buffer.size), 1)} x {IN_MEMORY[buffer.dtype]}]", buffer.name)
@@ -77,7 +74,7 @@ class Writer(Expressions):
             self.code.wrote(buffer)
             return pointer
         self.on_stack.discard(buffer)
-        slot = self.module.plan.take(buffer, self.is_task).number
+        slot = self.module.arena.slot_of(buffer, reuses, self.is_task).number
         if (key := ("slot", slot)) not in frame.taken:
             layout = self.find(Field.LAYOUT)
             offset = frame.word(layout, slot + 1, "i64")
@@ -104,7 +101,8 @@ class Writer(Expressions):
             else:
                 self.names[each] = value
         self.varying, self.done = varying, done
-        self.bindings += bool(hidden)
+        if hidden:
+            self.bindings += 1
 
     def statement(self, stmt: Stmt) -> None:
         code, self.done, self.location = self.code, [{}], stmt.origin.location
@@ -124,15 +122,15 @@ class Writer(Expressions):
             case If():
                 self._if(stmt)
             case Let(var, value):
-                self.names[var] = self.value(value)
+                self.names[var], self.depths[var] = self.value(value), len(code.scopes)
                 self.bindings += 1
                 self.varying = self.varying | {var} if self.varies(value) else self.varying - {var}
-            case Allocate(buffer):
-                self.names[buffer] = self.allocate(buffer)
+            case Allocate(buffer, reuses):
+                self.names[buffer] = self.allocate(buffer, reuses)
             case Evaluate(value):
                 self.value(value)
             case Prefetch(buffer, indices):
-                address = self.place(self.facts.cell(buffer, indices[0], None, 1))
+                address = self.place(self.footprints.of(buffer, indices, None))
                 where = code.offset(address.base, IN_MEMORY[buffer.dtype], address.start)
                 code.effect(code.call("llvm.prefetch.p0", "void", where, *[constant(n, "i32") for n in (0, 3, 1)]))
             case _:
@@ -168,29 +166,25 @@ class Writer(Expressions):
         """The memory that may change while `body` runs."""
         statements = list(walk(body))
         stored = {stmt.buffer for stmt in statements if isinstance(stmt, Store)}
-        return {*stored, *self.cells, *(accessed(body)[1] if self.module.has_calls else ())}
+        return {*stored, *self.registers, *(accessed(body)[1] if self.module.has_calls else ())}
 
     def loop(self, loop: For, first: Value, end: Value, surely_runs: bool) -> None:
         code = self.code
         if not surely_runs:
             code.branch(code.binary("icmp slt", first, end), lambda: self.loop(loop, first, end, True))
             return
-        launches = not self.is_task and any(
-            isinstance(each, For) and each.kind == "parallel" for each in walk(loop.body)
-        )
-        cells = [] if launches else accumulators(loop, self.facts, self.is_private)
-        held = {cell.buffer for cell in self.cells}
-        homes = {cell: self.place(cell) for cell in cells if cell.buffer not in held}
-        for cell, home in homes.items():
-            self.cells[cell] = code.pinned(code.allocate(type_of(IN_MEMORY[home.dtype], home.lanes), cell.buffer.name))
-            memory.store(code, self.locate(cell), memory.load(code, home))
+        homes = {footprint: self.place(footprint) for footprint in loop.registers}
+        for footprint, home in homes.items():  # LLVM turns a stack slot that is only ever used whole into a register
+            type = type_of(IN_MEMORY[home.dtype], home.lanes)
+            self.registers[footprint] = code.allocate(type, footprint.buffer.name)
+            memory.store(code, self.locate(footprint), memory.load(code, home))
         with self._counting(loop, first, end) as counter:
-            self.names[loop.var] = counter
+            self.names[loop.var], self.depths[loop.var] = counter, len(code.scopes)
             self.write(loop.body)
         self.names.pop(loop.var, None)
-        for cell, home in homes.items():
-            memory.store(code, home, memory.load(code, self.locate(cell)))
-            del self.cells[cell]
+        for footprint, home in homes.items():
+            memory.store(code, home, memory.load(code, self.locate(footprint)))
+            del self.registers[footprint]
 
     # Polls
 
@@ -207,7 +201,7 @@ class Writer(Expressions):
     def _counting(self, loop: For, first: Value, end: Value) -> Iterator[Value]:
         """The counter of a loop that polls as often as `polls.py` says."""
         code, name, written = self.code, loop.var.name, self._written(loop.body)
-        period = polls.steps_between_polls(loop, is_nested=any(scope.writes is not None for scope in code.scopes))
+        period = polls.steps_between_polls(loop, is_nested=any(scope.is_loop for scope in code.scopes))
         if period is None or period == 1:
             with code.loop(name, first, end, written) as counter:
                 if period == 1:
@@ -225,17 +219,22 @@ class Writer(Expressions):
     # Other functions
 
     def outline(
-        self, body: Body, write: Callable[[Writer], None], run: Callable[[Value, Value], str], is_task: bool
+        self,
+        name: str,
+        body: Body,
+        write: Callable[[FunctionWriter], None],
+        run: Callable[[Value, Value], str],
+        is_task: bool,
     ) -> None:
         """Have `write` make a function of `body`, and call it with the text that `run(function, closure)` gives."""
         code = self.code
-        callee = Writer(self.module, self, is_task, wants_optimizer(body, is_task))
+        callee = FunctionWriter(self.module, self, is_task, wants_optimizer(body, is_task))
         write(callee)
-        name = self.module.define(callee.frame, body[0].origin.stage or "nest", callee.is_plain)
+        symbol = self.module.define(callee.frame, name, callee.is_plain)
         closure = code.closure(len(callee.frame.captured))
         for number, value in enumerate(callee.frame.captured):
             code.effect(f"store {value}, {code.here(f'getelementptr i64, {closure}, i64 {number}', 'ptr')}")
-        code.effect(run(Value(f"@{name}", "ptr"), closure))
+        code.effect(run(Value(f"@{symbol}", "ptr"), closure))
         for buffer in self._written(body):
             code.wrote(buffer)
         self.poll()
@@ -244,6 +243,7 @@ class Writer(Expressions):
         self.module.is_parallel = True
         steps, threads, launcher = self.value(loop.extent), self.find(Field.THREADS), self.find(Field.LAUNCHER)
         self.outline(
+            loop.origin.stage or "task",
             (loop,),
             lambda callee: callee.loop(loop, FIRST, LAST, loop.extent.lo > 0),
             lambda task, closure: f"call void {launcher.name}({task}, {closure}, {steps}, {threads})",
@@ -267,11 +267,10 @@ class Writer(Expressions):
         code = self.code
 
         def report() -> None:
-            lanes, values = code.pinned(failed), code.pinned(value)
-            culprit = code.lane(values, value.lanes - 1)
+            culprit = code.lane(value, value.lanes - 1)
             for lane in reversed(range(value.lanes - 1)):
-                culprit = code.select(code.lane(lanes, lane), code.lane(values, lane), culprit)
-            self._report(self._site(node), self._word(code.pinned(culprit), node.type))
+                culprit = code.select(code.lane(failed, lane), code.lane(value, lane), culprit)
+            self._report(self._site(node), self._word(culprit, node.type))
 
         code.return_if(code.any(failed), report)
 

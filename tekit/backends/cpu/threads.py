@@ -8,9 +8,9 @@ import os
 import sys
 from functools import cache
 
-from tekit.backends.cpu import internals
-from tekit.backends.interrupts import delaying_forks, uninterrupted
 from tekit.errors import ArgumentError
+from tekit.runtime import internals
+from tekit.runtime.interrupts import delaying_forks, uninterrupted
 
 _SPINS = 2000  # some tens of microseconds
 _chosen = 0

@@ -15,9 +15,9 @@ from tekit.backends.inputs.sizes import Data, shape_of
 from tekit.backends.inputs.thresholds import find_thresholds
 from tekit.backends.inputs.uses import find_uses, reduction_steps
 from tekit.backends.inputs.values import Scaling
-from tekit.backends.sizes import Sizes
 from tekit.dsl.tensor import Operation, PlaceholderOp, Tensor
 from tekit.ir.dtypes import BOOL, FLOATS
+from tekit.runtime.sizes import Sizes
 
 _DENSE = 0.75  # the share of special values, where they need not be kept apart
 _SAMPLES = 1024  # a small tensor is drawn again until it has had this many elements,

@@ -11,9 +11,6 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tekit.backends import nd
-from tekit.backends.arguments import Signature, scalar_for
-from tekit.backends.sizes import Sizes, value_of
 from tekit.dsl.extern import ExternOp
 from tekit.dsl.scan import ScanOp
 from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
@@ -23,6 +20,9 @@ from tekit.ir.evaluate import evaluate
 from tekit.ir.expr import Expr, Var
 from tekit.ir.stmt import Buffer, Program, Requirement
 from tekit.ir.visit import expressions, walk
+from tekit.runtime import nd
+from tekit.runtime.arguments import Signature, scalar_for
+from tekit.runtime.sizes import Sizes, value_of
 
 _PRIMES = [n for n in range(2, 2000) if all(n % d for d in range(2, int(n**0.5) + 1))]
 _POINTS = 200_000  # about what the sizes multiply to: whole tiles and ragged ones, yet quick on the simulator
@@ -120,7 +120,7 @@ def choose_sizes(
     missing = [var for var in variables if var not in given]
     if not missing:
         return {var: given[var] for var in variables}
-    needs = [*needs, *[need for op in ops if isinstance(op, ComputeOp) for need in op.judgement.requirements]]
+    needs = [*needs, *[need for op in ops if isinstance(op, ComputeOp) for need in op.checked.requirements]]
     extents = {extent for op in ops for extent in op.output(0).shape if not extent.free.isdisjoint(missing)}
     for proposal in _proposals(len(missing)):
         chosen = given | {

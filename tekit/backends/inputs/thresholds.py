@@ -15,12 +15,12 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from tekit.backends.inputs.sizes import expressions_of
-from tekit.backends.sizes import Sizes
 from tekit.dsl.tensor import ComputeOp, Operation, Tensor
 from tekit.ir.dtypes import BOOL
 from tekit.ir.evaluate import evaluate
 from tekit.ir.expr import Const, Expr, Load, Op, Reduce, Sum, is_static
 from tekit.ir.rewrite import nodes
+from tekit.runtime.sizes import Sizes
 
 _MOST_TARGETS = 256  # for one node, since a deep pipeline could double them at each stage
 

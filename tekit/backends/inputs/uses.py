@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tekit.backends.inputs.sizes import expressions_of, shape_of
-from tekit.backends.sizes import Sizes, value_of
 from tekit.dsl.extern import ExternOp
 from tekit.dsl.reducers import Combiner
 from tekit.dsl.tensor import ComputeOp, Operation, Tensor, upstream
@@ -18,6 +17,7 @@ from tekit.ir.operators import DIVISIONS
 from tekit.ir.rewrite import loads, nodes
 from tekit.ir.stmt import For, While
 from tekit.ir.visit import walk
+from tekit.runtime.sizes import Sizes, value_of
 
 _TYPICAL_EXTENT = 16  # stands in for the extent of a loop that data or another axis decides
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
-from tekit.backends.arguments import Arguments
-from tekit.backends.function import Function
-from tekit.backends.npu import compiler, machine, stream
+from tekit.backends.npu import addresses, checks, machine, stream
 from tekit.backends.npu.hardware import NpuHardware
 from tekit.backends.npu.timeline import Timeline, simulate
-from tekit.backends.sizes import Sizes, elements_of
 from tekit.errors import ArgumentError
 from tekit.ir.stmt import Allocate, Buffer, Program
 from tekit.ir.visit import walk
+from tekit.passes.manager import run_target_passes
+from tekit.passes.pipelines import NPU_PASSES
+from tekit.runtime.arguments import Arguments
+from tekit.runtime.function import Function
+from tekit.runtime.sizes import Sizes, elements_of
 
 CYCLES_PER_SECOND = 1e9
 
@@ -24,15 +25,16 @@ class NpuFunction(Function):
     """Call it like any built function. `timeline()` gives its cycles, and `time_evaluator` counts them at 1 GHz."""
 
     def __init__(self, program: Program, env: NpuHardware) -> None:
-        super().__init__(program, env)
+        super().__init__(program, env, pipeline=NPU_PASSES)
         self.hardware = env
-        self.instructions = replace(program, body=compiler.to_instructions(program.body, env))
+        self.instructions = run_target_passes(program, self.pipeline)
+        checks.runs_on_the_npu(program, self.instructions, env)
         self.buffers = [stmt.buffer for stmt in walk(program) if isinstance(stmt, Allocate)]
-        self.addresses = compiler.assign_addresses(self.instructions.body, env)
+        self.addresses = addresses.assign_addresses(self.instructions.body, env)
 
     def run(self, call: Arguments) -> None:
         # Unwritten bytes hold a pattern rather than zeros, so that a missing reset shows.
-        pads = {scope: np.full(top, 0x5A, np.uint8) for scope, top in compiler.bytes_used(self.addresses).items()}
+        pads = {scope: np.full(top, 0x5A, np.uint8) for scope, top in addresses.bytes_used(self.addresses).items()}
         memory = {buffer: np.asarray(array).reshape(-1) for buffer, array in call.arrays.items()}
         for buffer in self.buffers:
             if (span := self.addresses.get(buffer)) is None:

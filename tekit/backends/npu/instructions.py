@@ -128,7 +128,7 @@ def _immediate(name: str, dtype: str, value: float | None) -> Expr:
 
 def _reset(z: te.Tensor, outs: Buffers) -> Expr:
     """Fill the result with the identity of its reduction."""
-    return _issue("Memset", *outs, *z.op.body[0].combiner.identity_element)
+    return _issue("Memset", *outs, *z.compute_op.combiner.identity_element)
 
 
 def _merge(env: NpuHardware, name: str, given: str, working: str) -> te.TensorIntrin:

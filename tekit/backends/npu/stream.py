@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tekit.backends.npu.compiler import scratchpad_of
+from tekit.backends.npu.checks import scratchpad_of
 from tekit.backends.npu.instructions import PREFIX
-from tekit.backends.sizes import Sizes
 from tekit.errors import LimitError, RunError
 from tekit.ir import index
 from tekit.ir.dtypes import size_of
 from tekit.ir.evaluate import evaluate, operate
 from tekit.ir.expr import Call, Checked, Expr, Var, Window
 from tekit.ir.stmt import Body, Buffer, Evaluate, For, If, Intrinsic
+from tekit.runtime.sizes import Sizes
 
 MAX_MICRO_OPS = 2_000_000
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tekit.backends.npu.compiler import ALIGNMENT, bytes_used
+from tekit.backends.npu.addresses import ALIGNMENT, bytes_used
 from tekit.backends.npu.hardware import NpuHardware
 from tekit.backends.npu.stream import MicroOp, StaticInstruction, WindowOperand, shape_of_result
 from tekit.ir.dtypes import size_of

@@ -1,8 +1,4 @@
-"""The open blocks of a kernel's source. A value can be named in an outer one, which hoists it out of loops.
-
-for (int k ...)                               const int A_at = i * 64 + j;
-    ... A[i * 64 + j + k * 8] ...             for (int k ...)  ... A[A_at + k * 8] ...
-"""
+"""The open blocks of a kernel's source, and the values that have names in each."""
 
 from __future__ import annotations
 
@@ -10,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tekit.backends.opencl.names import Names
+from tekit.backends.opencl.names import Identifiers
 from tekit.backends.opencl.spelling import ATOM, Code
 from tekit.errors import LimitError
-from tekit.ir.expr import Expr, Var
+from tekit.ir.expr import Var
 from tekit.ir.stmt import Buffer, Origin
 
 MAX_LINES = 200_000
@@ -24,7 +20,6 @@ MAX_NESTING = 200  # OpenCL's compilers stop at 256
 class Block:
     """What stands between two braces."""
 
-    is_loop: bool = False
     lines: list[str] = field(default_factory=list)
     names: dict[Var | Buffer, Code] = field(default_factory=dict)
     lasting: dict[object, Code] = field(default_factory=dict)  # values that no store can change
@@ -37,12 +32,12 @@ class Blocks:
 
     def __init__(self) -> None:
         self.stack = [Block()]
-        self.names = Names()
+        self.names = Identifiers()
         self.origin = Origin()
         self._written = 0
 
-    def write(self, line: str, depth: int = -1) -> None:
-        self.stack[depth].lines.append(line)
+    def write(self, line: str) -> None:
+        self.stack[-1].lines.append(line)
         self._written += 1
         if self._written > MAX_LINES or len(self.stack) > MAX_NESTING:
             raise LimitError(
@@ -53,9 +48,9 @@ class Blocks:
             )
 
     @contextmanager
-    def opened(self, is_loop: bool = False) -> Iterator[Block]:
-        """A new block. Its lines reach the source through `enclose`, after whatever was hoisted out of it."""
-        self.stack.append(Block(is_loop))
+    def opened(self) -> Iterator[Block]:
+        """A new block. Its lines reach the source through `enclose`."""
+        self.stack.append(Block())
         yield self.stack[-1]
         self.stack.pop()
 
@@ -67,26 +62,23 @@ class Blocks:
         lines.append("}")
 
     def introduce(self, var: Var, code: Code) -> None:
-        block = self.stack[-1]
         if self.find(var) is not None:  # as after unrolling: what was worked out from its last value is stale
-            block.lasting.clear()
-        block.names[var] = code
+            for block in self.stack:
+                block.lasting.clear()
+        self.stack[-1].names[var] = code
 
     def find(self, thing: Var | Buffer) -> Code | None:
         return next((block.names[thing] for block in reversed(self.stack) if thing in block.names), None)
 
-    def home(self, expr: Expr) -> int:
-        """The outermost block in which `expr` can be worked out."""
-        depth = len(self.stack) - 1
-        while depth and not expr.reads and expr.free.isdisjoint(self.stack[depth].names):
-            depth -= 1
-        return depth
+    def recall(self, key: object) -> Code | None:
+        """A value that an open block has worked out, and that still holds."""
+        for block in reversed(self.stack):
+            if known := block.lasting.get(key) or block.passing.get(key):
+                return known
+        return None
 
-    def is_in_loop_below(self, depth: int) -> bool:
-        return any(block.is_loop for block in self.stack[depth + 1 :])
-
-    def name(self, code: Code, wanted: str, depth: int = -1) -> Code:
-        """Give a value a name, in the block at `depth`."""
+    def name(self, code: Code, wanted: str) -> Code:
+        """Give a value a name."""
         name = self.names.fresh(wanted)
-        self.write(f"const {code.type} {name} = {code.text};", depth)
+        self.write(f"const {code.type} {name} = {code.text};")
         return code._replace(text=name, binding=ATOM)

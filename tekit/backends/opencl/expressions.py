@@ -1,4 +1,4 @@
-"""Expressions as OpenCL C: on one lane or several, with index arithmetic hoisted out of loops.
+"""Expressions as OpenCL C: on one lane or several.
 
 A long value gets a name, so the text stays small however much the expression shares.
 """
@@ -9,10 +9,10 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from tekit.backends import texture
+from tekit.analysis.access_patterns import lane_stride
+from tekit.analysis.speculation import Speculation
 from tekit.backends.opencl import spelling
 from tekit.backends.opencl.blocks import Block, Blocks
-from tekit.backends.opencl.lanes import lane_stride
 from tekit.backends.opencl.memory import QUALIFIERS, Memory
 from tekit.backends.opencl.spelling import COMPARE, LOOSE, OR, PREFIX, PRODUCT, SUM, Code, Prelude, c_type
 from tekit.ir import index
@@ -21,6 +21,7 @@ from tekit.ir.expr import Cast, Checked, Const, Expr, Fault, Load, Op, Select, S
 from tekit.ir.operators import DIVISIONS, OPERATORS
 from tekit.ir.rewrite import Rewriter, nodes, substituter
 from tekit.ir.stmt import Buffer
+from tekit.runtime import texture
 
 _LONGEST_TEXT, _LONGEST_LOAD = 100, 44
 _MOST_READ_AHEAD = 24  # texels
@@ -31,7 +32,7 @@ _RECORD_FAULT = (
 )
 
 
-class Expressions:
+class ExpressionPrinter:
     """Writes the expressions of one kernel, and notes the parameters that they turn out to need."""
 
     def __init__(self, memory: dict[Buffer, Memory], prelude: Prelude, faults: list[Fault]) -> None:
@@ -44,7 +45,8 @@ class Expressions:
         self.value_bytes = 0  # of all the values worked out
         self.lane: Var | None = None
         self._in_lane: list[Rewriter] = []
-        self._common: dict[Expr, list[Expr]] = {}
+        self.speculation = Speculation()
+        self.being_named: Expr | None = None  # the value of the `Let` at hand, which needs no second name
 
     @contextmanager
     def lanes(self, lane: Var) -> Iterator[None]:
@@ -66,21 +68,17 @@ class Expressions:
             self.uses_doubles |= expr.type == "float64"
             return spelling.literal(expr)
         blocks, is_vector = self.blocks, self.lane in expr.free
-        if expr.reads or is_vector:
-            known = next((block.passing[expr] for block in reversed(blocks.stack) if expr in block.passing), None)
-            home, kept = len(blocks.stack) - 1, blocks.stack[-1].passing
-        else:
-            home = blocks.home(expr)
-            kept = blocks.stack[home].lasting
-            known = kept.get(expr)
-        if known is None:
+        if (known := blocks.recall(expr)) is None:
             self.uses_doubles |= expr.type == "float64"
             known = self._vector(expr) if is_vector else self._scalar(expr, wanted)
-            if isinstance(expr, Op) and expr.name in DIVISIONS and expr.type == INDEX:
-                known = blocks.name(known, _division_name(expr), home)
-            elif len(known.text) > _LONGEST_TEXT:
-                known = blocks.name(known, wanted, home)
-            kept[expr] = known
+            if len(known.text) > _LONGEST_TEXT:
+                known = blocks.name(known, wanted)
+            elif (
+                isinstance(expr, Op) and expr.name in DIVISIONS and expr.type == INDEX and expr is not self.being_named
+            ):
+                known = blocks.name(known, _division_name(expr))
+            block = blocks.stack[-1]
+            (block.passing if expr.reads or is_vector else block.lasting)[expr] = known
             self.value_bytes += max(8, known.lanes * spelling.BITS[known.scalar] // 8)
         return known
 
@@ -109,23 +107,19 @@ class Expressions:
         return self._checked(expr, wanted)
 
     def _sum(self, expr: Sum, wanted: str) -> Code:
-        """The terms of outer loops are added up once, where those loops are."""
+        """Many terms get a name without the constant, which is all that differs between an unrolled tile's offsets."""
         terms, constant = index.terms_of(expr)
-        homes = {atom: self.blocks.home(atom) for atom in terms}
-        inner = max(homes.values())
-        hoisted = {atom: weight for atom, weight in terms.items() if homes[atom] < inner}
-        is_invariant = self.blocks.is_in_loop_below(inner)
-        # Two terms, as in most guards, read better than a name for them would.
-        if len(terms) > 2 and (is_invariant or len(hoisted) < 2):
-            hoisted = terms
-        return self._added(terms, constant, hoisted, wanted)
+        if len(terms) <= 2 or expr is self.being_named:
+            return self._added(terms, constant)
+        key, block = tuple(terms.items()), self.blocks.stack[-1]
+        if (shared := self.blocks.recall(key)) is None:
+            shared = self.blocks.name(self._added(terms, 0), wanted)
+            (block.passing if expr.reads else block.lasting)[key] = shared
+        return self._added(terms, constant, shared) if constant else shared
 
-    def _added(self, terms: index.Terms, constant: int, hoisted: index.Terms, wanted: str) -> Code:
-        parts = [
-            (self.value(atom), weight) for atom, weight in terms.items() if len(hoisted) < 2 or atom not in hoisted
-        ]
-        if len(hoisted) > 1:
-            parts.insert(0, (self._named_sum(hoisted, wanted), 1))
+    def _added(self, terms: index.Terms, constant: int, shared: Code | None = None) -> Code:
+        """The sum of `terms`, which `shared` may hold already, and `constant`."""
+        parts = [(shared, 1)] if shared else [(self.value(atom), weight) for atom, weight in terms.items()]
         reach = abs(constant) + sum(abs(weight) * max(-atom.lo, atom.hi, 1) for atom, weight in terms.items())
         scalar = "long" if any(code.scalar == "long" for code, _ in parts) else spelling.index_type(0, reach)
         if LIMITS["int64"][1] < reach < math.inf:
@@ -134,21 +128,14 @@ class Expressions:
                 term = self.prelude.wrapping("mul", code.cast("long"), self.value(index.number(weight)).cast("long"))
                 total = self.prelude.wrapping("add", total, term)
             return total
-        texts = [(code.cast(scalar).at(PRODUCT) + f" * {abs(n)}" * (abs(n) != 1), n < 0) for code, n in parts]
-        texts += [(str(abs(constant)), constant < 0)] if constant else []
-        texts.sort(key=lambda part: part[1])
-        text = "0" * texts[0][1] + "".join(f" {'-' if minus else '+'} {text}" for text, minus in texts)
-        return Code(text.removeprefix(" + "), scalar, 1, SUM if len(texts) > 1 or texts[0][1] else PRODUCT)
-
-    def _named_sum(self, terms: index.Terms, wanted: str) -> Code:
-        homes = {atom: self.blocks.home(atom) for atom in terms}
-        home, key = max(homes.values()), tuple(terms.items())
-        block = self.blocks.stack[home]
-        kept = block.passing if any(atom.reads for atom in terms) else block.lasting
-        if key not in kept:
-            outer = {atom: weight for atom, weight in terms.items() if homes[atom] < home}
-            kept[key] = self.blocks.name(self._added(terms, 0, outer, wanted), wanted, home)
-        return kept[key]
+        added, subtracted = list[str](), list[str]()
+        for code, weight in parts:
+            text = code.cast(scalar).at(PRODUCT)
+            (added if weight > 0 else subtracted).append(text if abs(weight) == 1 else f"{text} * {abs(weight)}")
+        if constant:
+            (added if constant > 0 else subtracted).append(str(abs(constant)))
+        text = " - ".join([" + ".join(added) or "0", *subtracted])
+        return Code(text, scalar, 1, SUM if len(added) > 1 or subtracted else PRODUCT)
 
     def _branch(self, expr: Expr) -> tuple[Code, Block]:
         with self.blocks.opened() as block:
@@ -156,8 +143,9 @@ class Expressions:
 
     def _choice(self, node: Select, test: Code, then: Expr, otherwise: Expr) -> Code:
         """A branch that reads is worked out only where it is taken. What both need is worked out before."""
-        for needed in self._needed_by_both(node):
-            self.value(needed)
+        for needed in self.speculation.needed_by_both(then, otherwise):
+            if needed.reads:
+                self.value(needed)
         (a, first), (b, second) = self._branch(then), self._branch(otherwise)
         scalar, lanes = "long" if "long" in (a.scalar, b.scalar) else a.scalar, max(a.lanes, b.lanes)
         a, b = a.cast(scalar).widened(lanes), b.cast(scalar).widened(lanes)
@@ -171,28 +159,6 @@ class Expressions:
         self.blocks.enclose(f"if ({test.text})", first, second)
         return Code(name, scalar, lanes)
 
-    def _needed_by_both(self, node: Select) -> list[Expr]:
-        if node not in self._common:
-            _, then, otherwise = node.args
-            both = self._surely_read(then) & self._surely_read(otherwise) if then.reads and otherwise.reads else set()
-            self._common[node] = sorted(both, key=lambda expr: (expr.depth, expr.order))
-        return self._common[node]
-
-    def _surely_read(self, expr: Expr) -> set[Expr]:
-        """The nodes that read, and that are evaluated whenever `expr` is."""
-        found, stack = set(), [expr]
-        while stack:
-            if (node := stack.pop()).reads and node not in found:
-                found.add(node)
-                match node:
-                    case Select((test, _, _)):
-                        stack += [test, *self._needed_by_both(node)]
-                    case Op("and" | "or", (left, _)):
-                        stack.append(left)
-                    case _:
-                        stack += node.args
-        return found
-
     def _connective(self, node: Op, left: Code, right: Expr) -> Code:
         code, block = self._branch(right)
         if not block.lines:
@@ -200,7 +166,7 @@ class Expressions:
         name = self.blocks.names.fresh("holds")
         self.blocks.write(f"bool {name} = {left.text};")
         block.lines.append(f"{name} = {code.text};")
-        self.blocks.enclose(f"if ({'!' * (node.name == 'or')}{name})", block)
+        self.blocks.enclose(f"if (!{name})" if node.name == "or" else f"if ({name})", block)
         return Code(name, "bool")
 
     def _checked(self, node: Checked, wanted: str) -> Code:
@@ -222,7 +188,8 @@ class Expressions:
         if memory.is_half or (lanes > 1 and not memory.is_aligned(offset, lanes)):
             return None
         if lanes > 1:
-            vector = f"{QUALIFIERS[memory.space]}{'const ' * (not memory.is_written)}{memory.element}{lanes}"
+            const = "" if memory.is_written else "const "
+            vector = f"{QUALIFIERS[memory.space]}{const}{memory.element}{lanes}"
             return f"*({vector} *){self.address(buffer, offset)}"
         return f"{memory.pointer(name)}[{self.value(offset, f'{name}_at').text}]"
 
@@ -263,23 +230,22 @@ class Expressions:
 
     def _texel(self, buffer: Buffer, row: Expr, column: Expr) -> Code:
         """No kernel writes an image that it reads, so a texel is read once for all the statements after it."""
-        key, stack = (buffer, row, column), self.blocks.stack
-        home = max(self.blocks.home(row), self.blocks.home(column))
-        if known := next((block.lasting[key] for block in stack[home:] if key in block.lasting), None):
+        key = buffer, row, column
+        if known := self.blocks.recall(key):
             return known
         name = self.arrays[buffer]
         self.prelude.functions.setdefault("nearest", _SAMPLER)
         read = Code(f"read_imagef({name}, nearest, {self.coordinates(buffer, row, column)})", "float", texture.LANES)
         texel = self.blocks.name(read, f"{name}_texel")
         if not row.reads and not column.reads:
-            stack[-1].lasting[key] = texel
+            self.blocks.stack[-1].lasting[key] = texel
         return texel
 
     def read_ahead(self, results: Iterable[tuple[Expr, Var | None]]) -> None:
         """Read the first texels that these values surely need, so that the reads can overlap. Each has its lanes."""
         texels: dict[tuple[Buffer, Expr, Expr], None] = {}
         for value, lane in results:
-            for load in sorted(self._surely_read(value), key=lambda node: node.order):
+            for load in self.speculation.always_evaluated(value):
                 if isinstance(load, Load) and self.memory[load.source].space == "image":
                     row, column, _ = texture.position(load.source, load.args)
                     if not row.reads and not column.reads and lane not in row.free | column.free:
@@ -322,7 +288,8 @@ class Expressions:
         compared = test.args[0]
         if compared.type in (BOOL, INDEX) or spelling.BITS[c_type(compared)] != spelling.BITS[c_type(node)]:
             return False
-        return {each for each in nodes(node.args[1:]) if isinstance(each, Load | Checked)} <= self._surely_read(test)
+        read_anyway = self.speculation.always_evaluated(test)
+        return all(each in read_anyway for each in nodes(node.args[1:]) if isinstance(each, Load | Checked))
 
 
 def _swizzle(picked: range | list[int], lanes: int) -> str:

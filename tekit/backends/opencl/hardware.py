@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from tekit.backends import nd
-from tekit.backends.interrupts import delaying_forks
 from tekit.backends.opencl.memory import ALIGNMENT
 from tekit.backends.opencl.probe import name_of
 from tekit.backends.opencl.stacks import stack_bytes_of
 from tekit.backends.opencl.survey import POCL, Failure, driver, survey
 from tekit.backends.opencl.waiting import Worker
 from tekit.errors import LimitError, RunError, TargetError
+from tekit.runtime import nd
+from tekit.runtime.interrupts import delaying_forks
 
 _HOW_TO_GET_ONE = (
     "Install your GPU's driver, or one that runs OpenCL on the CPU. On x86-64 Linux and Windows, that is "

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import groupby
 
-from tekit.backends import texture
+from tekit.analysis.access_patterns import lane_stride
 from tekit.backends.opencl import spelling
 from tekit.backends.opencl.blocks import Block
-from tekit.backends.opencl.expressions import Expressions
-from tekit.backends.opencl.lanes import lane_stride
+from tekit.backends.opencl.expressions import ExpressionPrinter
 from tekit.backends.opencl.memory import ALIGNMENT, Memory, is_fixed
 from tekit.backends.opencl.names import identifier
 from tekit.backends.opencl.spelling import PREFIX, Code, Prelude, c_type
@@ -34,6 +33,7 @@ from tekit.ir.stmt import (
     While,
 )
 from tekit.ir.visit import accessed, walk
+from tekit.runtime import texture
 
 _ALIGNED = f"__attribute__((aligned({ALIGNMENT})))"
 
@@ -71,8 +71,8 @@ def _store_of(stmt: Stmt) -> Store | None:
     return store if isinstance(store, Store) else None
 
 
-class KernelWriter(Expressions):
-    """Writes the statements of a kernel whose loops are expanded and whose lanes are split."""
+class KernelWriter(ExpressionPrinter):
+    """Writes the statements of a kernel that has had the GPU's passes."""
 
     def __init__(
         self,
@@ -179,6 +179,7 @@ class KernelWriter(Expressions):
             case While():
                 self.while_loop(stmt)
             case Let(var, value):
+                self.being_named = value
                 blocks.introduce(var, blocks.name(self.value(value).cast(c_type(var)), var.name))
             case Allocate(buffer) if self.memory[buffer].space == "private" and blocks.find(buffer) is None:
                 self.declare(self.memory[buffer])
@@ -210,7 +211,7 @@ class KernelWriter(Expressions):
             stop = blocks.name(stop, f"{loop.var.name}_stop")
         self.forget()
         scalar = c_type(loop.var)
-        with blocks.names.borrowed(loop.var.name) as name, blocks.opened(is_loop=True) as block:
+        with blocks.names.borrowed(loop.var.name) as name, blocks.opened() as block:
             blocks.introduce(loop.var, Code(name, scalar))
             self.body(loop.body)
         blocks.enclose(f"for ({scalar} {name} = 0; {name} < {stop.at(spelling.SUM)}; ++{name})", block)
@@ -218,7 +219,7 @@ class KernelWriter(Expressions):
     def while_loop(self, loop: While) -> None:
         """After a fault the data is rubbish, on which the loop might never end. So it ends, as on an interrupt."""
         blocks = self.blocks
-        with blocks.opened(is_loop=True) as block:
+        with blocks.opened() as block:
             if has_barrier(loop.body):  # then all the block's threads must leave together
                 stop, barrier = blocks.names.fresh("stop"), "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
                 first = " && ".join(f"get_local_id({side}) == 0" for side in range(3))

@@ -6,17 +6,17 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tekit.backends import texture
 from tekit.backends.opencl.hardware import Device
 from tekit.backends.opencl.kernels import KernelSource
 from tekit.backends.opencl.memory import Memory, Space
 from tekit.backends.opencl.translation import Module
-from tekit.backends.sizes import value_of
 from tekit.errors import LimitError, TargetError
 from tekit.ir.expr import Expr, Var
 from tekit.ir.spans import static_bound
 from tekit.ir.stmt import Allocate, Body, Buffer, For, Kernel, Origin
 from tekit.ir.visit import children, walk
+from tekit.runtime import texture
+from tekit.runtime.sizes import value_of
 
 MAX_LONE_STEPS = 1 << 22  # about two seconds for one thread of a GPU, after which a desktop's driver resets it
 MAX_PRIVATE_BYTES = 1 << 17  # for each thread

@@ -9,8 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from tekit.backends import texture
-from tekit.backends.opencl.lanes import lane_stride
+from tekit.analysis.access_patterns import lane_stride
 from tekit.backends.opencl.spelling import C_TYPES, vector_type
 from tekit.ir import index
 from tekit.ir.dtypes import BOOL, size_of
@@ -18,6 +17,7 @@ from tekit.ir.expr import Const, Expr, Var
 from tekit.ir.rewrite import loads
 from tekit.ir.stmt import Allocate, Body, Buffer, For, Store
 from tekit.ir.visit import accessed, expressions, walk
+from tekit.runtime import texture
 
 Space = Literal["global", "image", "shared", "private"]
 QUALIFIERS = {"global": "__global ", "shared": "__local ", "private": ""}

@@ -6,10 +6,8 @@ A.shared -> A_shared        kernel -> kernel_        k, k -> k, k_1
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
+from tekit.ir.names import Names
 from tekit.ir.operators import OPERATORS
 
 _LONGEST = 48
@@ -37,28 +35,11 @@ def identifier(name: str) -> str:
     return plain if plain[:1].isalpha() else f"v{plain}"
 
 
-class Names:
+class Identifiers(Names):
     """The identifiers in use."""
 
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._suffixes: Counter[str] = Counter()
-        self._spare: dict[str, list[str]] = {}
+    def stem(self, wanted: str) -> str:
+        return identifier(wanted)
 
-    def fresh(self, wanted: str) -> str:
-        stem = identifier(wanted)
-        while True:
-            name = f"{stem}_{self._suffixes[stem]}" if self._suffixes[stem] else stem
-            name += "_" * bool(_RESERVED.fullmatch(name))
-            self._suffixes[stem] += 1
-            if name not in self._taken:
-                self._taken.add(name)
-                return name
-
-    @contextmanager
-    def borrowed(self, wanted: str) -> Iterator[str]:
-        """A name for a loop's counter, which a later loop can have again."""
-        spare = self._spare.setdefault(wanted, [])
-        name = spare.pop() if spare else self.fresh(wanted)
-        yield name
-        spare.append(name)
+    def escaped(self, name: str) -> str:
+        return f"{name}_" if _RESERVED.fullmatch(name) else name

@@ -9,19 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from tekit.backends import nd, texture
-from tekit.backends.arguments import Arguments
-from tekit.backends.function import Function
 from tekit.backends.opencl import limits
 from tekit.backends.opencl.hardware import Device, DeviceArray, compiled, device, driver, worker
 from tekit.backends.opencl.kernels import KernelSource
 from tekit.backends.opencl.translation import Module, translate
-from tekit.backends.sizes import Sizes, elements_of, shape_of, value_of
-from tekit.backends.target import Target
 from tekit.errors import RunError
 from tekit.ir.evaluate import evaluate
 from tekit.ir.expr import Expr, Load
 from tekit.ir.stmt import Body, Buffer, For, If, Kernel, Let, Program, While
+from tekit.passes.pipelines import GPU_PASSES
+from tekit.runtime import nd, texture
+from tekit.runtime.arguments import Arguments
+from tekit.runtime.function import Function
+from tekit.runtime.sizes import Sizes, elements_of, shape_of, value_of
+from tekit.runtime.target import Target
 
 _MOST_WAITING = 1024  # commands in the queue; a long scan must not fill memory with them
 _INTERRUPTED = -1  # in the fault record, where a check's number would be
@@ -168,7 +169,7 @@ class OpenCLFunction(Function):
     device: Device
 
     def __init__(self, program: Program, target: Target) -> None:
-        super().__init__(program, target, device())
+        super().__init__(program, target, device(), GPU_PASSES)
         self.module = translate(program)
         limits.program_fits(self.module, self.device, {})
         shapes = [stmt.buffer.size for stmt in self.module.temporaries]

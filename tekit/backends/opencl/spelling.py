@@ -75,7 +75,9 @@ def literal(constant: Const) -> Code:
     if constant.type == BOOL:
         return Code("true" if value else "false", scalar)
     if constant.type in FLOATS and not math.isfinite(value):
-        return Code("NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY", "float", 1, PREFIX).cast(scalar)
+        return Code("NAN" if math.isnan(value) else "-INFINITY" if value < 0 else "INFINITY", "float", 1, PREFIX).cast(
+            scalar
+        )
     if constant.type in FLOATS:
         return Code(repr(value) if scalar == "double" else f"{np.float32(value)!s}f", scalar, 1, PREFIX)
     value = wrap(value, NUMPY_TYPES[scalar])
@@ -150,7 +152,7 @@ class Prelude:
             return self.round_half(value if value.scalar == "double" else value.cast("float"))
         if to in FLOATS or value.scalar not in ("float", "double"):
             return value.cast(C_TYPES[to])
-        scalar, (lo, hi), mark = C_TYPES[to], LIMITS[to], "f" * (value.scalar == "float")
+        scalar, (lo, hi), mark = C_TYPES[to], LIMITS[to], "f" if value.scalar == "float" else ""
         least, most = [literal(values.const(end, to)).text for end in (lo, hi)]
         body = _SATURATE.format(lo=f"{lo}.0{mark}", hi=f"{hi + 1}.0{mark}", least=least, most=most, to=scalar)
         return Code(

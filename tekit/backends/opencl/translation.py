@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tekit.backends import texture
 from tekit.backends.opencl import checks
-from tekit.backends.opencl.host import host_program
 from tekit.backends.opencl.kernels import KernelSource, KernelWriter
-from tekit.backends.opencl.lanes import split_lanes
 from tekit.backends.opencl.memory import needs_staging, plan_memory
-from tekit.backends.opencl.names import Names
+from tekit.backends.opencl.names import Identifiers
 from tekit.backends.opencl.spelling import Prelude
-from tekit.backends.opencl.tiles import spare_full_tiles
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Fault
 from tekit.ir.stmt import Allocate, Body, Buffer, Kernel, Program
 from tekit.ir.visit import children, walk
 from tekit.lowering.checks import pragmas_are_handled
-from tekit.lowering.unroll import expand
-from tekit.passes.multiply_add import fuse_multiply_adds
+from tekit.passes.manager import run_target_passes
+from tekit.passes.pipelines import GPU_PASSES
+from tekit.runtime import texture
 
 _NO_CONTRACTION = "#pragma OPENCL FP_CONTRACT OFF  // only fma() is fused"
 
@@ -35,30 +33,28 @@ class Module:
     faults: tuple[Fault, ...]  # a kernel reports one by its place here, counted from 1
 
 
+@recursive
 def translate(program: Program) -> Module:
     pragmas_are_handled(program)
     checks.nothing_needs_the_cpu(program)
-    host = host_program(fuse_multiply_adds(program).body)
-    bodies: dict[Kernel, Body] = {}
-    for kernel in walk(host):
+    for kernel in walk(program):
         if isinstance(kernel, Kernel):
             checks.barriers_are_reached_by_all(kernel)
-            bodies[kernel] = split_lanes(expand(spare_full_tiles(kernel.body)))
+    host = run_target_passes(program, GPU_PASSES).body
+    launched = [stmt for stmt in walk(host) if isinstance(stmt, Kernel)]
     # A texture is a parameter only if `constants=` made it one, and is then handed over as a plain array.
     staged = {param for param in program.params if isinstance(param, Buffer) and texture.is_texture(param)}
-    staged = staged.union(*map(needs_staging, bodies.values()))
-    prelude, names, faults, kernels = Prelude(), Names(), list[Fault](), {}
-    for kernel, body in bodies.items():
-        ready = replace(kernel, name=kernel.origin.stage or kernel.name, body=body)
-        name = names.fresh(f"{ready.name[:32]}_kernel")
-        kernels[kernel] = KernelWriter(ready, name, plan_memory(body, staged), prelude, faults).source()
-    doubles = any(each.uses_doubles for each in kernels.values())
-    parts = [
-        _NO_CONTRACTION,
-        "#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * doubles,
-        "\n".join(prelude.functions.values()),
-    ]
-    text = "\n\n".join(part for part in [*parts, *[each.text for each in kernels.values()]] if part) + "\n"
+    staged = staged.union(*[needs_staging(kernel.body) for kernel in launched])
+    prelude, names, faults, kernels = Prelude(), Identifiers(), list[Fault](), {}
+    for kernel in launched:
+        titled = replace(kernel, name=kernel.origin.stage or kernel.name)
+        name = names.fresh(f"{titled.name[:32]}_kernel")
+        kernels[kernel] = KernelWriter(titled, name, plan_memory(kernel.body, staged), prelude, faults).source()
+    pragmas = [_NO_CONTRACTION]
+    if any(each.uses_doubles for each in kernels.values()):
+        pragmas.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+    parts = ["\n".join(pragmas), "\n".join(prelude.functions.values()), *[each.text for each in kernels.values()]]
+    text = "\n\n".join(part for part in parts if part) + "\n"
     temporaries = {stmt.buffer: stmt for stmt in _outside_kernels(host)}
     return Module(text, host, kernels, tuple(temporaries.values()), frozenset(staged), tuple(faults))
 

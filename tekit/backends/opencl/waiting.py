@@ -13,7 +13,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tekit.backends.interrupts import WAKE_SECONDS, uninterrupted
+from tekit.runtime.interrupts import WAKE_SECONDS, uninterrupted
 
 if TYPE_CHECKING:
     import pyopencl

@@ -14,6 +14,7 @@ from tekit.backends.oracle.trial import GivenInputs, GivenSizes, Trial, make_tri
 from tekit.dsl.axes import several
 from tekit.dsl.tensor import Tensor, upstream
 from tekit.errors import ArgumentError
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Var
 
 __all__ = ["Trial", "evaluate", "make_trial", "make_trials", "telling_arguments"]
@@ -25,6 +26,7 @@ _Key = TypeVar("_Key")
 def evaluate(tensors: Tensor, inputs: GivenInputs, sizes: GivenSizes | None = None) -> Data: ...
 @overload
 def evaluate(tensors: Sequence[Tensor], inputs: GivenInputs, sizes: GivenSizes | None = None) -> list[Data]: ...
+@recursive
 def evaluate(
     tensors: Tensor | Sequence[Tensor], inputs: GivenInputs, sizes: GivenSizes | None = None
 ) -> Data | list[Data]:
@@ -54,6 +56,7 @@ def _with_keys(known: Sequence[_Key], given: object, kind: type[_Key]) -> list[_
     return list(dict.fromkeys([*known, *[key for key in keys if isinstance(key, kind)]]))
 
 
+@recursive
 def telling_arguments(args: Sequence[Tensor | Var], sizes: GivenSizes | None = None) -> list[Data | float]:
     """Arrays and scalars to call a function of `args` with: valid inputs, and outputs full of rubbish."""
     return make_trial(args, sizes=sizes).arguments(args)

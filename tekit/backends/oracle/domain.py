@@ -18,9 +18,10 @@ class ReductionDomain:
     """The iteration domain of `op`'s reduction, for the elements in `domain`."""
 
     def __init__(self, state: OracleState, op: ComputeOp, domain: Domain) -> None:
-        assert op.reduction is not None
+        written = op.written[0]
+        assert isinstance(written, Reduce)
         self.state, self.op, self.domain = state, op, domain
-        self.node: Reduce = op.reduction
+        self.node: Reduce = written
         self.combiner = self.node.combiner
         self.kind = self.combiner.name if self.combiner.built_in else "custom"
         self.starts = {axis.var: start for axis, start in zip(self.node.axis, self.node.starts, strict=True)}

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
-from tekit.backends.inputs.sizes import Data, expressions_of
-from tekit.backends.sizes import Sizes
+from tekit.backends.inputs.sizes import Data
+from tekit.dsl.axes import IterVar
 from tekit.dsl.extern import ExternOp
+from tekit.dsl.reducers import Combiner
 from tekit.dsl.scan import ScanOp
-from tekit.dsl.tensor import Operation, Tensor
-from tekit.ir.expr import Const, Expr, Load, Op, Reduce, Sum, Var
+from tekit.dsl.tensor import ComputeOp, Operation, Tensor
+from tekit.ir.expr import Var
+from tekit.ir.fingerprint import Fingerprint
+from tekit.runtime.sizes import Sizes
 
 
 def fingerprint(
@@ -24,38 +27,24 @@ def fingerprint(
     """The same for trials that differ only in their names. Hand-written IR may call anything, so has none."""
     if any(isinstance(op, ExternOp) for op in ops):
         return None
-    numbers: dict[Tensor | Expr, int] = {}
-    parts: list[object] = [seed]
+    tensors = {tensor: number for number, tensor in enumerate(tensor for op in ops for tensor in op.outputs)}
 
-    def number(thing: Tensor | Expr) -> int:
-        if thing not in numbers:
-            if isinstance(thing, Expr):
-                parts.append((type(thing).__name__, thing.type, [number(arg) for arg in thing.args], detail(thing)))
-            numbers[thing] = len(numbers)
-        return numbers[thing]
+    def outside_the_ir(thing: object) -> Hashable:
+        match thing:
+            case Tensor():
+                return tensors[thing]
+            case IterVar():
+                return structure.describe(thing.var)
+            case Combiner():
+                return structure.describe((thing.built_in, thing.lhs, thing.rhs, thing.result, thing.identity_element))
+        return thing
 
-    def detail(node: Expr) -> object:
-        match node:
-            case Const(own) | Op(own):
-                return own
-            case Sum(_, coefficients, constant):
-                return coefficients, constant
-            case Load(source):
-                return number(source)
-            case Reduce(combiner=combiner):
-                bound = [*[axis.var for axis in node.axis], *combiner.lhs, *combiner.rhs]
-                return node.value_index, combiner.built_in, [number(var) for var in bound]
-            case Var():
-                return sizes.get(node)
-        return None
+    def definition(op: Operation) -> tuple[object, ...]:
+        body = op.written if isinstance(op, ComputeOp) else ()
+        parts = op.stored + op.state_placeholder if isinstance(op, ScanOp) else ()
+        return type(op).__name__, tuple([tensor.dtype for tensor in op.outputs]), op.shape, op.axis, body, parts
 
-    for op in ops:
-        things: list[Tensor | Expr] = [*op.outputs, *op.output(0).shape]
-        things += [*[axis.var for axis in op.axis], *expressions_of(op)]
-        if isinstance(op, ScanOp):
-            things += [*op.stored, *op.state_placeholder]
-        parts.append((type(op).__name__, [tensor.dtype for tensor in op.outputs], [number(each) for each in things]))
-    parts.append([number(tensor) for tensor in wanted])
-    parts.append([number(var) for var in varied])
-    parts.append([(number(tensor), hashlib.sha256(array.tobytes()).digest()) for tensor, array in given.items()])
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    structure = Fingerprint(outside_the_ir)
+    contents = [(tensor, hashlib.sha256(array.tobytes()).digest()) for tensor, array in given.items()]
+    key = structure.of(seed, *map(definition, ops), tuple(wanted), tuple(varied), *contents)
+    return hashlib.sha256(repr((key, [sizes.get(var) for var in structure.sizes])).encode()).hexdigest()

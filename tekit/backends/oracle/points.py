@@ -13,12 +13,12 @@ import numpy as np
 from tekit.backends.inputs.sizes import Data
 from tekit.backends.oracle.approximation import Approximation, unbounded, worst
 from tekit.backends.oracle.rounding import apply
-from tekit.backends.sizes import Sizes
 from tekit.dsl.tensor import Operation, Tensor
 from tekit.errors import RunError
 from tekit.ir.dtypes import INTEGERS, numpy_type
 from tekit.ir.expr import Expr, Load, Op, Var
 from tekit.ir.operators import DIVISIONS
+from tekit.runtime.sizes import Sizes
 
 ELEMENTS_AT_ONCE = 1 << 22
 

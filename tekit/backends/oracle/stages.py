@@ -12,13 +12,14 @@ from tekit.backends.inputs.sizes import Data, shape_of
 from tekit.backends.oracle.approximation import Approximation, finite_size, gap, total, unless_zero
 from tekit.backends.oracle.points import Domain, OracleState, Points, tile_sizes, tiles
 from tekit.backends.oracle.reductions import reduce_tiles
-from tekit.backends.sizes import Sizes, value_of
 from tekit.dsl.compute import placeholder
 from tekit.dsl.extern import ExternOp
-from tekit.dsl.scan import ScanOp, cell
+from tekit.dsl.scan import ScanOp, cell_of
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import ComputeOp, Operation, Tensor, upstream
+from tekit.ir.depth import recursive
 from tekit.ir.rewrite import nodes
+from tekit.runtime.sizes import Sizes, value_of
 
 
 def rubbish(shape: tuple[int, ...], dtype: str, other: bool = False) -> Data:
@@ -30,13 +31,14 @@ def rubbish(shape: tuple[int, ...], dtype: str, other: bool = False) -> Data:
     return np.full(shape, np.int64(0x2D3C4B5A6979 if other else 0x2D3C4B5A6978).astype(dtype))
 
 
+@recursive
 def evaluate_tensors(
     wanted: Sequence[Tensor], inputs: Mapping[Tensor, Data], sizes: Sizes, strict: bool = False
 ) -> list[Approximation]:
     """The values of `wanted`, each with the error that rounding allows. `strict` is the `OracleState`'s."""
     ops = upstream(tensor.op for tensor in wanted)
     state = OracleState(sizes, strict, {tensor: Approximation(array) for tensor, array in inputs.items()})
-    cells = {op: cell(op, upstream([op])) for op in ops if isinstance(op, ScanOp)}
+    cells = {op: cell_of(op, upstream([op])) for op in ops if isinstance(op, ScanOp)}
     in_cells = {step for steps in cells.values() for step in steps}
     readers = Counter([*wanted, *[tensor for op in ops for tensor in op.input_tensors]])
     with np.errstate(all="ignore"):
@@ -72,9 +74,9 @@ def _store(state: OracleState, tensor: Tensor, place: tuple[slice, ...], value: 
 
 
 def _elementwise(state: OracleState, op: ComputeOp, domain: Domain) -> Iterator[tuple[Domain, list[Approximation]]]:
-    for tile in tiles(domain, tile_sizes(domain, [node.free for node in nodes(op.body)])):
+    for tile in tiles(domain, tile_sizes(domain, [node.free for node in nodes(op.written)])):
         points = Points(state, tile)
-        yield tile, [state.check(op, points.value(value)) for value in op.body]
+        yield tile, [state.check(op, points.value(value)) for value in op.written]
 
 
 def _compute(state: OracleState, op: ComputeOp, row: int | None = None) -> None:

@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tekit.backends import texture
 from tekit.backends.sim.caches import misses
 from tekit.backends.sim.dependences import is_same_element
 from tekit.backends.sim.models import Integers, Mask, Model, changes, firsts, pairs, runs
 from tekit.backends.sim.records import AccessSite, Recorder
 from tekit.backends.sim.state import RunState
-from tekit.backends.sizes import elements_of, shape_of, value_of
 from tekit.dsl.tensor import ComputeOp
 from tekit.ir.dtypes import INDEX, size_of
 from tekit.ir.expr import Cast, Expr, Op, Select, Var
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import Buffer, Let, Store
 from tekit.ir.visit import walk
+from tekit.runtime import texture
+from tekit.runtime.sizes import elements_of, shape_of, value_of
 
 WORD = 4  # bytes in a bank
 

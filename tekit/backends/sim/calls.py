@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tekit.backends import externs
 from tekit.backends.sim.lanes import Getter, LaneIndex, Lanes, LaneValue
 from tekit.backends.sim.memory import differ
 from tekit.backends.sim.models import Integers
 from tekit.backends.sim.state import RunState
 from tekit.ir.expr import Call, Window
 from tekit.ir.stmt import Stmt
+from tekit.runtime import externs
 
 
 class WindowArgument:

@@ -9,11 +9,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from tekit.backends import texture
 from tekit.backends.sim.accesses import Accesses
 from tekit.backends.sim.dependences import DependenceAnalysis
 from tekit.backends.sim.models import firsts, pairs
 from tekit.backends.sim.records import RecordedLaunch
+from tekit.runtime import texture
 
 UNITS = 16  # multiprocessors
 HERTZ = 1e9

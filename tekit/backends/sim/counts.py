@@ -8,11 +8,11 @@ import numpy as np
 
 from tekit.backends.sim.accesses import Accesses
 from tekit.backends.sim.models import Integers, Mask
-from tekit.backends.sizes import elements_of
 from tekit.dsl.tensor import Tensor
 from tekit.errors import ArgumentError
 from tekit.ir.dtypes import size_of
 from tekit.ir.stmt import Buffer
+from tekit.runtime.sizes import elements_of
 
 
 class Counts:

@@ -11,7 +11,6 @@ import math
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 
-from tekit.backends.sizes import Sizes, elements_of
 from tekit.ir import index, values
 from tekit.ir.dtypes import size_of
 from tekit.ir.expr import Call, Const, Expr, Load, Op, Var, Window
@@ -19,6 +18,7 @@ from tekit.ir.rewrite import nodes, substituter
 from tekit.ir.spans import static_bound
 from tekit.ir.stmt import Allocate, Barrier, Buffer, For, Kernel, Let, Program, Stmt, Store, Thread, While
 from tekit.ir.visit import children, expressions, walk
+from tekit.runtime.sizes import Sizes, elements_of
 
 REDUCING_OPERATORS = frozenset({"add", "sub", "mul", "min", "max", "bitwise_and", "bitwise_or", "bitwise_xor"})
 

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tekit.backends import nd
-from tekit.backends.arguments import Arguments, Signature, is_input
 from tekit.backends.inputs.sizes import by_key, choose_sizes, variables_of
 from tekit.backends.inputs.uses import find_uses
 from tekit.backends.inputs.values import INDEX_SHARES, SCALINGS, small_numbers
-from tekit.backends.sizes import array_shape
 from tekit.dsl.tensor import upstream
 from tekit.errors import ArgumentError
 from tekit.ir.dtypes import size_of
 from tekit.ir.expr import Var
 from tekit.ir.stmt import Buffer, Program
+from tekit.runtime import nd
+from tekit.runtime.arguments import Arguments, Signature, is_input
+from tekit.runtime.sizes import array_shape
 
 # Arrays in the arguments' order, or by tensor or name.
 GivenInputs = list[ArrayLike] | tuple[ArrayLike, ...] | Mapping[Any, ArrayLike] | None

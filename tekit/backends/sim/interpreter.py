@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tekit.backends.arguments import is_input
 from tekit.backends.sim.dependences import reduced_term
 from tekit.backends.sim.expressions import ExpressionCompiler, address_parts, compile_expression, number
 from tekit.backends.sim.faults import Halt
@@ -21,7 +20,6 @@ from tekit.backends.sim.lanes import BLOCK, LAUNCH, SLOT, THREAD, WEIGHT, Action
 from tekit.backends.sim.loops import compile_for, compile_while
 from tekit.backends.sim.memory import BufferMemory
 from tekit.backends.sim.state import RunState
-from tekit.backends.sizes import shape_of
 from tekit.errors import DefinitionError
 from tekit.ir.expr import Expr, Op
 from tekit.ir.operators import OPERATORS
@@ -41,6 +39,8 @@ from tekit.ir.stmt import (
     Store,
     While,
 )
+from tekit.runtime.arguments import is_input
+from tekit.runtime.sizes import shape_of
 
 
 def interpret(state: RunState, arrays: Mapping[Buffer, NDArray[Any]]) -> None:

@@ -10,8 +10,8 @@ from tekit.backends.sim.races import RaceDetector
 from tekit.backends.sim.records import RecordedLaunch
 from tekit.backends.sim.sampling import Sample
 from tekit.backends.sim.state import RunState
-from tekit.backends.sizes import value_of
 from tekit.ir.stmt import Barrier, Kernel
+from tekit.runtime.sizes import value_of
 
 
 class KernelRunner:

@@ -7,13 +7,13 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tekit.backends import nd
 from tekit.backends.sim.faults import FaultLog, Halt, spelled
 from tekit.backends.sim.lanes import LaneIndex, Lanes, LaneTruth, LaneValue, at_lane
 from tekit.backends.sim.models import Integers, Mask
 from tekit.backends.sim.records import AccessSite, Recorder
-from tekit.backends.sizes import Sizes, elements_of, shape_of, value_of
 from tekit.ir.stmt import Buffer, Stmt
+from tekit.runtime import nd
+from tekit.runtime.sizes import Sizes, elements_of, shape_of, value_of
 
 
 class AccessObserver(Protocol):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from tekit.backends import externs
 from tekit.backends.sim.dependences import DependenceAnalysis
 from tekit.backends.sim.faults import FaultLog
 from tekit.backends.sim.lanes import Action, Lanes
@@ -14,6 +13,7 @@ from tekit.backends.sim.records import AccessSite, Recorder
 from tekit.backends.sim.sampling import MOST_ACCESSES, MOST_SERIAL_STEPS, Sample, too_long
 from tekit.errors import Location
 from tekit.ir.stmt import Buffer, Program, Stmt
+from tekit.runtime import externs
 
 Lookup = Callable[[str, Location | None], Callable[..., object]]
 LANES = 1 << 14  # enough to hide Python's overhead, and few enough to stay in the host's cache

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from tekit.backends import externs
-from tekit.backends.arguments import Arguments
-from tekit.backends.function import Function
 from tekit.backends.sim.dependences import DependenceAnalysis
 from tekit.backends.sim.interpreter import interpret
 from tekit.backends.sim.sampling import Workload
 from tekit.backends.sim.state import Lookup, RunState
-from tekit.backends.target import Target
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Call
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import Program
 from tekit.ir.visit import expressions, walk
+from tekit.runtime import externs
+from tekit.runtime.arguments import Arguments
+from tekit.runtime.function import Function
+from tekit.runtime.target import Target
 
 
+@recursive
 def simulate(program: Program, call: Arguments, lookup: Lookup = externs.lookup) -> None:
     """Run `program` whole, and raise its first fault. `lookup` finds the Python function behind a `Call`."""
     analysis = DependenceAnalysis(program, call.sizes)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from tekit.backends.arguments import Arguments
 from tekit.backends.sim import cost
 from tekit.backends.sim.accesses import Accesses
 from tekit.backends.sim.counts import Counts
@@ -19,9 +18,11 @@ from tekit.backends.sim.sampling import Workload
 from tekit.backends.sim.state import RunState
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
+from tekit.ir.depth import recursive
 from tekit.ir.stmt import For, Program, Stmt
 from tekit.lowering import checks
-from tekit.lowering.passes import lower
+from tekit.passes.lower import lower
+from tekit.runtime.arguments import Arguments
 
 
 class Trace(Counts):
@@ -87,6 +88,7 @@ def _what_is_sampled(stmt: Stmt) -> str:
     return f"steps of `{stmt.var.name}`" if isinstance(stmt, For) else f"blocks of `{stmt.origin.stage}`"
 
 
+@recursive
 def trace(
     schedule: Schedule | Program,
     args: Iterable[object] | None = None,

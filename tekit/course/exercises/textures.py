@@ -3,8 +3,8 @@
 import math
 
 from tekit import course, ir, te
-from tekit.backends import texture
 from tekit.course.exercises.gpu_threads import IN_BLOCKS
+from tekit.runtime import texture
 
 
 def mirrored(images: int, rows: int, columns: int, groups: int) -> list[te.Tensor]:

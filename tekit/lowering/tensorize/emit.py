@@ -22,16 +22,16 @@ from tekit.lowering.tensorize.matcher import match_stage
 from tekit.lowering.tensorize.record import Match
 from tekit.lowering.tensorize.remedies import with_remedies
 from tekit.lowering.tensorize.rules import needs_update, starts_elsewhere
-from tekit.lowering.writer import Guarded, Writer
+from tekit.lowering.writer import Guarded, StageWriter
 
 
-def tensorized_loops(writer: Writer) -> Guarded:
+def tensorized_loops(writer: StageWriter) -> Guarded:
     """All the loops of a tensorized stage."""
     plan = writer.plan
     match = match_stage(plan, writer.places)
     if not match.ok:
         raise with_remedies(match, plan.stage).error()
-    intrinsic, claimed, outside = match.intrinsic, match.claimed, plan.loops[: plan.first_claimed]
+    intrinsic, claimed, outside = match.intrinsic, match.claimed, plan.loops[: plan.first_tensorized]
     guards = plan.spatial_guards + threads.writers(plan, alone=True)
 
     def loops(some: Sequence[Loop], inner: Guarded) -> Guarded:
@@ -67,7 +67,7 @@ def _spatial(loops: Sequence[Loop]) -> list[Loop]:
     return [loop for loop in loops if not loop.axis.is_reduction]
 
 
-def _call(writer: Writer, match: Match, body: Body) -> Body:
+def _call(writer: StageWriter, match: Match, body: Body) -> Body:
     stage = writer.plan.stage
     windows = {
         operand.declared: replace(operand.window, start=tuple(map(writer.stored, operand.window.start)))
@@ -77,6 +77,6 @@ def _call(writer: Writer, match: Match, body: Body) -> Body:
     statements = signed(bind_operands(body, windows, scalars), stage.name)
     return (
         Intrinsic(
-            match.intrinsic.name, statements, origin=origin_of(stage, (stage.marks[match.claimed[0].axis].step,))
+            match.intrinsic.name, statements, origin=origin_of(stage, (stage.annotations[match.claimed[0].axis].step,))
         ),
     )

@@ -28,22 +28,25 @@ _MAX_ATTEMPTS = 200
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Side:
+class _AxisToPair:
     """An axis to pair: the stage's or the intrinsic's."""
 
     axis: IterVar
     extent: Expr
 
     def __str__(self) -> str:
-        return f"`{self.axis.name}` ({self.extent}{', reduced' * self.axis.is_reduction})"
+        kind = ", reduced" if self.axis.is_reduction else ""
+        return f"`{self.axis.name}` ({self.extent}{kind})"
 
 
 def match_stage(plan: Plan, places: Mapping[Tensor, Place], intrinsic: TensorIntrin | None = None) -> Match:
     """Compare a tensorized stage with its intrinsic, or with another."""
-    claimed = plan.loops[plan.first_claimed :]
-    mark = plan.stage.marks[claimed[0].axis]
-    around = plan.outer + plan.loops[: plan.first_claimed]
-    blank = Match(plan.name, intrinsic or mark.target, mark.step.location, around, claimed, ())
+    claimed = plan.loops[plan.first_tensorized :]
+    annotation = plan.stage.annotations[claimed[0].axis]
+    intrinsic = intrinsic or annotation.intrinsic
+    assert intrinsic is not None
+    around = plan.outer + plan.loops[: plan.first_tensorized]
+    blank = Match(plan.name, intrinsic, annotation.step.location, around, claimed, ())
     if not (plain := _plain_loops(plan)).passed:
         return replace(blank, conditions=(plain,))
     best: Match | None = None
@@ -63,7 +66,7 @@ def _merit(match: Match) -> tuple[int, int, int]:
 
 def _plain_loops(plan: Plan) -> Condition:
     shared = [loop for loop in plan.loops if loop.tag and loop.axis.is_reduction]
-    for loop in [*plan.loops[plan.first_claimed :], *shared]:
+    for loop in [*plan.loops[plan.first_tensorized :], *shared]:
         if loop.kind in ("thread", "vthread", "parallel") or not is_static(loop.extent):
             what = "has an extent that varies" if loop.kind in ("serial", "tensorized") else "is spread over threads"
             hint = "Claim only loops of fixed extent that one thread runs, and keep the reduction on that thread."
@@ -71,9 +74,9 @@ def _plain_loops(plan: Plan) -> Condition:
     return Condition("loops", True, "")
 
 
-def _tilings(plan: Plan) -> Iterator[list[_Side]]:
+def _tilings(plan: Plan) -> Iterator[list[_AxisToPair]]:
     """The claimed loops as they are, and as the axes that they run through whole."""
-    leaves = [loop.axis for loop in plan.loops[plan.first_claimed :]]
+    leaves = [loop.axis for loop in plan.loops[plan.first_tensorized :]]
     seen: list[list[IterVar]] = []
     for undo_fuses in (None, False, True):
         axes = list(leaves)
@@ -84,13 +87,13 @@ def _tilings(plan: Plan) -> Iterator[list[_Side]]:
                 axes = [axis for axis in axes if axis not in relation.results]
         if axes not in seen:
             seen.append(axes)
-            yield [_Side(axis, plan.extents[axis]) for axis in axes]
+            yield [_AxisToPair(axis, plan.extents[axis]) for axis in axes]
 
 
-def _wanted(intrinsic: TensorIntrin) -> list[_Side]:
+def _wanted(intrinsic: TensorIntrin) -> list[_AxisToPair]:
     op = intrinsic.op
     extents = op.shape + (() if op.reduction is None else op.reduction.extents)
-    return [_Side(axis, extent) for axis, extent in zip(op.axis + op.reduce_axis, extents, strict=True)]
+    return [_AxisToPair(axis, extent) for axis, extent in zip(op.axis + op.reduce_axis, extents, strict=True)]
 
 
 def _unpaired(plan: Plan, intrinsic: TensorIntrin) -> Condition:
@@ -110,8 +113,8 @@ def _attempts(plan: Plan, places: Mapping[Tensor, Place], blank: Match) -> Itera
 
 
 def _orders(
-    have: Sequence[_Side], want: Sequence[_Side], sizes: dict[Var, Expr]
-) -> Iterator[tuple[list[_Side], dict[Var, Expr]]]:
+    have: Sequence[_AxisToPair], want: Sequence[_AxisToPair], sizes: dict[Var, Expr]
+) -> Iterator[tuple[list[_AxisToPair], dict[Var, Expr]]]:
     """Each order of `have` that fits `want`, with the values that this gives the intrinsic's symbolic sizes."""
     if len(have) != len(want) or not want:
         yield from [([], sizes)] if len(have) == len(want) else []
@@ -127,8 +130,8 @@ def _compare(
     plan: Plan,
     places: Mapping[Tensor, Place],
     blank: Match,
-    tiling: Sequence[_Side],
-    paired: Sequence[tuple[_Side, _Side]],
+    tiling: Sequence[_AxisToPair],
+    paired: Sequence[tuple[_AxisToPair, _AxisToPair]],
     sizes: dict[Var, Expr],
 ) -> Iterator[Match]:
     """The attempts under one pairing of axes."""

@@ -19,7 +19,7 @@ from tekit.ir.evaluate import evaluate, operate
 from tekit.ir.expr import Expr, Load, Var
 from tekit.ir.index import TRUE
 from tekit.ir.rewrite import substituter
-from tekit.lowering.operands import Indices, Operand
+from tekit.lowering.operands import Indices, OperandWindow
 from tekit.lowering.plan import Loop
 
 # Where the loops' extents are symbolic, examples are worked out as if every size were this.
@@ -54,8 +54,8 @@ class OperandMatch:
     tensor: Tensor
     is_output: bool
     accesses: tuple[Access, ...]
-    region: tuple[Range, ...]  # the box of the tensor that one tile touches
-    window: Operand
+    region: tuple[Range, ...]  # the region of the tensor that one tile touches
+    window: OperandWindow
     is_window: bool  # whether every tile truly touches what `window` says
 
     @property

@@ -15,9 +15,10 @@ from tekit.dsl.steps import Step
 from tekit.dsl.tensor import ComputeOp, PlaceholderOp
 from tekit.errors import ScheduleError, TekitError
 from tekit.ir import index
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Const, Expr, variable
 from tekit.ir.rewrite import loads, rebuild, substitute
-from tekit.lowering.bounds import plan_stages
+from tekit.lowering.planner import plan_stages
 from tekit.lowering.storage import place_tensors
 from tekit.lowering.tensorize.matcher import match_stage
 from tekit.lowering.tensorize.record import Match, Pair, Remedy
@@ -25,6 +26,7 @@ from tekit.lowering.tensorize.record import Match, Pair, Remedy
 _MOST_WIDTHS = 12
 
 
+@recursive
 def match(schedule: Schedule, tensor: Any, axis: IterVar | None = None, intrinsic: TensorIntrin | None = None) -> Match:
     """The record behind `tekit.match`."""
     stage = tensor if isinstance(tensor, Stage) else schedule[tensor]
@@ -38,8 +40,14 @@ def match(schedule: Schedule, tensor: Any, axis: IterVar | None = None, intrinsi
     return with_remedies(_compare(stage), stage)
 
 
+def _schedule_of(stage: Stage) -> Schedule:
+    assert isinstance(stage.schedule, Schedule)
+    return stage.schedule
+
+
 def _tensorize_step(stage: Stage) -> Step | None:
-    return next((mark.step for mark in stage.marks.values() if mark.kind == "tensorized"), None)
+    axis = stage.tensorized_axis
+    return None if axis is None else stage.annotations[axis].step
 
 
 def _compare(stage: Stage, intrinsic: TensorIntrin | None = None) -> Match:
@@ -66,7 +74,7 @@ def with_remedies(failed: Match, stage: Stage) -> Match:
 def _changed(stage: Stage, changes: dict[int, Any] | None = None) -> Stage | None:
     """The stage in a replayed schedule, if that is legal."""
     try:
-        twin: Stage = stage.schedule.replay(changes=changes).twin(stage)
+        twin: Stage = _schedule_of(stage).replay(changes=changes).twin(stage)
     except TekitError:
         return None
     return twin
@@ -155,9 +163,9 @@ def _without_fusing(failed: Match, stage: Stage) -> Iterator[Remedy]:
         on_row = {parameter.replace("factor", "parent"): column}
         if (twin := _changed(stage, {_maker(stage, fuse.fused).number: None, step.number: on_row})) is None:
             continue
-        rows = twin.schedule.twin(rows)
+        rows = _schedule_of(twin).twin(rows)
         order = [leaf for leaf in twin.leaf_iter_vars if leaf not in rows]
-        stripes = descendants(twin.relations, [twin.schedule.twin(column)])
+        stripes = descendants(twin.relations, [_schedule_of(twin).twin(column)])
         at = next(at for at, leaf in enumerate(order) if leaf in stripes)
         twin.reorder(*order[:at], *rows, *order[at:])
         if _works(twin):
@@ -165,7 +173,7 @@ def _without_fusing(failed: Match, stage: Stage) -> Iterator[Remedy]:
                 f"To keep the width of {split.factor}, do not fuse: split the row with "
                 f"s[{stage.name}].split({column.name}, factor={split.factor}), "
                 "and each row's tail runs as ordinary loops.",
-                twin.schedule,
+                _schedule_of(twin),
             )
 
 
@@ -175,9 +183,9 @@ def _other_factors(failed: Match, stage: Stage) -> Iterator[Remedy]:
         return
     op = failed.intrinsic.op
     spare = [
-        (axis.is_reduction, axis.dom.extent)
+        (axis.is_reduction, axis.range.extent)
         for axis in op.axis + op.reduce_axis
-        if isinstance(axis.dom.extent, Const) and axis.dom.extent.value > 1
+        if isinstance(axis.range.extent, Const) and axis.range.extent.value > 1
     ]
     splits = {split.inner: (step, parameter) for split, step, parameter in _splits_of_claimed(failed, stage)}
     wrong = []
@@ -202,14 +210,16 @@ def _other_factors(failed: Match, stage: Stage) -> Iterator[Remedy]:
         return
     try:
         _claim(
-            twin, twin.schedule.twin(stage.claimed_loops), {twin.schedule.twin(axis): n for axis, n in unsplit.items()}
+            twin,
+            _schedule_of(twin).twin(stage.tensorized_loops),
+            {_schedule_of(twin).twin(axis): n for axis, n in unsplit.items()},
         )
-        twin.tensorize(twin.leaf_iter_vars[-len(stage.claimed_loops)], failed.intrinsic)
+        twin.tensorize(twin.leaf_iter_vars[-len(stage.tensorized_loops)], failed.intrinsic)
     except TekitError:
         return
     if _works(twin):
         moved = ", with each outer part reordered ahead of the claimed loops" if unsplit else ""
-        yield Remedy(f"Split {' and '.join(advice)}{moved}, which matches.", twin.schedule)
+        yield Remedy(f"Split {' and '.join(advice)}{moved}, which matches.", _schedule_of(twin))
 
 
 def _claim(stage: Stage, claimed: list[IterVar], factors: dict[IterVar, int]) -> None:
@@ -223,7 +233,7 @@ def _other_loops(failed: Match, stage: Stage) -> Iterator[Remedy]:
     assert step is not None
     for leaf in stage.leaf_iter_vars if not failed.pairs else ():
         if (twin := _changed(stage, {step.number: {"var": leaf}})) and _works(twin):
-            yield Remedy(f"Tensorize at `{leaf.name}` instead, which matches.", twin.schedule)
+            yield Remedy(f"Tensorize at `{leaf.name}` instead, which matches.", _schedule_of(twin))
             return
 
 
@@ -252,7 +262,7 @@ def _compact_copies(failed: Match, stage: Stage) -> Iterator[Remedy]:
     own = [loop for loop in failed.outer if loop.stage is stage]
     if not tensors or not own or (twin := _changed(stage)) is None:
         return
-    schedule = twin.schedule
+    schedule = _schedule_of(twin)
     try:
         for tensor in tensors:
             cache = schedule.cache_read(schedule.twin(tensor), "local", [twin.op])

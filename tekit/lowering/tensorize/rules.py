@@ -51,7 +51,7 @@ def starts_elsewhere(plan: Plan, intrinsic: TensorIntrin) -> bool:
 
 def needs_update(plan: Plan, intrinsic: TensorIntrin) -> bool:
     """Whether the intrinsic does only a part of the reduction, so must add to what is there."""
-    outside = any(loop.axis.is_reduction and loop.var is not None for loop in plan.loops[: plan.first_claimed])
+    outside = any(loop.axis.is_reduction and loop.var is not None for loop in plan.loops[: plan.first_tensorized])
     return outside or starts_elsewhere(plan, intrinsic)
 
 

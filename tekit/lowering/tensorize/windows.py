@@ -20,7 +20,7 @@ from tekit.ir.prove import holds
 from tekit.ir.rewrite import substitute, substituter
 from tekit.ir.spans import hull, relax
 from tekit.ir.stmt import TEXTURE_SCOPES, Buffer
-from tekit.lowering.operands import Indices, Operand
+from tekit.lowering.operands import Indices, OperandWindow
 from tekit.lowering.tensorize.record import (
     EXAMPLE_SIZE,
     Access,
@@ -78,7 +78,7 @@ def _moves(accesses: Sequence[Access], lanes: Set[Var], usual: Sequence[Indices]
     return tuple(found.get(side, move) for side, move in enumerate(usual))
 
 
-def _starts(accesses: Sequence[Access], window: Operand) -> list[Indices]:
+def _starts(accesses: Sequence[Access], window: OperandWindow) -> list[Indices]:
     """Where each access says that the window starts."""
     return [tuple(map(index.sub, access.stored, window.at(access.declared))) for access in accesses]
 
@@ -97,7 +97,7 @@ def infer_window(
     depth = len(buffer.shape)
     usual = [tuple(ONE if at == side else ZERO for at in range(-depth, 0)) for side in range(-len(declared.shape), 0)]
     for attempt, moves in (accesses, usual), (flat, [(buffer.offset(move),) for move in usual]):
-        window = Operand(buffer, (ZERO,) * len(attempt[0].stored), _moves(attempt, lanes, moves))
+        window = OperandWindow(buffer, (ZERO,) * len(attempt[0].stored), _moves(attempt, lanes, moves))
         first, *others = _starts(attempt, window)
         same = all(a is b for other in others for a, b in zip(first, other, strict=True))
         if exact := same and all(at.free.isdisjoint(lanes) for at in first):
@@ -126,7 +126,7 @@ def _first_point(match: Match, wrong: Expr) -> tuple[dict[Var, int] | None, bool
     return None if point is None else point | sizes, complete and constant
 
 
-def _counterexample(match: Match, operand: OperandMatch, window: Operand) -> tuple[Counterexample | None, bool]:
+def _counterexample(match: Match, operand: OperandMatch, window: OperandWindow) -> tuple[Counterexample | None, bool]:
     """Where the loops and an intrinsic that assumes `window` part ways, and whether the search was complete."""
     buffer, lanes = window.buffer, {pair.lane for pair in match.pairs}
     complete = True

@@ -124,7 +124,7 @@ def concatenate(a_tuple: Sequence[te.Tensor], axis: int = 0) -> te.Tensor:
                 "They need the same type, and the same extent in every other dimension.",
             )
     tensors = [each for each in tensors if known(each.shape[axis]) != 0] or [first]
-    *starts, total = accumulate([each.shape[axis] for each in tensors], initial=0)
+    *starts, total = accumulate([each.shape[axis] for each in tensors], initial=te.const(0))
 
     def element(*at: PrimExpr) -> PrimExpr:
         pieces = [
@@ -219,7 +219,7 @@ def expand_dims(a: te.Tensor, axis: int, num_newaxis: int = 1) -> te.Tensor:
     axis = axis_number("expand_dims", axis, a.ndim + 1)
     if not isinstance(num_newaxis, int) or num_newaxis < 0:
         raise DefinitionError(f"expand_dims cannot add {num_newaxis} dimensions.", "Use squeeze to remove some.")
-    shape = [*a.shape[:axis], *[1] * num_newaxis, *a.shape[axis:]]
+    shape = [*a.shape[:axis], *[te.const(1) for _ in range(num_newaxis)], *a.shape[axis:]]
     return _injective(shape, lambda *at: a(*at[:axis], *at[axis + num_newaxis :]), "T_expand_dims", "broadcast")
 
 

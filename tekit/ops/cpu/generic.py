@@ -17,20 +17,20 @@ FEW_ROWS = 24
 @rule("cpu", "*")
 def any_stage(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """A reduction runs in vectors across its results or along itself, whichever reads memory in order."""
-    op, lanes = result.op, machine.lanes(result.dtype)
+    op, lanes = result.compute_op, machine.lanes(result.dtype)
     if s[result].attachment:  # its consumer's rule has placed it
         return
     if not op.reduce_axis:
         schedule_injective(s, last)
         return
-    spatial = [axis for axis in op.axis if axis.dom.extent.hi > 1]
-    reduced = [axis for axis in op.reduce_axis if axis.dom.extent.hi > 1]
+    spatial = [axis for axis in op.axis if axis.range.extent.hi > 1]
+    reduced = [axis for axis in op.reduce_axis if axis.range.extent.hi > 1]
     steps = trip_count(reduced)
     threads = machine.threads(size(result.shape) * steps / lanes * machine.STREAMING)
     if has_fixed_bounds(op):
         across = _contiguous_reads(op, spatial[-1]) if spatial else 0
         # A person's own reducer may break ties by order, so it keeps its order.
-        can_regroup = op.reduction.combiner.built_in or op.tag == "comm_reduce"
+        can_regroup = op.combiner.built_in or op.tag == "comm_reduce"
         if can_regroup and steps >= 2 * lanes and _contiguous_reads(op, reduced[-1]) > across:
             _reduce_in_lanes(s, cfg, result, last, threads)
             return
@@ -54,7 +54,7 @@ def _contiguous_reads(op: ComputeOp, axis: IterVar) -> int:
 def _reuse_dimensions(result: Tensor) -> list[int]:
     """The dimensions along which neighbouring results have a read in common."""
     long = [at for at, extent in enumerate(result.shape) if extent.hi > 1]
-    return [at for at in long if any(result.op.axis[at].var not in read.free for read in reads(result.op))]
+    return [at for at in long if any(result.op.axis[at].var not in read.free for read in reads(result.compute_op))]
 
 
 def _reduce_across(s: Schedule, cfg: Config, result: Tensor, last: Tensor, threads: int) -> None:

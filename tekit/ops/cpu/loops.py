@@ -79,11 +79,11 @@ def schedule_injective(s: Schedule, tensor: Tensor, in_parallel: bool = True) ->
         return
     first = long[-1]  # the first of the dimensions that are fused to make the vectors
     threads = machine.threads(size(tensor.shape) / width * machine.STREAMING) if in_parallel else 1
-    if crossing := sorted(_read_in_order(s, stage.op) - {first}):
+    if crossing := sorted(_read_in_order(s, stage.compute_op) - {first}):
         # A transposition goes by squares, so that each line of the cache is used up while it is there.
         tile_loops(stage, dict.fromkeys([crossing[-1], first], machine.line(tensor.dtype)), threads)
         return
-    while first and size(tensor.shape[first:]) % width and _is_one_row(s, stage.op, tensor.ndim - first + 1):
+    while first and size(tensor.shape[first:]) % width and _is_one_row(s, stage.compute_op, tensor.ndim - first + 1):
         first -= 1
     steps = {axis: trip_count([axis]) for axis in stage.op.axis[:first]}
     vector, lane = stage.split(fused(stage, stage.op.axis[first:]), width)

@@ -48,7 +48,7 @@ def sliding(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
 
 
 def _is_maximum(result: Tensor) -> bool:
-    return bool(result.op.reduction.combiner.name == "max")
+    return bool(result.compute_op.combiner.name == "max")
 
 
 def _conflicts_in_cache(images: Tensor) -> bool:

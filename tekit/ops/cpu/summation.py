@@ -18,7 +18,7 @@ def long_sum(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     totals = result.op.attrs["parts"]["running"]
     (block_sums,) = totals.op.input_tensors
     running, blocks, lanes = s[totals], s[block_sums], machine.lanes(result.dtype)
-    terms = size(block_sums.shape) * math.prod(axis.dom.extent.hi for axis in blocks.op.reduce_axis)
+    terms = size(block_sums.shape) * math.prod(axis.range.extent.hi for axis in blocks.op.reduce_axis)
     threads = machine.threads(terms / lanes * machine.STREAMING)
     if last is not result:
         s[result].compute_inline()

@@ -23,7 +23,7 @@ class MatrixView:
     def tile(self, stage: Stage, height: int, width: int) -> tuple[IterVar, IterVar, IterVar, IterVar]:
         """Walk each matrix tile by tile: `(down, across, row, column)`."""
         rows, columns = ([stage.op.axis[at] for at in part] for part in (self.rows, self.columns))
-        rows = [axis for axis in rows if axis.dom.extent.hi > 1] or rows[-1:]
+        rows = [axis for axis in rows if axis.range.extent.hi > 1] or rows[-1:]
         others = [axis for axis in stage.op.axis if axis not in rows + columns]
         if others + rows + columns != list(stage.op.axis):
             stage.reorder(*others, *rows, *columns)

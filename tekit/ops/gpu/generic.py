@@ -22,14 +22,14 @@ _PARTS = 64
 
 @rule("gpu", "*")
 def any_stage(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
-    op = result.op
+    op = result.compute_op
     if s[result].attachment:  # its consumer's rule has placed it
         return
     if not op.reduce_axis:
         schedule_injective(s, last)
         return
     results, steps = size(result.shape), trip_count(op.reduce_axis)
-    can_regroup = has_fixed_bounds(op) and op.reduction.combiner.built_in
+    can_regroup = has_fixed_bounds(op) and op.combiner.built_in
     if can_regroup and steps >= 2 * WARP and (results < ENOUGH_THREADS or _runs_along_rows(op)):
         cross_thread_reduction(s, cfg, result, last)
         return

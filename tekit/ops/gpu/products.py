@@ -42,7 +42,7 @@ def product(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
 
 def _runs_along_the_sum(result: Tensor, cache: Tensor) -> bool:
     (operand,) = cache.op.input_tensors
-    read = next(read for read in reads(result.op) if read.source.op is operand.op)
+    read = next(read for read in reads(result.compute_op) if read.source.op is operand.op)
     return read.args[-1] is result.op.reduce_axis[0].var
 
 

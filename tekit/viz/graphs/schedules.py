@@ -11,7 +11,7 @@ from tekit.dsl.stage import Stage
 from tekit.dsl.tensor import PlaceholderOp
 from tekit.errors import ArgumentError, TekitError
 from tekit.ir.expr import Expr
-from tekit.lowering.bounds import plan_stages
+from tekit.lowering.planner import plan_stages
 from tekit.viz.graphs.drawing import svg
 from tekit.viz.graphs.graph import WASH, Cluster, Edge, Graph, Node, Row
 from tekit.viz.markup import Html, chooser, note, styled
@@ -59,12 +59,12 @@ def schedule_tree(schedule: Schedule) -> Graph:
     edges = []
     for stage, node in nodes.items():
         site = stage.attachment
-        if site is None or site.subject not in nodes:
+        if site is None or site.parent not in nodes:
             edges.append(Edge(root, node))
         else:
-            loop = site.subject.follow(site.axis)
-            row = next((at for at, axis in enumerate(site.subject.leaf_iter_vars) if axis is loop), None)
-            edges.append(Edge(nodes[site.subject], node, row))
+            loop = site.parent.follow(site.axis)
+            row = next((at for at, axis in enumerate(site.parent.leaf_iter_vars) if axis is loop), None)
+            edges.append(Edge(nodes[site.parent], node, row))
     # A stage is computed in a loop of a later one, so by depth every host comes before its guests.
     depths = {root: 0}
     for edge in reversed(edges):
@@ -125,7 +125,7 @@ def _stages_with_loops(schedule: Schedule) -> list[Stage]:
 def _extents(schedule: Schedule) -> dict[Stage, dict[IterVar, Expr]]:
     """As lowering finds them. A schedule that it refuses is drawn with none."""
     try:
-        return {stage: plan.extents for stage, plan in plan_stages(schedule, set(schedule.outputs)).items()}
+        return {stage: dict(plan.extents) for stage, plan in plan_stages(schedule, set(schedule.outputs)).items()}
     except TekitError:
         return {}
 
@@ -135,10 +135,10 @@ def _fill(kind: str, otherwise: str = WASH) -> str:
 
 
 def _annotation(stage: Stage, axis: IterVar) -> str:
-    mark = stage.marks.get(axis)
+    mark = stage.annotations.get(axis)
     if mark is None:
         return ""
-    return str(mark.target.thread_tag) if mark.kind == "thread" else mark.kind
+    return mark.tag if mark.kind == "thread" else mark.kind
 
 
 def _facts(stage: Stage, axis: IterVar, extents: Mapping[IterVar, Expr]) -> str:

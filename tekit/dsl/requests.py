@@ -1,0 +1,78 @@
+"""What a schedule has asked of a stage, beside the shape of its loops. Each request remembers the step that made it.
+
+One that names an axis follows it through later splits and fuses: see `Stage.follow`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+from tekit.dsl.axes import IterVar
+from tekit.dsl.intrinsics import TensorIntrin
+from tekit.dsl.steps import Step
+from tekit.dsl.tensor import Tensor
+from tekit.ir.expr import Expr
+
+AnnotationKind = Literal["parallel", "vectorized", "unrolled", "vthread", "thread", "tensorized"]
+Parent = TypeVar("Parent")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Annotation:
+    """How a loop runs."""
+
+    kind: AnnotationKind
+    step: Step
+    thread: IterVar | None = None  # for "thread" and "vthread"
+    intrinsic: TensorIntrin | None = None  # for "tensorized"
+
+    @property
+    def owner(self) -> IterVar | TensorIntrin | None:
+        """The thread or the intrinsic that the loop is given to, after which its extent is fixed."""
+        return self.intrinsic if self.thread is None else self.thread
+
+    @property
+    def tag(self) -> str:
+        """The thread's, such as "threadIdx.x", or "" for a loop that is bound to none."""
+        return "" if self.thread is None else self.thread.thread_tag
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Attachment(Generic[Parent]):
+    """From `compute_at`: the stage is computed inside the loop `axis` of the stage `parent`."""
+
+    parent: Parent
+    axis: IterVar
+    step: Step
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Alignment:
+    """From `storage_align`: a stride is padded until `stride % factor == offset % factor`."""
+
+    factor: int
+    offset: int
+    step: Step
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PragmaRequest:
+    axis: IterVar
+    name: str
+    value: object
+    step: Step
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PrefetchRequest:
+    axis: IterVar
+    tensor: Tensor
+    offset: int  # in steps of the loop
+    step: Step
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class StorePredicate:
+    condition: Expr
+    step: Step

@@ -1,0 +1,69 @@
+"""Plan every stage: where it is computed, the region that is needed there, and the loops that cover that region.
+
+Consumers come first, since what a producer must compute follows from the loops of the stages that read it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from tekit.dsl.axes import IterVar, Range
+from tekit.dsl.stage import Stage, StageGraph
+from tekit.dsl.tensor import Operation, PlaceholderOp
+from tekit.ir.depth import recursive
+from tekit.ir.expr import Load
+from tekit.ir.index import ZERO
+from tekit.ir.rewrite import loads, substitute
+from tekit.lowering import checks
+from tekit.lowering.bounds import infer_region
+from tekit.lowering.loops import lay_out, lay_out_opaque
+from tekit.lowering.placement import Placer
+from tekit.lowering.plan import Plan, Plans
+
+
+@recursive
+def plan_stages(schedule: StageGraph, arguments: Collection[Operation] = ()) -> Plans:
+    """A plan for each stage that has loops. The `arguments` are computed whole."""
+    plans: dict[Stage, Plan] = {}
+    consumers_of: dict[Operation, dict[Plan, list[Load]]] = defaultdict(dict)
+    placer = Placer(schedule)
+    parents = {stage.attachment.parent for stage in schedule.stages if stage.attachment}
+    for stage in reversed(schedule.stages):
+        consumers = consumers_of[stage.origin_op]
+        has_opaque_consumer = any(not consumer.body for consumer in consumers)  # a scan or an extern
+        is_wanted_whole = stage.is_output or stage.origin_op in arguments or has_opaque_consumer
+        is_needed = is_wanted_whole or (consumers and not stage.inlined)
+        if isinstance(stage.op, PlaceholderOp) or not is_needed:
+            continue
+        placement = placer.place(stage, consumers, plans)
+        if placement.body:
+            region = infer_region(placement, consumers, is_wanted_whole)
+            if is_wanted_whole and not placement.is_top:
+                checks.regions_tile_the_tensor(placement, region)
+            plan = lay_out(placement, region, has_producers=stage in parents)
+            for load in loads(plan.body):
+                consumers_of[load.source.op].setdefault(plan, []).append(load)
+        else:
+            plan = lay_out_opaque(placement)
+            for tensor in stage.op.input_tensors:
+                consumers_of[tensor.op][plan] = []
+        plans[stage] = plan
+    return Plans(dict(reversed(plans.items())))
+
+
+def InferBound(schedule: StageGraph) -> dict[IterVar, Range]:
+    """The range that each axis of each stage runs through, where the stage stands."""
+    ranges = {axis: axis.range for stage in schedule.stages for axis in stage.op.axis + stage.op.reduce_axis}
+    for plan in plan_stages(schedule).values():
+        op = plan.stage.op
+        starts = dict(zip(op.axis, plan.region.start, strict=False))
+        if plan.reduction is not None:
+            for axis, start in zip(op.reduce_axis, plan.reduction.starts, strict=True):
+                starts[axis] = substitute(start, plan.bindings)
+        for axis, extent in plan.extents.items():
+            ranges[axis] = Range(starts.get(axis, ZERO), extent)
+        for axis, annotation in plan.stage.annotations.items():
+            if annotation.thread is not None:
+                ranges[annotation.thread] = annotation.thread.dom or ranges[axis]
+    return ranges

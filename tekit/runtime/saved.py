@@ -1,0 +1,111 @@
+"""Keep a built function in a file, and build it again later or elsewhere.
+
+The file is JSON: the lowered program and any constants, but no machine code and nothing that Python would run.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tekit.analysis.code_size import unrolled_size_is_bounded
+from tekit.dsl.handwritten import check_names
+from tekit.errors import ArgumentError, DefinitionError
+from tekit.files import write_atomically
+from tekit.ir import dtypes
+from tekit.ir.depth import recursive
+from tekit.ir.stmt import Buffer, Program
+from tekit.lowering import checks
+from tekit.passes.bounds_checks import with_bounds_checks
+from tekit.runtime import program_json
+from tekit.runtime.function import Function
+from tekit.runtime.target import Target
+
+FORMAT, VERSION = "tekit function", 2
+_AGAIN = "Build the function from its schedule, and save it again."
+
+
+@recursive
+def save(function: Function, path: str | os.PathLike[str]) -> None:
+    """Write a built function, with its constants, to a file that `tekit.load` reads.
+
+    A function that it calls through `call_extern` is not saved: register that again before loading.
+    """
+    if not isinstance(getattr(function, "program", None), Program):
+        raise ArgumentError(f"only a built function can be saved, not {function!r:.60}.", "Call tekit.build first.")
+    content = {
+        "target": function.target.name if isinstance(function.target, Target) else None,
+        "program": program_json.encode(function.program),
+        "constants": [_encoded(array.numpy()) for array in function.constants],
+    }
+    text = json.dumps({"format": FORMAT, "version": VERSION, "sha256": checksum(content), "content": content})
+    write_atomically(path, text + "\n")
+
+
+class Saved(NamedTuple):
+    program: Program
+    target: str | None  # None for an accelerator
+    constants: list[NDArray[np.generic]]
+
+
+@recursive
+def read_saved(path: str | os.PathLike[str]) -> Saved:
+    """What `save` wrote. Its indices get a bounds check afresh, so no file can make a program leave its arrays."""
+    version, content = _read(path)
+    try:
+        program = program_json.decode(content["program"], version)
+        check_names(program.body, program.name, frozenset(program.params), frozenset[Buffer]())
+        checks.barriers_are_in_kernels(program.body)
+        program = with_bounds_checks(program, program.name)
+        constants = [_decoded(**entry) for entry in content["constants"]]
+        target = content["target"]
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError, DefinitionError) as error:
+        reason = error.cause if isinstance(error, DefinitionError) else str(error)
+        raise ArgumentError(f"{path} is not a sound program: {reason.rstrip('.')}.", _AGAIN) from error
+    unrolled_size_is_bounded(program.body)
+    return Saved(program, target, constants)
+
+
+def checksum(content: Any) -> str:
+    """A digest that changes with any value, and not with the file's spacing or line ends."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[int, Any]:
+    try:
+        whole = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        raise ArgumentError(
+            f"{path} is cut short, or was not saved by tekit: it is not JSON. A library made by TVM cannot be loaded.",
+            _AGAIN,
+        ) from None
+    if not isinstance(whole, dict) or whole.get("format") != FORMAT:
+        raise ArgumentError(f"{path} is JSON, but not a function that tekit saved.", _AGAIN)
+    if whole.get("version") not in range(1, VERSION + 1):
+        raise ArgumentError(
+            f"{path} is in version {whole.get('version')!r:.20} of the format, "
+            f"and this tekit reads versions up to {VERSION}.",
+            "Upgrade tekit, or save the function again with this one.",
+        )
+    if whole.get("sha256") != checksum(whole.get("content")):
+        raise ArgumentError(f"{path} has been damaged or edited since it was saved.", _AGAIN)
+    return whole["version"], whole["content"]
+
+
+def _encoded(array: Any) -> dict[str, Any]:
+    data = array.astype(array.dtype.newbyteorder("<")).tobytes()
+    return {"dtype": array.dtype.name, "shape": list(array.shape), "data": base64.b64encode(data).decode()}
+
+
+def _decoded(dtype: str, shape: list[int], data: str) -> Any:
+    little_endian = np.dtype(dtypes.parse(dtype)).newbyteorder("<")
+    return np.frombuffer(base64.b64decode(data, validate=True), little_endian).reshape(shape)
