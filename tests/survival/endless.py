@@ -224,7 +224,11 @@ def large_build():
 
 
 def compilers():
-    return [child for child in psutil.Process().children() if "compiler.py" in " ".join(child.cmdline())]
+    try:
+        return [child for child in psutil.Process().children() if "compiler.py" in " ".join(child.cmdline())]
+    except OSError:  # under Wine, a process that is still starting has no command line
+        time.sleep(0.01)
+        return compilers()
 
 
 def long_builds():
