@@ -36,7 +36,9 @@ def formulas(a, b):
     binary = {"truncdiv", "shift_left", "shift_right"}
     found = {f"to {other}": values.cast(a, other) for other in TYPES}
     for name, row in OPERATORS.items():
-        if row.rule in rules:
+        if row.rule in rules and name == "fma":  # an exact product, so that fusing it cannot show
+            found[name] = values.apply(name, a, values.const(-1, dtype), b)
+        elif row.rule in rules:
             found[name] = values.apply(name, *(a, b)[: 2 if name in binary else getattr(row.numpy, "nin", 1)])
         if row.rule in rules and name in DIVISIONS:
             found[name] = values.select(values.apply("ne", b, zero), found[name], zero)
