@@ -33,7 +33,7 @@ def formulas(a, b):
     dtype, zero = a.type, values.const(0, a.type)
     rules = {"compare", "logic"} if dtype == "bool" else {"compare", "number"}
     rules |= {"float"} if dtype in dtypes.FLOATS else {"integer"} if dtype != "bool" else set()
-    binary = {"truncdiv", "shift_left", "shift_right"}
+    binary = {"pow", "truncdiv", "shift_left", "shift_right"}
     found = {f"to {other}": values.cast(a, other) for other in TYPES}
     for name, row in OPERATORS.items():
         if row.rule in rules and name == "fma":  # an exact product, so that fusing it cannot show
