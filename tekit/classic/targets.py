@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from typing import TypeAlias
 
 from tekit.backends import cpu
-from tekit.backends import target as native
 from tekit.errors import TargetError
 from tekit.runtime import nd
+from tekit.runtime import target as native
 from tekit.tune.targets import AnyTarget
 
 BACK_ENDS = {
