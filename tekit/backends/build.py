@@ -41,7 +41,7 @@ def build(
         f = tekit.build(s, [A, B, C], "cpu")
         f(a, b, c)
 
-    `target` is "cpu" (the default, outside `with Target(...)`), "opencl", "sim" or an `npu.Environment`.
+    `target` is "cpu" (the default, outside `with Target(...)`), "numba", "opencl", "sim" or an `npu.Environment`.
     `constants={W: array}` fixes a placeholder: calls leave it out, and stages that read only constants run once, here.
     A program from `tekit.lower` may stand in for the schedule and its arguments.
     """

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tekit.errors import TargetError
 
-KINDS = ("cpu", "opencl", "sim")
+KINDS = ("cpu", "numba", "opencl", "sim")
 
 
 class Kind(NamedTuple):
@@ -22,7 +22,7 @@ _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 @dataclass(frozen=True)
 class Target:
-    """ "cpu", "opencl" or "sim". Inside `with Target("opencl"):`, templates find it as `Target.current()`."""
+    """ "cpu", "numba", "opencl" or "sim". Inside `with Target("sim"):`, templates find it as `Target.current()`."""
 
     name: str = "cpu"
     _: KW_ONLY
@@ -34,7 +34,7 @@ class Target:
         if self.name not in KINDS:
             raise TargetError(
                 f"{self.name!r:.60} is not a target.",
-                'Use "cpu", "opencl", "sim" or an npu.Environment. With `import tekit.classic`, '
+                'Use "cpu", "numba", "opencl", "sim" or an npu.Environment. With `import tekit.classic`, '
                 'tvm.build also takes TVM\'s names, such as "llvm" and "cuda".',
             )
 

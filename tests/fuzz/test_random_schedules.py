@@ -38,6 +38,11 @@ def test_wild_schedules_are_right_or_refused(target, count):
     assert count * 0.2 < sum(trial("wild", seed, [target]) for seed in range(count)) < count * 0.8
 
 
+@pytest.mark.parametrize(("kind", "count"), [("cpu", 10), ("tails", 2)])
+def test_a_few_on_numba_which_compiles_slowly(kind, count):
+    assert sum(trial(kind, seed, ["numba"]) for seed in range(count)) == count
+
+
 def at(exprs, point):
     return [int(evaluate(expr, dict.fromkeys(expr.free, 0) | point)) for expr in exprs]
 

@@ -39,15 +39,16 @@ def compare(function, pipeline):
 
 
 def trial(kind, seed, targets):
-    """How many of `targets` ran it. Only a wild schedule or a mismatch may be refused, and only by `build`."""
+    """How many of `targets` ran it. Only `build` may refuse: a wild schedule, a mismatch, or float16 for numba."""
     pipeline, schedule = make(kind, seed)
     ran = 0
     for target in targets:
         try:
             function = tekit.build(schedule, pipeline.args, target)
         except tekit.TekitError as error:
-            wrong_device = kind == "tensorized" and target == "cpu" and isinstance(error, tekit.TargetError)
-            if kind != "wild" and not isinstance(error, tekit.TensorizeError) and not wrong_device:
+            wrong_device = kind == "tensorized" and target in ("cpu", "numba") and isinstance(error, tekit.TargetError)
+            no_halves = target == "numba" and "numba has no float16" in str(error)
+            if kind != "wild" and not isinstance(error, tekit.TensorizeError) and not wrong_device and not no_halves:
                 raise
             continue
         compare(function, pipeline)
