@@ -112,7 +112,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.autotvm.tophub": {"tekit.tune.tophub": "load_reference_log"},
     "tvm.topi": {
         "tekit.ops.basic": "* broadcast_add=add broadcast_sub=subtract broadcast_mul=multiply broadcast_div=divide",
-        _HERE + "topi": "matmul argsort get_const_tuple",
+        _HERE + "topi": "sum prod mean softmax log_softmax matmul argsort get_const_tuple",
     },
     "tvm.topi.tag": {
         _HERE + "topi": "ELEMWISE BROADCAST INJECTIVE COMM_REDUCE COMM_REDUCE_IDX is_broadcast is_injective"
@@ -121,8 +121,8 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.topi.x86": {_HERE + "topi": f"{_schedules('schedule_for_cpu')} {_CONVOLUTIONS}"},
     "tvm.topi.cuda": {_HERE + "topi": f"{_schedules('schedule_for_gpu')} {_CONVOLUTIONS}"},
     "tvm.topi.nn": {
-        "tekit.ops.basic": "pad get_pad_tuple dilate relu leaky_relu softmax log_softmax flatten",
-        _HERE + "topi": f"{_CONVOLUTIONS} dense pool pool2d global_pool",
+        "tekit.ops.basic": "pad get_pad_tuple dilate relu leaky_relu flatten",
+        _HERE + "topi": f"{_CONVOLUTIONS} dense softmax log_softmax pool pool2d global_pool",
     },
     "tvm.topi.utils": {
         "tekit.ops.basic": "const_matrix",

@@ -39,10 +39,14 @@ def _expand(table: dict[str, str]) -> dict[str, tuple[str, str]]:
 
 def _public(module: ModuleType) -> list[str]:
     """The functions and classes that tekit gave `module`. Submodules have tables of their own."""
+    exported = getattr(module, "__all__", vars(module))
     return [
         name
         for name, value in vars(module).items()
-        if not name.startswith("_") and callable(value) and getattr(value, "__module__", "").startswith("tekit.")
+        if name in exported
+        and not name.startswith("_")
+        and callable(value)
+        and getattr(value, "__module__", "").startswith("tekit.")
     ]
 
 

@@ -50,7 +50,7 @@ def StorageFlatten(stmt: ir.Program, extern_buffer: Binds, cache_line_size: int 
 
 
 def InjectCopyIntrin(stmt: ir.Program, pragma_key: str, fintrin: Callable[..., object]) -> ir.Program:
-    """Replace each marked copy by what `fintrin(src, dst, pad_before, pad_after, pad_value)` returns."""
+    """Replace each annotated copy by what `fintrin(src, dst, pad_before, pad_after, pad_value)` returns."""
     return with_bounds_checks(tir.copy_intrinsic(pragma_key, fintrin)(stmt), pragma_key, everything=False)
 
 

@@ -41,7 +41,7 @@ def match_tensorize_body(
     stage: te.Stage, out_dom: Bounds, in_region: Regions, intrin: te.TensorIntrin
 ) -> Array[ir.Expr]:
     """The stage's body in the intrinsic's own tensors and axes. If it cannot be written so, the error says why."""
-    axis = next((axis for axis, mark in stage.annotations.items() if mark.kind == "tensorized"), None)
+    axis = next((axis for axis, annotation in stage.annotations.items() if annotation.kind == "tensorized"), None)
     match = tekit.match(stage.schedule, stage, axis, None if axis is None else intrin)
     if not match.ok:
         raise match.error()

@@ -9,6 +9,8 @@ from typing import Any
 from tekit import ir, ops, te
 from tekit.classic.keywords import either
 from tekit.errors import DefinitionError
+from tekit.ops.aliases import Axes
+from tekit.ops.basic.reductions import AxisReduction, product
 from tekit.ops.checks import as_list, known
 from tekit.runtime.target import Target
 
@@ -87,7 +89,9 @@ def _convolution(layout: str, depthwise: bool = False) -> Callable[..., te.Tenso
         out_dtype: str | None = None,
     ) -> te.Tensor:
         operator = ops.depthwise_conv2d if depthwise else functools.partial(ops.conv2d, algorithm="direct")
-        return operator(Input, Filter, stride, padding, dilation, layout, out_dtype=out_dtype or Input.dtype)
+        return operator(
+            Input, Filter, stride, padding, dilation, layout, out_dtype=out_dtype or Input.dtype, widen=False
+        )
 
     kind = "depthwise convolution" if depthwise else "convolution"
     convolve.__doc__ = f"Direct {kind} of {layout} images: a padding stage, then a sum."
@@ -120,12 +124,40 @@ def conv2d(
 
 def matmul(a: te.Tensor, b: te.Tensor, transp_a: bool = False, transp_b: bool = False) -> te.Tensor:
     """The product of two matrices, in the type of the first."""
-    return ops.matmul(a, b, transp_a, transp_b, a.dtype)
+    return ops.matmul(a, b, transp_a, transp_b, a.dtype, widen=False)
 
 
 def dense(data: te.Tensor, weight: te.Tensor, bias: te.Tensor | None = None, out_dtype: str | None = None) -> te.Tensor:
     """`data @ weight.T + bias`."""
-    return ops.dense(data, weight, bias, out_dtype or data.dtype)
+    return ops.dense(data, weight, bias, out_dtype or data.dtype, widen=False)
+
+
+# TVM's programs split, bind and rfactor the one reduction of a sum, a softmax or an average, so none is compensated.
+
+
+def sum(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
+    """The sum over one axis, several or all: one stage, in the type of `data`."""
+    return AxisReduction.of("sum", data, axis, keepdims).compute(te.sum)
+
+
+def prod(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
+    """The product over one axis, several or all: one stage, in the type of `data`."""
+    return AxisReduction.of("prod", data, axis, keepdims).compute(product)
+
+
+def mean(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
+    """The average over one axis, several or all: a sum, and then a division."""
+    return ops.mean(data, axis, keepdims, compensated=False)
+
+
+def softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
+    """`exp(x)`, scaled to sum to 1 along `axis`."""
+    return ops.softmax(x, axis, compensated=False)
+
+
+def log_softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
+    """The logarithm of `softmax(x, axis)`."""
+    return ops.log_softmax(x, axis, compensated=False)
 
 
 def pool(
@@ -139,7 +171,7 @@ def pool(
     count_include_pad: bool = True,
 ) -> te.Tensor:
     """The "max" or "avg" of each window."""
-    return ops.pool2d(data, pool_type, kernel, stride, padding, ceil_mode, count_include_pad, layout)
+    return ops.pool2d(data, pool_type, kernel, stride, padding, ceil_mode, count_include_pad, layout, compensated=False)
 
 
 def pool2d(data: te.Tensor, kernel: Sizes, stride: Sizes, dilation: Sizes, *rest: Any, **options: Any) -> te.Tensor:
@@ -150,7 +182,7 @@ def pool2d(data: te.Tensor, kernel: Sizes, stride: Sizes, dilation: Sizes, *rest
 
 def global_pool(data: te.Tensor, pool_type: str, layout: str = "NCHW") -> te.Tensor:
     """The "max" or "avg" of each whole channel."""
-    return ops.global_pool2d(data, pool_type, layout)
+    return ops.global_pool2d(data, pool_type, layout, compensated=False)
 
 
 def argsort(

@@ -76,16 +76,21 @@ def as_element(operator: str, what: str, value: Scalar, dtype: DType) -> PrimExp
     return te.const(value, name)
 
 
-def accumulator_type(operator: str, a: Tensor, b: Tensor, out_dtype: DType | None) -> tuple[str, str]:
-    """The type in which products of `a` and `b` are summed, and the result's. Narrow types sum in 32 bits."""
+def accumulator_type(
+    operator: str, a: Tensor, b: Tensor, out_dtype: DType | None, widen: bool = True
+) -> tuple[str, str]:
+    """The type in which products of `a` and `b` are summed, and the result's. Narrow types sum in 32 bits.
+
+    Without `widen`, they are summed in the result's type, so that no stage has to round them afterwards.
+    """
     common = np.promote_types(a.dtype, b.dtype).name
     if out_dtype is None:
         result = common if is_float(common) or dtypes.BITS[common] >= 32 else "int32"
-        return working_type(result), result
+        return working_type(result) if widen else result, result
     result = dtypes.parse(out_dtype)
     floats = [each.dtype for each in (a, b) if is_float(each.dtype)]
     if is_float(result):
-        return np.result_type("float32", result, *floats).name, result
+        return np.result_type("float32", result, *floats).name if widen else result, result
     if floats or result == "bool":
         raise DefinitionError(
             f"{operator} cannot sum the products of {a.dtype} `{a.name}` and {b.dtype} `{b.name}` in {result}.",

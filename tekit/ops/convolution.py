@@ -29,6 +29,7 @@ def conv2d(
     algorithm: str = "direct",
     *,
     out_dtype: DType | None = None,
+    widen: bool = True,
     output_size: Sides | None = None,
     tile: int | None = None,
     points: Sequence[Point] | None = None,
@@ -41,6 +42,7 @@ def conv2d(
     algorithm: "direct", "im2col", "winograd", or "auto", which takes Winograd where it is clearly faster.
         Winograd mixes the pixels of a tile, so a large or infinite one spoils outputs whose windows do not hold it.
     out_dtype: the result's type. Without it, integers of 8 and 16 bits give int32.
+    widen: as for `matmul`.
     tile, points: for "winograd", the m of F(m, r) and the finite points to interpolate at.
     """
     images = ImageLayout.of(x, layout)
@@ -57,7 +59,7 @@ def conv2d(
     if algorithm != "winograd" and (tile is not None or points is not None):
         raise DefinitionError("`tile` and `points` belong to Winograd's algorithm.", 'Pass algorithm="winograd" too.')
     window = SlidingWindow.over(x.name, tuple(image), tuple(kernel), stride, padding, dilation, output=output_size)
-    wide, result = accumulator_type("conv2d", x, w, out_dtype)
+    wide, result = accumulator_type("conv2d", x, w, out_dtype, widen)
     if algorithm == "auto":
         algorithm = "winograd" if winograd_choice.pays(x, filters, window, wide) else "direct"
     if algorithm == "winograd":
@@ -134,6 +136,7 @@ def depthwise_conv2d(
     layout: str = "NCHW",
     *,
     out_dtype: DType | None = None,
+    widen: bool = True,
 ) -> Tensor:
     """Convolve each channel of `x` with its own filters: output `c * multiplier + m` is channel c by filter m.
 
@@ -153,7 +156,7 @@ def depthwise_conv2d(
             f"Its dimensions must be in the order {order.replace('N', 'M')}, where M is the multiplier.",
         )
     window = SlidingWindow.over(x.name, tuple(image), tuple(kernel), stride, padding, dilation)
-    wide, result = accumulator_type("depthwise_conv2d", x, w, out_dtype)
+    wide, result = accumulator_type("depthwise_conv2d", x, w, out_dtype, widen)
     padded = window.padded(x, images)
     ry, rx = window.taps()
 

@@ -15,17 +15,24 @@ from tekit.tir import PrimExpr
 
 
 def matmul(
-    a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False, out_dtype: DType | None = None
+    a: Tensor,
+    b: Tensor,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    out_dtype: DType | None = None,
+    *,
+    widen: bool = True,
 ) -> Tensor:
     """The matrix product `a @ b`, with either side read transposed if asked.
 
     Integers of 8 and 16 bits give int32 sums, unless `out_dtype` names another type.
+    float16 is summed in float32 and rounded by a last stage, unless `widen` is off.
     """
-    return converted(*_product("matmul", a, b, transpose_a, transpose_b, out_dtype))
+    return converted(*_product("matmul", a, b, transpose_a, transpose_b, out_dtype, widen))
 
 
 def _product(
-    operator: str, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, out_dtype: DType | None
+    operator: str, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, out_dtype: DType | None, widen: bool
 ) -> tuple[Tensor, str]:
     """The product in its accumulator's type, and the type that the result is to have."""
     has_rank(a, 2, "matrices")
@@ -37,7 +44,7 @@ def _product(
             f"cannot multiply `{a.name}`, {rows} x {depth}, by `{b.name}`, {other_depth} x {columns}.",
             "The columns of the first must be as many as the rows of the second.",
         )
-    wide, result = accumulator_type(operator, a, b, out_dtype)
+    wide, result = accumulator_type(operator, a, b, out_dtype, widen)
     b = identity(b) if b is a else b  # so that a schedule can cache each side in its own way
     k = te.reduce_axis((0, depth), "k")
 
@@ -52,9 +59,11 @@ def _product(
     return te.compute((rows, columns), element, "matmul", **about), result
 
 
-def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: DType | None = None) -> Tensor:
+def dense(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: DType | None = None, *, widen: bool = True
+) -> Tensor:
     """A fully connected layer, `x @ weight.T + bias`: (batch, in) and (out, in) give (batch, out)."""
-    product, dtype = _product("dense", x, weight, False, True, out_dtype)
+    product, dtype = _product("dense", x, weight, False, True, out_dtype, widen)
     if bias is None:
         return converted(product, dtype)
     has_rank(bias, 1, "biases")

@@ -29,12 +29,15 @@ def pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     layout: str = "NCHW",
+    *,
+    compensated: bool = True,
 ) -> Tensor:
     """The "max" or "avg" of each window of each channel.
 
     window, stride: one number or (down, across). The stride is the window's size unless given.
     padding: as for `conv2d`. It never wins a maximum, and counts in an average only if `count_include_pad`.
     ceil_mode: also keep a last window that overhangs the padded image; the overhang never counts.
+    compensated: as for `sum`.
     Integer averages never overflow, and are rounded toward zero.
     """
     images = ImageLayout.of(x, layout)
@@ -46,18 +49,24 @@ def pool2d(
             f"a padding of {padding!r} leaves some windows of {kernel[0]} x {kernel[1]} with nothing of `{x.name}`.",
             "Pad by less than the window's size.",
         )
-    return _pool(x, kind, sliding, images, bool(ceil_mode), bool(count_include_pad))
+    return _pool(x, kind, sliding, images, bool(ceil_mode), bool(count_include_pad), compensated)
 
 
-def global_pool2d(x: Tensor, kind: str, layout: str = "NCHW") -> Tensor:
+def global_pool2d(x: Tensor, kind: str, layout: str = "NCHW", *, compensated: bool = True) -> Tensor:
     """The "max" or "avg" of each whole channel, as images of 1 x 1."""
     images = ImageLayout.of(x, layout)
     image = images.sizes(x)[2:]
-    return _pool(x, kind, SlidingWindow.over(x.name, image, image, 1, 0), images, False, True)
+    return _pool(x, kind, SlidingWindow.over(x.name, image, image, 1, 0), images, False, True, compensated)
 
 
 def _pool(
-    x: Tensor, kind: str, window: SlidingWindow, images: ImageLayout, ceil_mode: bool, count_include_pad: bool
+    x: Tensor,
+    kind: str,
+    window: SlidingWindow,
+    images: ImageLayout,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    compensated: bool,
 ) -> Tensor:
     if kind not in ("max", "avg"):
         raise DefinitionError(f"there is no pooling called {kind!r}.", 'Use "max" or "avg".')
@@ -68,7 +77,7 @@ def _pool(
         return _reduce_windows(padded, window, images, te.max, "max_pool", workload)
 
     dtype = _sum_type(x.dtype, window)
-    if is_float(dtype) and is_long(window.kernel):
+    if compensated and is_float(dtype) and is_long(window.kernel):
         sums = _long_window_sums(x, window, images, workload)
     else:
         sums = _reduce_windows(

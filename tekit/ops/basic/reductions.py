@@ -17,7 +17,7 @@ from tekit.ops.summation import is_long, long_sum
 from tekit.te import Tensor
 from tekit.tir import IterVar, PrimExpr
 
-_product = te.comm_reducer(lambda x, y: x * y, lambda dtype: 1, "prod")
+product = te.comm_reducer(lambda x, y: x * y, lambda dtype: 1, "prod")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -65,9 +65,9 @@ class AxisReduction:
         result: Tensor = made[0] if isinstance(made, tuple) else made
         return result
 
-    def sum(self, dtype: str) -> Tensor:
+    def sum(self, dtype: str, compensated: bool) -> Tensor:
         """The sum, with each element converted to `dtype` first."""
-        if not is_float(dtype) or not is_long(self.extents):
+        if not (compensated and is_float(dtype) and is_long(self.extents)):
             return self.compute(lambda x, axes: te.sum(x.astype(dtype), axes))
         others = [
             number for number, extent in enumerate(self.data.shape) if number not in self.reduced and known(extent) != 1
@@ -78,16 +78,19 @@ class AxisReduction:
         )
 
 
-def sum(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The sum over one axis, several or all, in the type of `data`. `keepdims` leaves each with an extent of 1."""
-    total = AxisReduction.of("sum", data, axis, keepdims).sum(working_type(data.dtype))
+def sum(data: Tensor, axis: Axes = None, keepdims: bool = False, *, compensated: bool = True) -> Tensor:
+    """The sum over one axis, several or all, in the type of `data`. `keepdims` leaves each with an extent of 1.
+
+    With `compensated=False`, a long sum of floats is one reduction to schedule by hand, whose total can drift.
+    """
+    total = AxisReduction.of("sum", data, axis, keepdims).sum(working_type(data.dtype), compensated)
     return converted(total, data.dtype) if is_float(data.dtype) else total
 
 
 def prod(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The product over one axis, several or all, in the type of `data`."""
     reduction = AxisReduction.of("prod", data, axis, keepdims)
-    return converted(reduction.compute(lambda x, axes: _product(x.astype(working_type(x.dtype)), axes)), data.dtype)
+    return converted(reduction.compute(lambda x, axes: product(x.astype(working_type(x.dtype)), axes)), data.dtype)
 
 
 def max(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -110,11 +113,11 @@ def any(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return AxisReduction.of("any", data, axis, keepdims).compute(lambda x, axes: te.max(x.astype("bool"), axes))
 
 
-def mean(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def mean(data: Tensor, axis: Axes = None, keepdims: bool = False, *, compensated: bool = True) -> Tensor:
     """The average over one axis, several or all. It is summed in float32 at least, and integers give float32."""
     reduction = AxisReduction.of("mean", data, axis, keepdims)
     dtype = data.dtype if is_float(data.dtype) else "float32"
-    total = replace(reduction, operator="sum").sum(working_type(dtype))
+    total = replace(reduction, operator="sum").sum(working_type(dtype), compensated)
     count = te.const(math.prod(reduction.extents), total.dtype)
     result: Tensor = te.compute(total.shape, lambda *at: (total(*at) / count).astype(dtype), reduction.name, "elemwise")
     return result
@@ -171,14 +174,14 @@ def _less_the_maximum(operator: str, x: Tensor, axis: int) -> Tensor:
     return shifted
 
 
-def softmax(x: Tensor, axis: int = -1) -> Tensor:
+def softmax(x: Tensor, axis: int = -1, *, compensated: bool = True) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
     powers = exp(_less_the_maximum("softmax", x, axis))
-    return converted(powers / sum(powers, axis, keepdims=True), x.dtype)
+    return converted(powers / sum(powers, axis, keepdims=True, compensated=compensated), x.dtype)
 
 
-def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+def log_softmax(x: Tensor, axis: int = -1, *, compensated: bool = True) -> Tensor:
     """The logarithm of `softmax(x, axis)`, which stays finite where that is too small to hold."""
     shifted = _less_the_maximum("log_softmax", x, axis)
-    total = sum(exp(shifted), axis, keepdims=True)
+    total = sum(exp(shifted), axis, keepdims=True, compensated=compensated)
     return converted(shifted - log(total), x.dtype)
