@@ -12,7 +12,7 @@ def place_stages(s, image, toned, slope, strength):
 def same_size(image):
     last = image.shape[1] - 1
 
-    def rule(y, x):
+    def body(y, x):
         return image[y, te.max(x - 1, 0)] + image[y, x] + image[y, te.min(x + 1, last)]
 
-    return te.compute(image.shape, rule, name="total")
+    return te.compute(image.shape, body, name="total")
