@@ -145,8 +145,8 @@ def verify(
 
 def intrinsics_of(schedule: Schedule) -> list[TensorIntrin]:
     """Those that a schedule tensorizes with, each once."""
-    marks = [mark for stage in schedule.stages for mark in stage.annotations.values()]
-    return list(dict.fromkeys(mark.intrinsic for mark in marks if mark.intrinsic))
+    annotations = [annotation for stage in schedule.stages for annotation in stage.annotations.values()]
+    return list(dict.fromkeys(annotation.intrinsic for annotation in annotations if annotation.intrinsic))
 
 
 def _verify_intrinsic(intrinsic: TensorIntrin, target: Any, passes: Sequence[Pass], seed: int) -> Report:

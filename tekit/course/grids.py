@@ -3,42 +3,49 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tekit.backends.sim import trace
+from tekit.backends.sim.accesses import Accesses
 from tekit.course.pictures import show_figure
+from tekit.dsl.schedule import Schedule
+from tekit.dsl.tensor import Tensor
 from tekit.errors import ArgumentError, LimitError
+
+Grid = NDArray[np.int64]  # a number for each element of a tensor
+Scheduled = tuple[Schedule, Sequence[Tensor]]
+_Stores = tuple[NDArray[np.bool_], tuple[int, int]]  # which accesses write a stage, and its grid's shape
 
 _MOST_ELEMENTS = 1024
 _CELL = 0.27  # inches
 _PAGE = 9.0
 
 
-def show_order(schedules: Mapping[str, Any]) -> None:
+def show_order(schedules: Mapping[str, Scheduled]) -> None:
     """Number each element by the step that finishes it, for each `(schedule, args)` by name. Lanes share a step."""
     _draw(
         {name: order_of(*made) for name, made in schedules.items()}, "viridis", lambda grids: _highest(grids.values())
     )
 
 
-def show_work(schedules: Mapping[str, Any]) -> None:
+def show_work(schedules: Mapping[str, Scheduled]) -> None:
     """Number each element by how many times it is computed, for each `(schedule, args)` by name."""
     panels = {name: work_of(*made) for name, made in schedules.items()}
     most = _highest([grid for grids in panels.values() for grid in grids.values()])
     _draw(panels, "YlOrBr", lambda grids: max(most, 4))
 
 
-def _highest(grids: Any) -> int:
+def _highest(grids: Iterable[Grid]) -> int:
     return max(int(grid.max()) for grid in grids)
 
 
-def _written(schedule: Any, args: Any) -> tuple[Any, dict[str, tuple[Any, tuple[int, int]]]]:
-    """The accesses, and for each stage in the order of first stores, which accesses write it, and its grid's shape."""
+def _written(schedule: Schedule, args: Sequence[Tensor]) -> tuple[Accesses, dict[str, _Stores]]:
+    """The accesses, and each stage's stores. The stage that is first written comes first."""
     accesses = trace(schedule, args).accesses
-    stages: dict[str, tuple[Any, tuple[int, int]]] = {}
+    stages: dict[str, _Stores] = {}
     for number in dict.fromkeys(accesses.buffer[accesses.writes].tolist()):
         buffer = accesses.buffers[number]
         shape = accesses.shape_of(buffer)
@@ -49,7 +56,7 @@ def _written(schedule: Any, args: Any) -> tuple[Any, dict[str, tuple[Any, tuple[
     return accesses, stages
 
 
-def order_of(schedule: Any, args: Any) -> dict[str, Any]:
+def order_of(schedule: Schedule, args: Sequence[Tensor]) -> dict[str, Grid]:
     """For each stage, the step that finishes each element, from 1; 0 if none does."""
     accesses, stages = _written(schedule, args)
     finished = {name: np.zeros(shape, np.int64) for name, (_, shape) in stages.items()}
@@ -59,7 +66,7 @@ def order_of(schedule: Any, args: Any) -> dict[str, Any]:
     return {name: np.searchsorted(steps, grid) for name, grid in finished.items()}
 
 
-def work_of(schedule: Any, args: Any) -> dict[str, Any]:
+def work_of(schedule: Schedule, args: Sequence[Tensor]) -> dict[str, Grid]:
     """For each stage, how many times each element is computed."""
     accesses, stages = _written(schedule, args)
     return {
@@ -68,7 +75,7 @@ def work_of(schedule: Any, args: Any) -> dict[str, Any]:
     }
 
 
-def _draw(panels: Mapping[str, Mapping[str, Any]], colours: str, top: Callable[[Any], int]) -> None:
+def _draw(panels: Mapping[str, Mapping[str, Grid]], colours: str, top: Callable[[Mapping[str, Grid]], int]) -> None:
     """A group of grids for each schedule: side by side if they fit the page, and else one under another."""
     from matplotlib.figure import Figure
 

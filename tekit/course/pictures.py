@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import io
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from tekit.errors import ArgumentError
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def photograph(colour: bool = False) -> Any:
+
+def photograph(colour: bool = False) -> NDArray[np.floating]:
     """A photograph of Grace Hopper: float32 from 0 to 1, 600 x 512 in grey or 600 x 512 x 3 in colour."""
     from matplotlib import cbook, image
 
@@ -20,7 +24,7 @@ def photograph(colour: bool = False) -> Any:
     return pixels if colour else pixels @ np.array([0.299, 0.587, 0.114], np.float32)
 
 
-def show_images(images: Mapping[str, Any], height: float = 3.2) -> None:
+def show_images(images: Mapping[str, ArrayLike], height: float = 3.2) -> None:
     """Show arrays side by side, each under its name and `height` inches tall: `show_images({"before": a, "after": b})`.
 
     An array is rows x columns in grey, or rows x columns x 3 in colour. Values from 0 to 1 are shown as they are, and
@@ -44,7 +48,7 @@ def show_images(images: Mapping[str, Any], height: float = 3.2) -> None:
     show_figure(figure, photographic=True)
 
 
-def show_figure(figure: Any, photographic: bool = False) -> None:
+def show_figure(figure: Figure, photographic: bool = False) -> None:
     """Show a matplotlib figure, as a JPEG if it is `photographic`, which keeps a saved notebook small."""
     from IPython.display import Image, display
 
@@ -53,7 +57,7 @@ def show_figure(figure: Any, photographic: bool = False) -> None:
     display(Image(picture.getvalue(), format=kind))
 
 
-def stretched(array: Any) -> Any:
+def stretched(array: NDArray[np.floating]) -> NDArray[np.floating]:
     """An image's values from 0 to 1: as they are if they already lie there."""
     finite = array[np.isfinite(array)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)

@@ -9,6 +9,7 @@ from html import escape
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tekit.course.attempts import is_result
 from tekit.course.pictures import photograph, stretched
@@ -30,7 +31,7 @@ def explore_photograph(template: Callable[..., Any], *args: Any, **ranges: Any) 
     return explorer
 
 
-def _shape(tensor: Any) -> tuple[int, ...]:
+def _shape(tensor: object) -> tuple[int, ...]:
     return tuple([int(side) if isinstance(side, Const) else 0 for side in getattr(tensor, "shape", ())])
 
 
@@ -50,7 +51,7 @@ def _draw(scene: Scene, options: Options) -> str:
     return styled(pictures + note("Each move compiles the program anew, and runs it on the photograph."), "parts")
 
 
-def _img(name: str, array: Any) -> str:
+def _img(name: str, array: NDArray[np.generic]) -> str:
     from matplotlib.image import imsave
 
     picture = io.BytesIO()

@@ -13,10 +13,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from tekit.errors import ArgumentError, LimitError, Location, TargetError
 from tekit.ir import dtypes
 from tekit.runtime.target import Target
+
+Array = np.typing.NDArray[np.generic]  # NumPy's, as opposed to the `NDArray` below
 
 ALIGNMENT = 64
 _ALWAYS_FITS = 1 << 26
@@ -41,7 +44,7 @@ def check_allocation(size: int, what: str, remedy: str, location: Location | Non
         )
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> Any:
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.typing.NDArray[Any]:
     """An unwritten NumPy array that starts on a cache line."""
     size, remedy = math.prod(shape) * np.dtype(dtype).itemsize, "Use smaller sizes."
     check_allocation(size, f"an array of shape {shape}", remedy)
@@ -91,15 +94,15 @@ class NDArray:
         self.dtype = dtype
         self.device = device
 
-    def read(self) -> Any:
+    def read(self) -> Array:
         """A new NumPy array of the values."""
         raise NotImplementedError
 
-    def write(self, values: Any) -> None:
+    def write(self, values: Array) -> None:
         """Take the values of a contiguous NumPy array of the same shape and type."""
         raise NotImplementedError
 
-    def numpy(self) -> Any:
+    def numpy(self) -> Array:
         """A copy of the values, as a NumPy array."""
         return self.read()
 
@@ -112,12 +115,12 @@ class NDArray:
 
     ctx = context
 
-    def __setitem__(self, key: slice, values: Any) -> None:
+    def __setitem__(self, key: slice, values: ArrayLike) -> None:
         if not isinstance(key, slice) or key != slice(None):
             raise ArgumentError("an array is assigned whole.", "Write array[:] = values.")
         self.copyfrom(values)
 
-    def copyfrom(self, source_array: Any) -> NDArray:
+    def copyfrom(self, source_array: ArrayLike) -> NDArray:
         """Take the values of an array of the same shape, converted to this one's type."""
         values = _numbers(source_array).astype(self.dtype, order="C", copy=False)
         if values.shape != self.shape:
@@ -129,7 +132,7 @@ class NDArray:
         """Copy the values into another array, or into a new one on a device, and return it."""
         return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError(f"an array on {self.device} can only reach NumPy as a copy")
         return np.asarray(self.read(), dtype)
@@ -144,17 +147,17 @@ class NDArray:
 class HostArray(NDArray):
     """An array in the host's memory. `np.asarray` views it without a copy."""
 
-    def __init__(self, memory: Any) -> None:
+    def __init__(self, memory: Array) -> None:
         super().__init__(memory.shape, memory.dtype.name, HOST)
         self.memory = memory
 
-    def read(self) -> Any:
+    def read(self) -> Array:
         return self.memory.copy()
 
-    def write(self, values: Any) -> None:
+    def write(self, values: Array) -> None:
         self.memory[...] = values
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.memory.view(), dtype, copy=copy)
 
 
@@ -178,7 +181,7 @@ def device(name: Device | Target | str = "cpu", dev_id: int | None = None) -> De
 _find_device = device
 
 
-def empty(shape: Any, dtype: Any = "float32", device: Device | Target | str = HOST) -> NDArray:
+def empty(shape: Any, dtype: DTypeLike = "float32", device: Device | Target | str = HOST) -> NDArray:
     """An unwritten array on `device`."""
     try:
         sides = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
@@ -189,13 +192,13 @@ def empty(shape: Any, dtype: Any = "float32", device: Device | Target | str = HO
     return _find_device(device).allocate(sides, dtypes.parse(dtype))
 
 
-def array(arr: Any, device: Device | Target | str = HOST) -> NDArray:
+def array(arr: ArrayLike, device: Device | Target | str = HOST) -> NDArray:
     """A copy of `arr` on `device`. On the host it starts on a cache line, which suits vector loads."""
     values = _numbers(arr)
     return empty(values.shape, values.dtype.name, device).copyfrom(values)
 
 
-def _numbers(source: Any) -> Any:
+def _numbers(source: ArrayLike) -> Array:
     try:
         values = np.asarray(source)
     except ValueError as error:

@@ -25,7 +25,7 @@ from tekit.runtime.arguments import is_input
 
 
 @recursive
-def encode(program: ir.Program) -> dict[str, Any]:
+def encode(program: ir.Program) -> dict[str, object]:
     """`program` as data that `json` can write."""
     writer = _Encoder()
     return {
@@ -55,11 +55,11 @@ def decode(data: Any, version: int) -> ir.Program:
 
 class _Encoder:
     def __init__(self) -> None:
-        self.nodes: list[list[Any]] = []
-        self.numbers: dict[Any, int] = {}
+        self.nodes: list[list[object]] = []
+        self.numbers: dict[Expr | ir.Buffer, int] = {}
 
-    def add(self, thing: Any, entry: list[Any]) -> int:
-        if thing in self.numbers:  # a variable that is introduced again is a new one, and so is all that holds it
+    def add(self, thing: Expr | ir.Buffer, entry: list[object]) -> int:
+        if thing in self.numbers:  # two loops share a counter: the second gets a new one, so forget what used the first
             self.numbers = {old: n for old, n in self.numbers.items() if thing not in getattr(old, "free", ())}
         self.numbers[thing] = len(self.nodes)
         self.nodes.append(entry)
@@ -71,7 +71,7 @@ class _Encoder:
     def refer(self, *things: Expr | ir.Buffer) -> list[int]:
         return [self.number(each) for each in things]
 
-    def node(self, node: Any) -> list[Any]:
+    def node(self, node: Expr | ir.Buffer) -> list[object]:
         if isinstance(node, ir.Buffer):
             sides = [self.refer(*node.shape), self.refer(*node.strides)]
             return ["input" if is_input(node) else "buffer", node.name, node.dtype, node.scope, *sides]
@@ -99,15 +99,16 @@ class _Encoder:
                 return ["call", name, node.type, args]
             case ir.Window(source):
                 return ["window", *self.refer(source), node.access, args]
+        assert isinstance(node, ir.Text)
         return ["text", node.value]
 
     def counter(self, var: ir.Var, extent: Expr) -> int:
         return self.add(var, ["counter", var.name, *self.refer(extent)])
 
-    def body(self, body: ir.Body) -> list[Any]:
+    def body(self, body: ir.Body) -> list[object]:
         return [[stmt.origin.stage, *self.statement(stmt)] for stmt in body]
 
-    def statement(self, stmt: ir.Stmt) -> list[Any]:
+    def statement(self, stmt: ir.Stmt) -> list[object]:
         match stmt:
             case ir.For(var, extent, kind, body):
                 return ["for", self.counter(var, extent), kind, self.body(body)]
@@ -146,7 +147,7 @@ class _Decoder:
     def __init__(self, version: int) -> None:
         self.version = version
         self.depth = 0
-        self.nodes: list[Any] = []
+        self.nodes: list[Expr | ir.Buffer] = []
         self.extents: dict[ir.Var, Expr] = {}
         self.values: dict[ir.Var, Expr] = {}
 
@@ -165,7 +166,7 @@ class _Decoder:
             _expect(len(numbers) in (1, len(buffer.shape)), f"the wrong count of indices into `{buffer.name}`")
         return tuple([self.typed(number, INDEX) for number in numbers])
 
-    def node(self, entry: Any) -> Any:
+    def node(self, entry: Any) -> Expr | ir.Buffer:
         match entry:
             case ["input" | "buffer" as role, str(name), dtype, str(scope), shape, strides]:
                 sides, steps = self.indices(shape), self.indices(strides)
@@ -220,7 +221,7 @@ class _Decoder:
         arity = getattr(row.numpy, "nin", None) or len(inspect.signature(row.numpy).parameters)
         fits = {"integer": type not in FLOATS, "float": type in FLOATS, "logic": type == BOOL}.get(row.rule, True)
         _expect(fits and len(args) == arity, f"`{name}` of {len(args)} values of {type}")
-        if self.version == 1 and name in ("add", "sub"):  # it did not say which products are fused, and any could be
+        if self.version == 1 and name in ("add", "sub"):  # version 1 let any added product be fused
             return values.add_or_subtract(name, *args)
         return values.apply(name, *args)
 

@@ -73,7 +73,7 @@ def read_saved(path: str | os.PathLike[str]) -> Saved:
     return Saved(program, target, constants)
 
 
-def checksum(content: Any) -> str:
+def checksum(content: object) -> str:
     """A digest that changes with any value, and not with the file's spacing or line ends."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -101,11 +101,11 @@ def _read(path: str | os.PathLike[str]) -> tuple[int, Any]:
     return whole["version"], whole["content"]
 
 
-def _encoded(array: Any) -> dict[str, Any]:
+def _encoded(array: NDArray[np.generic]) -> dict[str, object]:
     data = array.astype(array.dtype.newbyteorder("<")).tobytes()
     return {"dtype": array.dtype.name, "shape": list(array.shape), "data": base64.b64encode(data).decode()}
 
 
-def _decoded(dtype: str, shape: list[int], data: str) -> Any:
+def _decoded(dtype: str, shape: list[int], data: str) -> NDArray[np.generic]:
     little_endian = np.dtype(dtypes.parse(dtype)).newbyteorder("<")
     return np.frombuffer(base64.b64decode(data, validate=True), little_endian).reshape(shape)

@@ -6,7 +6,6 @@ A: float32[n + 2, 2 * m], given an array of shape (10, 6)        n = 8, m = 3
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from tekit.errors import ArgumentError
 from tekit.ir import index
@@ -17,20 +16,20 @@ from tekit.ir.stmt import Allocate, Buffer, Program
 from tekit.ir.visit import expressions, walk
 from tekit.runtime import nd
 
-Sizes = dict[Var, Any]
+Sizes = dict[Var, float]  # sizes are whole, but a scalar parameter need not be
 
 
-def value_of(expr: Expr, sizes: Mapping[Var, Any]) -> int:
+def value_of(expr: Expr, sizes: Mapping[Var, float]) -> int:
     """An index that holds only sizes, as a number."""
     return int(expr.value if type(expr) is Const else evaluate(expr, sizes))
 
 
-def shape_of(buffer: Buffer, sizes: Mapping[Var, Any]) -> tuple[int, ...]:
+def shape_of(buffer: Buffer, sizes: Mapping[Var, float]) -> tuple[int, ...]:
     """A buffer's shape in one call. An extent that comes out negative is 0."""
     return tuple([max(value_of(extent, sizes), 0) for extent in buffer.shape])
 
 
-def elements_of(buffer: Buffer, sizes: Mapping[Var, Any]) -> int:
+def elements_of(buffer: Buffer, sizes: Mapping[Var, float]) -> int:
     """How many elements to allocate for a buffer in one call, gaps included."""
     shape, count = shape_of(buffer, sizes), 1
     for extent in shape:  # in Python's integers, so that an absurd size cannot wrap to a modest one
@@ -38,7 +37,7 @@ def elements_of(buffer: Buffer, sizes: Mapping[Var, Any]) -> int:
     return max(count, value_of(buffer.size, sizes)) if count and buffer.strides else count
 
 
-def array_shape(buffer: Buffer, sizes: Mapping[Var, Any]) -> tuple[int, ...]:
+def array_shape(buffer: Buffer, sizes: Mapping[Var, float]) -> tuple[int, ...]:
     """The shape of the array that holds a parameter. One with gaps, which only `constants=` makes, is flat."""
     return (elements_of(buffer, sizes),) if buffer.strides else shape_of(buffer, sizes)
 
@@ -91,7 +90,7 @@ class Solver:
                 return unknown[0], buffer, side
         return None
 
-    def solve(self, shapes: Mapping[Buffer, tuple[int, ...]], scalars: Mapping[Var, Any]) -> Sizes:
+    def solve(self, shapes: Mapping[Buffer, tuple[int, ...]], scalars: Mapping[Var, float]) -> Sizes:
         """Every size and scalar of a call with these shapes, or the reason why it cannot run."""
         sizes = dict(scalars)
         for buffer in self.buffers:

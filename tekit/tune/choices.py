@@ -155,7 +155,7 @@ def interleaved(spatial: list[list[int]], reduce: list[list[int]], for_gpu: bool
 
 @lru_cache(maxsize=16)
 def markings(count: int, policy: str, anchors: int) -> Sequence[Sequence[int | str]]:
-    """The ways to mark `count` loops. At most one is vectorized."""
+    """The ways to annotate `count` loops. At most one is vectorized."""
     if policy == "locate_cache":
         listable(math.comb(count, anchors), "locate_cache")
         return [list(each) for each in itertools.combinations(range(count), anchors)]
@@ -166,14 +166,14 @@ def markings(count: int, policy: str, anchors: int) -> Sequence[Sequence[int | s
             raise ScheduleError(f"{policy} needs at least {len(levels)} loops, and was given {count}.")
         threads = [level if level == "vthread" else f"{level}.{side}" for level in levels for side in sides]
         return [["fuse"] * (count - len(threads)) + threads]
-    marks = ["none" if word == "try" else word for word in policy.split("_")]
-    if not {*marks} <= {"none", "unroll", "vec"}:
+    kinds = ["none" if word == "try" else word for word in policy.split("_")]
+    if not {*kinds} <= {"none", "unroll", "vec"}:
         raise ScheduleError(
             f"define_annotate has no policy {policy!r}.",
             "Use try_unroll, try_vec, try_unroll_vec, unroll, vec, none, bind_gpu, bind_gpu_virtual or locate_cache.",
         )
     ways: list[list[str]] = [[]]
     for _ in range(count):
-        listable(len(ways) * len(marks), policy)
-        ways = [[*way, mark] for way in ways for mark in marks if mark != "vec" or mark not in way]
+        listable(len(ways) * len(kinds), policy)
+        ways = [[*way, kind] for way in ways for kind in kinds if kind != "vec" or "vec" not in way]
     return ways

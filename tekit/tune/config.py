@@ -156,7 +156,7 @@ class Config:
         return [VirtualAxis(f"{name}.{position}") for position in range(len(axes))]
 
     def define_annotate(self, name: str, axes: Sequence[AxisLike], policy: str, **options: object) -> list[VirtualAxis]:
-        """Declare marks for `axes`. Use `cfg[name].apply(s, C, loops)`.
+        """Declare annotations for `axes`. Use `cfg[name].apply(s, C, loops)`.
 
         The policy is "try_unroll", "try_vec", "try_unroll_vec", "unroll", "vec", "none", "bind_gpu",
         "bind_gpu_virtual" or "locate_cache" (with `num_anchor=`).

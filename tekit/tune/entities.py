@@ -102,7 +102,7 @@ class AnnotateEntity:
         cfg: Refuser | None = None,
         source: Sequence[Sequence[Tensor]] | None = None,
     ) -> list[IterVar]:
-        """Mark `axes` of `sch[op]`, or compute each group of tensors in `source` at its chosen loop.
+        """Annotate `axes` of `sch[op]`, or compute each group of tensors in `source` at its chosen loop.
 
         Unrolling more than `max_unroll` steps, or a vector whose width is not in `vec_size`, makes `cfg` invalid.
         """
@@ -111,7 +111,7 @@ class AnnotateEntity:
             if len(source) > len(self.anns):
                 raise ScheduleError(f"{self} places {len(self.anns)} groups of tensors, but was given {len(source)}.")
             if max_unroll or vec_size:
-                raise ScheduleError("placing caches marks no loop, so max_unroll and vec_size limit nothing.")
+                raise ScheduleError("placing caches annotates no loop, so max_unroll and vec_size limit nothing.")
             for tensors, position in zip(source, self.anns, strict=False):
                 for tensor in tensors:
                     sch[tensor].compute_at(stage, loops[position])
@@ -120,20 +120,20 @@ class AnnotateEntity:
             raise ScheduleError(f"{self} annotates {len(self.anns)} loops, but was given {len(loops)}.")
         if (max_unroll or vec_size) and (axis_lens is None or cfg is None):
             raise ScheduleError("max_unroll and vec_size cannot be checked.", "Pass axis_lens and cfg too.")
-        for position, mark in enumerate(self.anns):
+        for position, annotation in enumerate(self.anns):
             loop, extent = loops[position], axis_lens[position] if axis_lens else 0
-            if mark == "unroll":
+            if annotation == "unroll":
                 if cfg and max_unroll and extent > max_unroll:
                     cfg.raise_error(f"`{loop.name}` has {extent} steps, and at most {max_unroll} may be unrolled.")
                 stage.unroll(loop)
-            elif mark == "vec":
+            elif annotation == "vec":
                 if cfg and vec_size and extent not in vec_size:
                     cfg.raise_error(f"`{loop.name}` has {extent} lanes, but a vector must have one of {vec_size}.")
                 stage.vectorize(loop)
-            elif mark == "fuse":
+            elif annotation == "fuse":
                 loops[position + 1] = stage.fuse(loop, loops[position + 1])
-            elif mark != "none":
-                stage.bind(loop, thread_axis(mark))
+            elif annotation != "none":
+                stage.bind(loop, thread_axis(annotation))
         return loops
 
     def __repr__(self) -> str:

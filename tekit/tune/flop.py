@@ -13,7 +13,7 @@ from tekit.ir.expr import Expr, Op, Var
 from tekit.ir.rewrite import nodes
 
 
-def count_flop(schedule: Schedule, sizes: Mapping[Var, int] | None = None) -> float:
+def count_flop(schedule: Schedule, sizes: Mapping[Var, float] | None = None) -> float:
     """The operations on data (not on indices or truth values) that the definition performs.
 
     A stage that cannot be counted adds nothing: hand-written IR, and loops whose extent is data or an unknown size.
@@ -25,7 +25,7 @@ def _operations(values: Iterable[Expr]) -> int:
     return sum(isinstance(node, Op) and node.type not in (INDEX, BOOL) for node in nodes(list(values)))
 
 
-def _count(op: ComputeOp, sizes: Mapping[Var, int]) -> float:
+def _count(op: ComputeOp, sizes: Mapping[Var, float]) -> float:
     reduction = op.reduction
     each = (
         _operations(op.body)

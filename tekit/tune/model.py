@@ -30,7 +30,8 @@ def _features(knob: DeclaredKnob, position: int) -> list[float]:
     if knob.kind == "reorder":  # where each loop stands
         return [float(value.index(loop)) if loop in value else -1.0 for loop in range(len(knob.axes))]
     if knob.kind == "annotate":
-        return [float(mark == word) if isinstance(mark, str) else mark for mark in value for word in ("unroll", "vec")]
+        # Two numbers for each entry: whether a loop is unrolled and whether vectorized, or a cache's place twice.
+        return [float(each == kind) if isinstance(each, str) else each for each in value for kind in ("unroll", "vec")]
     numbers = value if isinstance(value, list | tuple) else [value]
     if all(isinstance(each, Real) and math.isfinite(each) for each in numbers):
         return [math.asinh(4 * each) for each in numbers]

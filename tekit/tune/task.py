@@ -48,9 +48,9 @@ class Task:
         self.flop = declared.flop or count_flop(schedule)
         # Editing a template makes its old trials stale, so logs carry digests of its code and of what that makes.
         self.code = template_fingerprint(func, self.workload[1:])
-        rules = [str(value) for op in upstream(schedule.outputs) if isinstance(op, ComputeOp) for value in op.body]
+        bodies = [str(value) for op in upstream(schedule.outputs) if isinstance(op, ComputeOp) for value in op.body]
         knobs = [(knob.name, len(knob), plain(knob.choices[:50])) for knob in declared.knobs.values()]
-        self.revision = digest(repr([schedule, rules, knobs, code_of(func)]))
+        self.revision = digest(repr([schedule, bodies, knobs, code_of(func)]))
 
     def _first_run(self) -> tuple[Config, Schedule]:
         """A refusal would hide the knobs that are declared after it, so then other settings are tried."""

@@ -30,12 +30,12 @@ _POINTS = 200_000  # about what the sizes multiply to: whole tiles and ragged on
 Data = NDArray[Any]  # an array whose element type is the tensor's, so known only at run time
 
 
-class _Named(Protocol):
+class _HasName(Protocol):
     @property
     def name(self) -> str: ...
 
 
-Key = TypeVar("Key", bound=_Named)
+Key = TypeVar("Key", bound=_HasName)
 Given = TypeVar("Given")
 
 

@@ -23,7 +23,7 @@ _TYPICAL_EXTENT = 16  # stands in for the extent of a loop that data or another 
 
 
 @dataclass(slots=True)
-class Use:
+class InputUse:
     """What becomes of a tensor's elements."""
 
     below: float = math.inf  # they index a dimension of this extent
@@ -35,7 +35,7 @@ class Use:
     controls_loops: bool = False  # a large one could make a loop run for hours
     feeds_extern: bool = False  # hand-written IR reads them, and its rounding error can only be guessed
 
-    def include(self, other: Use) -> None:
+    def include(self, other: InputUse) -> None:
         self.below = min(self.below, other.below)
         self.rising |= other.rising
         self.ranked |= other.ranked
@@ -44,12 +44,12 @@ class Use:
         self.multiplied |= other.multiplied
 
 
-Uses = dict[Tensor, Use]
+Uses = dict[Tensor, InputUse]
 
 
 def find_uses(ops: Sequence[Operation], sizes: Sizes) -> Uses:
     """Go from consumers to producers, handing each use on to the tensors that a value is made of."""
-    uses: Uses = defaultdict(Use)
+    uses: Uses = defaultdict(InputUse)
     for op in reversed(ops):
         if isinstance(op, ExternOp):
             _note_extern(uses, op, sizes)
@@ -58,7 +58,7 @@ def find_uses(ops: Sequence[Operation], sizes: Sizes) -> Uses:
     return uses
 
 
-def _hand_down(uses: Uses, exprs: Iterable[Expr], use: Use) -> None:
+def _hand_down(uses: Uses, exprs: Iterable[Expr], use: InputUse) -> None:
     """Add `use` to the tensors that `exprs` load. A condition inside an index is not itself an index."""
     seen, stack = set(), list(exprs)
     while stack:
@@ -80,7 +80,7 @@ def _note_extern(uses: Uses, op: ExternOp, sizes: Sizes) -> None:
     longest = max(max(shape_of(tensor, sizes), default=1) for tensor in (*op.inputs, *op.outputs))
     for tensor in op.inputs:
         if tensor.dtype not in FLOATS:
-            uses[tensor].include(Use(below=longest))
+            uses[tensor].include(InputUse(below=longest))
     has_call = any(isinstance(node, Call) for node in nodes(expressions_of(op)))
     has_open_loop = any(
         isinstance(stmt, While) or (isinstance(stmt, For) and not is_static(stmt.extent)) for stmt in walk(op.body)
@@ -94,12 +94,12 @@ def _note_extern(uses: Uses, op: ExternOp, sizes: Sizes) -> None:
 def _note_compute(uses: Uses, op: ComputeOp, sizes: Sizes) -> None:
     indices = [pair for read in loads(op.body) for pair in zip(read.args, shape_of(read.source, sizes), strict=True)]
     for index, length in indices:
-        _hand_down(uses, [index], Use(below=length))
+        _hand_down(uses, [index], InputUse(below=length))
     for node in nodes(op.body):
         if isinstance(node, Op) and node.name in ("eq", "ne"):
-            _hand_down(uses, node.args, Use(equated=True))
+            _hand_down(uses, node.args, InputUse(equated=True))
         elif isinstance(node, Op) and node.name in DIVISIONS:
-            _hand_down(uses, node.args[1:], Use(divides=True))
+            _hand_down(uses, node.args[1:], InputUse(divides=True))
     reduce = op.reduction
     if reduce is None:
         for tensor, value in zip(op.outputs, op.body, strict=True):
@@ -108,12 +108,12 @@ def _note_compute(uses: Uses, op: ComputeOp, sizes: Sizes) -> None:
     for axis, start, extent in zip(reduce.axis, reduce.starts, reduce.extents, strict=True):
         lengths = [length for index, length in indices if axis.var in index.free and not index.reads]
         end = min(lengths) + 1 if lengths else _TYPICAL_EXTENT
-        _hand_down(uses, [start, extent], Use(below=end, rising=start.reads))
+        _hand_down(uses, [start, extent], InputUse(below=end, rising=start.reads))
     for tensor in _with_sources(load.source for load in loads([*reduce.starts, *reduce.extents])):
         uses[tensor].controls_loops = True
     operators = operators_of(reduce.combiner)
     ranks = not operators.isdisjoint({"min", "max", "lt", "le"})
-    _hand_down(uses, reduce.source, Use(ranked=ranks, multiplied=operators == {"mul"}))
+    _hand_down(uses, reduce.source, InputUse(ranked=ranks, multiplied=operators == {"mul"}))
 
 
 def operators_of(combiner: Combiner) -> set[str]:

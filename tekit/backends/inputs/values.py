@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from tekit.backends.inputs.sizes import Data
-from tekit.backends.inputs.uses import Use
+from tekit.backends.inputs.uses import InputUse
 from tekit.ir.dtypes import BOOL, FLOATS, LIMITS
 
 Shape = tuple[int, ...]
@@ -29,7 +29,7 @@ SCALINGS = (Scaling(True, 1), Scaling(True, 16), Scaling(False, 1), Scaling(Fals
 INDEX_SHARES = (1.0, 0.5, 0.1, 0.0)
 
 
-def small_numbers(shape: Shape, dtype: str, use: Use, scaling: Scaling, share: float, rng: Generator) -> Data:
+def small_numbers(shape: Shape, dtype: str, use: InputUse, scaling: Scaling, share: float, rng: Generator) -> Data:
     """Small whole numbers other than 0, unless `use` calls for others. Sums are exact, so a lost term shows."""
     if dtype == BOOL:
         return np.asarray(rng.random(shape) < 0.5)
@@ -63,7 +63,7 @@ def _scaled(values: Data, scaling: Scaling) -> Data:
     return np.asarray(signed / scaling.divisor, values.dtype)
 
 
-def fractions(small: Data, use: Use, scaling: Scaling, rng: Generator) -> Data:
+def fractions(small: Data, use: InputUse, scaling: Scaling, rng: Generator) -> Data:
     """Floats near `small` that use all their digits. One in four is a multiple of a half, where roundings differ."""
     if use.multiplied:
         return np.asarray(small * rng.uniform(0.9, 1.1, small.shape), small.dtype)

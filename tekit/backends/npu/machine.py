@@ -33,10 +33,10 @@ def _behaviour(site: StaticInstruction) -> Callable[..., None]:
 
         return multiply
     # Applying the row's operator to two scalars shows which IR operator it is for this type.
-    rule = row.operator(te.placeholder((), working)(), te.placeholder((), working)())
-    assert isinstance(rule, Op)
-    function = OPERATORS[rule.name].numpy
-    divides = rule.name in DIVISIONS
+    applied = row.operator(te.placeholder((), working)(), te.placeholder((), working)())
+    assert isinstance(applied, Op)
+    function = OPERATORS[applied.name].numpy
+    divides = applied.name in DIVISIONS
 
     def elementwise(z: Elements, x: Elements, y: Elements) -> None:
         if row.form == "reversed":

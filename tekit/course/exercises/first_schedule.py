@@ -28,7 +28,7 @@ edges = course.Exercise(
     hint="The pixel to the right of `image[y, x]` is `image[y, x + 1]`, and `te.abs` drops a sign.",
     goals=[
         course.at_most(
-            "stores", lambda height, width: height * (width - 1), hint="One `te.compute` can hold the whole rule."
+            "stores", lambda height, width: height * (width - 1), hint="One `te.compute` can hold the whole formula."
         )
     ],
 )
