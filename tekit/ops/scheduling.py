@@ -28,7 +28,7 @@ from tekit.te import Operation, Schedule, Tensor
 Rule = Callable[[Schedule, tune.Config, Tensor, Tensor], None]
 Readers = Mapping[Operation, list[Operation]]
 
-_FAMILIES = {"cpu": "cpu", "opencl": "gpu", "sim": "gpu"}
+_FAMILIES = {"cpu": "cpu", "numba": "cpu", "opencl": "gpu", "sim": "gpu"}
 _rules: dict[tuple[str, str], Rule] = {}
 # A stage is not inlined past this many operations, so that long chains stay cheap to lower.
 _LONGEST_INLINED = 200
@@ -63,7 +63,7 @@ def shape_of(x: Tensor) -> tuple[Extent, ...]:
 def schedule(
     tensor: Tensor | Sequence[Tensor], target: Target | str | None = "cpu", config: tune.Config | None = None
 ) -> Schedule:
-    """The library's best schedule for a tensor, or for several, on "cpu", "opencl" or "sim".
+    """The library's best schedule for a tensor, or for several, on "cpu", "numba", "opencl" or "sim".
 
     It serves any graph of `te.compute` stages, and fuses elementwise stages such as bias and relu into the
     operator before them. Under `tune.apply_history_best(log)` it takes tuned settings from the log,

@@ -93,7 +93,7 @@ def device_of(target: AnyTarget) -> str:
     if not isinstance(target, Target):
         return repr(target)
     name = target.name
-    if name == "cpu":
+    if name in ("cpu", "numba"):
         name += f": {cpu.host().name}, {cpu.get_num_threads()} threads"
     elif name == "opencl":
         name += f": {getattr(nd.device(name), 'device_name', None)}"
