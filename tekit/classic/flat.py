@@ -2,33 +2,45 @@
 
 from __future__ import annotations
 
+import inspect
+import itertools
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from types import FrameType
 from typing import Any
 
 from tekit import te
 from tekit.dsl import constructors
 from tekit.errors import DefinitionError
 
-_MARK = "__flat_tvm__"
+_FLAG = "__flat_tvm__"
 
 int8, int32, float32, handle = "int8", "int32", "float32", "handle"
 
 
-def mark(namespace: dict[str, object]) -> None:
+def note_flat_name(namespace: dict[str, object]) -> None:
     """Note that a script, module or notebook has used a flat name."""
-    namespace[_MARK] = True
+    namespace[_FLAG] = True
 
 
 def division_truncates() -> bool:
     """Whether the `/` now running is in the function of a flat `tvm.compute`, or else in a flat program."""
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-    start = next(at for at, frame in enumerate(frames) if not frame.f_globals.get("__name__", "").startswith("tekit."))
-    for frame, outer in zip(frames[start:], frames[start + 1 :], strict=False):
-        if frame.f_code is te.compute.__code__:
+    stack = [frame for frame, _ in traceback.walk_stack(sys._getframe())]  # innermost first
+    # `te.compute.__code__` is only its decorator's, which other functions share.
+    in_compute = inspect.unwrap(te.compute).__code__
+    frames = [frame for frame in stack if frame.f_code is not te.compute.__code__]
+    for frame, outer in itertools.pairwise(frames):
+        if frame.f_code is in_compute:
             return outer.f_code is compute.__code__
-    return _MARK in frames[start].f_globals
+    program = next(frame for frame in frames if not _is_on_the_way_here(frame))
+    return _FLAG in program.f_globals
+
+
+def _is_on_the_way_here(frame: FrameType) -> bool:
+    """Whether this is tekit's own code, or the `functools` dispatch through which it reaches an operator."""
+    module: str = frame.f_globals.get("__name__", "")
+    return module == "functools" or module.startswith("tekit.")
 
 
 def compute(

@@ -72,7 +72,7 @@ class Namespace(ModuleType):
         source, original = members(path)[name]
         value = functools.reduce(getattr, original.split("."), importlib.import_module(source))
         if path == "tvm" and source in FLAT and name not in _expand(MODULES[path]):
-            flat.mark(sys._getframe(1).f_globals)
+            flat.note_flat_name(sys._getframe(1).f_globals)
         else:
             vars(self)[name] = value
         return value

@@ -167,7 +167,7 @@ def test_a_template_is_tuned_and_its_best_setting_applied(tmp_path):
     autotvm.tuner.RandomTuner(task).tune(3, option, callbacks=[autotvm.callback.log_to_file(log)])
     records = list(autotvm.record.load_from_file(log))
     assert [result.error_no for _, result in records] == [0, 0, 0]
-    best = min(records, key=lambda record: sum(record[1].costs))[0].config
+    best = min(records, key=lambda record: record[1].cost)[0].config
     with autotvm.apply_history_best(log), tvm.target.Target("llvm"):
         s, args = matmul(12)
     assert f"j.inner in range({best['tile'].size[-1]})" in str(tvm.lower(s, args))
