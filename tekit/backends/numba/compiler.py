@@ -48,6 +48,8 @@ def compile_entry(source: str, name: str, types: Types, one_thread: bool) -> Ent
             while not wait([future], WAKE_SECONDS).done:
                 pass
             return future.result()
+        except (NumbaError, RecursionError) as error:
+            refuse(f"numba raised {type(error).__name__}: {error}")
         finally:
             pool.shutdown(wait=False)
             if future and not future.done():
@@ -66,10 +68,7 @@ def _compile(source: str, name: str, types: Types, one_thread: bool) -> Entry:
     entry = module[name]
     if one_thread:
         entry = numba.njit(error_model="numpy", nogil=True)(entry.py_func)
-    try:
-        entry.compile(types)
-    except (NumbaError, RecursionError) as error:
-        refuse(f"numba raised {type(error).__name__}: {error}")
+    entry.compile(types)
     entry.disable_compile()  # a writeable input must not get a version of its own
     compiled: Entry = entry
     return compiled

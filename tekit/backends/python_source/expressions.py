@@ -79,9 +79,10 @@ class ExpressionWriter:
         return lines, spelling
 
     def element(self, buffer: Buffer, indices: tuple[Expr, ...]) -> str:
-        flat = ".flat" if len(indices) != len(buffer.shape) and not buffer.strides else ""
-        places = (buffer.offset(indices),) if buffer.strides else indices
-        return f"{self.name(buffer)}{flat}[{', '.join([self.text(at) for at in places]) or '()'}]"
+        if is_flat(buffer):
+            return f"{self.name(buffer)}[{self.text(buffer.offset(indices))}]"
+        flat = "" if len(indices) == len(buffer.shape) else ".flat"
+        return f"{self.name(buffer)}{flat}[{', '.join([self.text(at) for at in indices])}]"
 
     def text(self, node: Expr, binding: int = 0) -> str:
         return _bracketed(self.spelling(node), binding)
@@ -210,6 +211,11 @@ class ExpressionWriter:
         if name.startswith("shift") and not 0 <= args[1].lo <= args[1].hi < dtypes.BITS[type]:
             right = f"({right} & {self.constant(dtypes.BITS[type] - 1, type)[0]})"
         return f"{left} {row.python} {right}", binding
+
+
+def is_flat(buffer: Buffer) -> bool:
+    """Whether its array has one dimension whatever its shape, since it has gaps or no dimensions."""
+    return bool(buffer.strides) or not buffer.shape
 
 
 def _bracketed(spelling: Spelling, binding: int) -> str:

@@ -12,7 +12,7 @@ for i in parallel(4):              def B_task(i, A, B):
 
 from __future__ import annotations
 
-from tekit.backends.python_source.expressions import PRODUCT, SIGN, ExpressionWriter
+from tekit.backends.python_source.expressions import PRODUCT, SIGN, ExpressionWriter, is_flat
 from tekit.backends.python_source.vocabulary import HELPERS, numpy_name, refuse
 from tekit.ir import index
 from tekit.ir.expr import Checked, Expr, Load, Op, Var
@@ -87,7 +87,10 @@ class ModuleWriter(ExpressionWriter):
                 found = f"{found} // {self.text(step, SIGN)}"
             self.emit(f"{self.introduce(var)} = {found}")
         for buffer in solver.buffers:
-            self.emit(f"assert {self.name(buffer)}.shape == {self.shape(buffer)}")
+            name = self.name(buffer)
+            if not buffer.shape:  # prange would turn an array with no dimensions into a number
+                self.emit(f"{name} = {name}.reshape(1)")
+            self.emit(f"assert {name}.shape == {self.shape(buffer)}")
         for requirement in self.program.requirements:
             self.emit(f"assert {self.text(requirement.condition)}")
 
@@ -96,7 +99,7 @@ class ModuleWriter(ExpressionWriter):
         return self.text(extent) if extent.lo >= 0 else f"max({self.text(extent)}, 0)"
 
     def shape(self, buffer: Buffer) -> str:
-        sides = [self.count(side) for side in ((buffer.size,) if buffer.strides else buffer.shape)]
+        sides = [self.count(side) for side in ((buffer.size,) if is_flat(buffer) else buffer.shape)]
         return f"({sides[0]},)" if len(sides) == 1 else f"({', '.join(sides)})"
 
     def body(self, body: Body) -> None:
