@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tekit
-from tekit import te, tir
+from tekit import ops, te, tir
 from tekit.backends.numba.compiler import compile_entry
 from tests.viz import examples
 
@@ -122,3 +122,11 @@ def test_a_result_with_no_dimensions_beside_a_parallel_loop():
     a, out = small(5), np.full((), 77, "float32")
     tekit.build(s, [A, last], "numba")(a, out)
     assert out == a[4] - a.sum()
+
+
+def test_the_librarys_schedule():
+    A, B = te.placeholder((7, 5)), te.placeholder((5, 19))
+    C = ops.matmul(A, B)
+    c = np.full((7, 19), 77, "float32")
+    tekit.build(ops.schedule(C, "numba"), [A, B, C], "numba")(small(7, 5), small(5, 19), c)
+    assert np.array_equal(c, small(7, 5) @ small(5, 19))
