@@ -26,14 +26,14 @@ def note_flat_name(namespace: dict[str, object]) -> None:
 
 def division_truncates() -> bool:
     """Whether the `/` now running is in the function of a flat `tvm.compute`, or else in a flat program."""
-    stack = [frame for frame, _ in traceback.walk_stack(sys._getframe())]  # innermost first
+    stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))  # innermost first
+    program, *callers = itertools.dropwhile(_is_on_the_way_here, stack)
     # `te.compute.__code__` is only its decorator's, which other functions share.
     in_compute = inspect.unwrap(te.compute).__code__
-    frames = [frame for frame in stack if frame.f_code is not te.compute.__code__]
-    for frame, outer in itertools.pairwise(frames):
+    callers = [frame for frame in callers if frame.f_code is not te.compute.__code__]
+    for frame, outer in itertools.pairwise(callers):
         if frame.f_code is in_compute:
             return outer.f_code is compute.__code__
-    program = next(frame for frame in frames if not _is_on_the_way_here(frame))
     return _FLAG in program.f_globals
 
 
