@@ -87,7 +87,7 @@ def check_results(attempt: Attempt, cases: Sequence[Case]) -> None:
     is_hand_written = any(isinstance(stage.op, ExternOp) for stage in attempt.schedule.stages)
     for case in further:
         if case.results is None and is_hand_written:
-            continue  # it has no formula of its own to be held to
+            continue  # there is no definition to compare this answer with
         own = evaluate_tensors(results, _inputs(attempt, case), _sizes(attempt, case))
         _run(attempt, case, own if case.results is None else list(map(_widened, case.results, own)))
 

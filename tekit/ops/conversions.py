@@ -53,7 +53,7 @@ def fits(value: Scalar, dtype: str) -> bool:
             return least <= number <= most or not math.isfinite(number)
         return least <= number <= most and number == int(number)
     expr = te.const(value)
-    if expr.type == dtypes.INDEX and dtypes.BITS[dtype] >= 32:  # users know axes and sizes as int32
+    if expr.type == dtypes.INDEX and dtypes.BITS[dtype] >= 32:  # an index counts as an int32, as in TVM
         return least < 0 or expr.lo >= 0
     low, high = type_range(expr.dtype) if is_float(expr.dtype) else (expr.lo, expr.hi)
     return least <= low and high <= most and (is_float(dtype) or not is_float(expr.dtype))

@@ -26,13 +26,13 @@ from tekit.tir import PrimExpr
 # One term, from the indices of the result and the positions along the reduced axes.
 Term = Callable[[Sequence[PrimExpr], Sequence[PrimExpr]], PrimExpr]
 
-_SHORT = 32  # terms, which need no blocks
+_SHORT = 32  # a sum of this many terms or fewer is one plain reduction
 _BLOCK = 8  # terms. A set of the cache holds as many rows, which matters when they lie a power of two apart.
-_FEW_BLOCKS = 8  # which need no compensation
+_FEW_BLOCKS = 8  # this many blocks or fewer are added without compensation
 _SHORT_ROW = 64  # terms; a shorter row would leave many vector lanes idle
-_SEGMENT = 256  # blocks, at the least, that are worth a thread
+_SEGMENT = 256  # the fewest blocks that are worth a thread of their own
 _MOST_SEGMENTS = 64
-_ENOUGH_TOTALS = 1024  # to keep every thread busy with no segments
+_ENOUGH_TOTALS = 1024  # this many running totals keep every thread busy, so no axis is cut into segments
 
 
 def _add_compensated(running: Sequence[PrimExpr], following: Sequence[PrimExpr]) -> tuple[PrimExpr, PrimExpr]:

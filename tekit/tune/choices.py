@@ -55,7 +55,7 @@ class Splits(Numbered):
     def __init__(self, extent: int, parts: int, policy: str, max_factor: int, no_tail: bool) -> None:
         self.extent, self.parts, self.no_tail = extent, parts, no_tail
         exact, powers = divisors(extent), [1 << bit for bit in range(extent.bit_length())]
-        # autotvm leaves "verbose" in a set's order, and a point's number depends on that.
+        # For "verbose", autotvm lists the factors in a set's order. The same order gives each point the same number.
         offered: Iterable[int] = (
             set(exact) | set(powers) if policy == "verbose" else powers if policy == "power2" else exact
         )

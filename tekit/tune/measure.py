@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     import loky
 
 _IDLE_SECONDS = 60  # then a worker leaves by itself
-_SETUP_SECONDS = 120  # for what no candidate is to blame for: starting up, and working out the right answer
+_SETUP_SECONDS = 120  # to start up and work out the right answer, which no candidate's time limit covers
 
 # The workers that this process has started, by search, process and thread. An executor's process gets only `_try` and
 # its arguments, so there is nowhere else to keep a worker from one trial to the next.

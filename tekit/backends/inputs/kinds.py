@@ -23,7 +23,7 @@ _DENSE = 0.75  # the share of special values, where they need not be kept apart
 _SAMPLES = 1024  # a small tensor is drawn again until it has had this many elements,
 _MOST_ROUNDS = 16  # but no more often than this,
 _POINTS_FOR_ROUNDS = 20_000  # and only while the rounds together stay below this many points
-_LARGE = 1 << 24  # points, from which a run takes long enough to save one
+_LARGE = 1 << 24  # points; from this many, two kinds of input share one run to save time
 
 
 class InputKind(StrEnum):
@@ -92,7 +92,7 @@ class Sampler:
             if self._can_take(tensor, kind)
         }
         yield drawn
-        # So the definition guards neither its indices nor its divisors, or it cannot take a NaN.
+        # Reached only if those values were unusable: an index or divisor is unguarded, or a NaN is not allowed.
         safer = {tensor: self._made_safe(tensor, array, small[tensor]) for tensor, array in drawn.items()}
         yield safer
         plain_data = {tensor: array for tensor, array in safer.items() if not self.uses[tensor].divides}

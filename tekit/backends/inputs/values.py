@@ -82,7 +82,7 @@ def magnitudes(shape: Shape, dtype: str, signed: bool, rng: Generator) -> Data:
     widest = 4 if dtype == "float16" else 18
     exponents = np.asarray(rng.uniform(-widest, widest, shape))
     if exponents.size > 1000:
-        # A loop that is one step short loses its first or last term. These stand out of the longest sum's rounding.
+        # A loop that is one step short loses its first or last term, so those must be too large for rounding to hide.
         exponents.flat[[0, -1]] = widest * 1.5
     values = np.exp2(exponents)
     if signed:

@@ -60,7 +60,7 @@ def declare(env: NpuHardware, name: str, mode: str, **options: Any) -> te.Tensor
         raise TargetError(f"the NPU has no instruction called {name!r}.", f"It has {', '.join(INSTRUCTIONS)}.")
     row = INSTRUCTIONS[name]
     if row.update:
-        del modes["dec"]  # a running result is stored at each step, so there is no last moment to narrow it
+        del modes["dec"]  # it narrows its result, which a merge would do at every step
     if mode not in modes:
         raise TargetError(f"{name} has no mode {mode!r}.", f"Its modes are {', '.join(modes)}.")
     allowed = {"immediate": {"imm_value"}, "reversed": {"imm_value"}, "matrix": {"shape"}}.get(row.form, set())

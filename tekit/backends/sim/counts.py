@@ -72,7 +72,7 @@ class Counts:
     def recomputed(self) -> int:
         """How many times a stage computed an element that it had computed before."""
         accesses = self.accesses
-        # A sample cannot see the steps that it left out, but all that exceeds the tensor's size must be repeats.
+        # A sample misses some repeats. But if 100 elements are computed 130 times, at least 30 are recomputed.
         fresh = self._by_buffer(accesses.computes & ~accesses.recomputes)
         unseen = [max(fresh[each] - math.prod(accesses.shape_of(each)), 0) for each in accesses.overlapping]
         return self._total(accesses.recomputes) + sum(unseen)

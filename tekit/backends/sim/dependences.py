@@ -86,7 +86,7 @@ class DependenceAnalysis:
         self.sizes = sizes
         self.sized = substituter({var: values.const(value, var.type) for var, value in sizes.items()})
         self.extents: dict[Var, float] = {}
-        # A counter's stated range proves indices safe. IR put batched by hand can state it wrongly.
+        # Indices are proved safe from each counter's stated range, which hand-written IR can get wrong.
         self.ranges_hold = True
         self.data_dependent: set[Var] = set()  # variables whose values, or ranges, come from memory
         for stmt in walk(program):
@@ -205,7 +205,7 @@ class DependenceAnalysis:
             before = len(known), len(sums)
             for expr in sums:
                 terms = unknown_terms(expr)
-                # As with a number's digits, the leading term can be read off if the rest cannot add up to one of it.
+                # In `i * 8 + j` with j below 8, two values of i never meet: the smaller terms cannot add up to 8.
                 while terms:
                     leading, atom = terms.pop(0)
                     if leading <= sum(coefficient * self._span(other) for coefficient, other in terms):

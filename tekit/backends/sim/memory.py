@@ -66,7 +66,7 @@ class BufferMemory:
 
     def note_read(self, site: AccessSite, lanes: Lanes, offset: LaneIndex, must_be_written: bool = True) -> LaneIndex:
         """Do all that a load does but fetch the value, and return its address."""
-        address = offset + lanes[self] if self.copies > 1 else offset  # `address`, without the time of a call
+        address = offset + lanes[self] if self.copies > 1 else offset  # `self.address`, inlined for speed
         for observer in self.observers:
             observer.read(site, lanes, address)
         if self.written is not None and must_be_written:

@@ -40,7 +40,7 @@ class Product:
         if last is not self.result:
             self.s[self.result].compute_inline()
         panels, ways = self._columns(packs is not None)
-        # A band is long enough to repay what its job must first pack, pad or fetch.
+        # Each job first packs, pads or fetches data, so its band of rows must be long enough to be worth that.
         strips = ceil_div(self.rows, self.height)
         if packs:
             longest = strips

@@ -18,7 +18,7 @@ from tekit.ops.detection.idioms import counting_sort, in_vectors, read_index, va
 from tekit.ops.detection.suppression import SuppressionScope
 from tekit.tir import PrimExpr
 
-# The grid is laid over this many boxes. PrimExpr that lie outside it go to the cells at its edge.
+# The grid is laid over this many boxes. Boxes that lie outside it go to the cells at its edge.
 _SAMPLES = 64
 _BOXES_PER_CELL = 2
 _MOST_STEPS = 1 << 20  # along one side, so that float32 counts them exactly
