@@ -13,7 +13,7 @@ _MEMBERS = {
     "axis_relations": "graphs",
     "compare_html": "runs",
     "dataflow": "graphs",
-    "diff_html": "code",
+    "diff_html": "diff",
     "gpu_html": "gpu",
     "hot_loop": "assembly",
     "match_html": "matching.view",

@@ -13,9 +13,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from tekit.errors import LimitError, TekitError
+from tekit.ir.depth import recursive
 from tekit.runtime.interrupts import Stop, Stopped
 from tekit.viz.markup import error_html
-from tekit.viz.runs import Run, RunHistory
+from tekit.viz.runs import RunHistory, RunRecord
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options, View
 
@@ -35,6 +36,7 @@ class Drawing:
     options: Options
     version: int  # of the history, for the view that shows it
 
+    @recursive
     def html(self) -> str:
         if self.scene.program is None and not self.view.refusals:
             return ""
@@ -91,7 +93,7 @@ class Runner:
 
     def __init__(self) -> None:
         self.history = RunHistory()
-        self._jobs: dict[Future[Run], Stop] = {}
+        self._jobs: dict[Future[RunRecord], Stop] = {}
         self._step = ""
 
     @property
@@ -102,7 +104,7 @@ class Runner:
             return ""
         return "Stopping" if stops[-1].requested else self._step
 
-    def start(self, scene: Scene) -> Future[Run]:
+    def start(self, scene: Scene) -> Future[RunRecord]:
         """The future raises what went wrong, or `Stopped`, or is cancelled if it was stopped before its turn."""
         self._report("Waiting for its turn")
         stop = Stop()
@@ -115,7 +117,7 @@ class Runner:
             if not job.cancel():
                 stop.request()
 
-    def _run(self, scene: Scene, stop: Stop) -> Run:
+    def _run(self, scene: Scene, stop: Stop) -> RunRecord:
         """Only measuring can be stopped. Imports, the history and matplotlib are never left half way."""
         from tekit.viz import measuring
 
@@ -173,7 +175,7 @@ class LimitCheck:
             self._too_large = scene
 
 
-def log_failure(job: Future[Run]) -> None:
+def log_failure(job: Future[RunRecord]) -> None:
     """For a run that nobody waits for."""
     if not job.cancelled():
         _log_fault(job.exception())

@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Sequence
 from html import escape
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pygments import token
 from pygments.lexer import RegexLexer
@@ -15,8 +15,9 @@ from pygments.lexers import get_lexer_by_name
 
 from tekit.errors import ArgumentError
 from tekit.ir import printer
+from tekit.ir.depth import recursive
 from tekit.ir.printer import Line
-from tekit.ir.stmt import For, Program
+from tekit.ir.stmt import Program
 from tekit.viz.markup import Html, styled
 
 # A browser stalls on much more. Printing a program, or `get_source`, still gives all of it.
@@ -45,7 +46,7 @@ _LEXERS = {"asm": "gas", "llvm": "llvm", "opencl": "c", "python": "python"}
 class _IrLexer(RegexLexer):
     """Python's lexer would part `i.outer` at the dot, and takes five times as long."""
 
-    tokens: ClassVar[dict[str, list[tuple[str, Any]]]] = {
+    tokens: ClassVar[dict[str, list[tuple[str, token._TokenType]]]] = {
         "root": [
             (r"(?:def|for|in|if|else|while|with|assert|and|or|not|pass)(?![\w.\[])", token.Keyword),
             *[(rf"{kind[-1].lower()}(?=\()", kind) for kind in _CLASSES if kind in _LOOP],
@@ -53,7 +54,8 @@ class _IrLexer(RegexLexer):
             (r"\d[\d.]*(?:e[-+]\d+)?\b", token.Number),
             (r"\w[\w.]*", token.Name),
             (r"\"[^\"]*\"|'[^']*'", token.String),
-            (r"[^\w\"']+|.", token.Text),
+            (r"  # .*", token.Comment),
+            (r"(?:(?!  # )[^\w\"'])+|.", token.Text),
         ]
     }
 
@@ -62,11 +64,11 @@ _IR = _IrLexer()
 
 
 @functools.cache
-def _class_of(kind: Any) -> str:
+def _class_of(kind: token._TokenType) -> str:
     return _CLASSES.get(kind) or (_class_of(kind.parent) if kind.parent else "")
 
 
-def _span(kind: Any, text: str) -> str:
+def _span(kind: token._TokenType, text: str) -> str:
     name = _class_of(kind)
     return f'<span class="tk-{name}">{escape(text, False)}</span>' if name else escape(text, False)
 
@@ -77,11 +79,25 @@ def _pieces(text: str) -> tuple[str, ...]:
 
 
 def highlight(text: str, before: str | None = None) -> str:
-    """One line of IR. If it has the shape of the line `before`, the words that differ are marked."""
+    """One line of IR. The words that differ from those of the line `before` are lit."""
     pieces = _pieces(text)
-    if before is None or len(old := _pieces(before)) != len(pieces):
+    if before is None:
         return "".join(pieces)
-    return "".join([new if new == was else f"<mark>{new}</mark>" for new, was in zip(pieces, old, strict=True)])
+    old = _pieces(before)
+    if len(old) == len(pieces):
+        return "".join([new if new == was else f"<mark>{new}</mark>" for new, was in zip(pieces, old, strict=True)])
+    start = _common_start(pieces, old)
+    end = len(pieces) - _common_start(pieces[start:][::-1], old[start:][::-1])
+    middle = f"<mark>{''.join(pieces[start:end])}</mark>" if start < end else ""
+    return "".join([*pieces[:start], middle, *pieces[end:]])
+
+
+def _common_start(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many pieces are the same before the first that is not."""
+    count = 0
+    while count < min(len(one), len(other)) and one[count] == other[count]:
+        count += 1
+    return count
 
 
 def changes(before: Sequence[Line], after: Sequence[Line]) -> dict[int, str | None]:
@@ -96,12 +112,11 @@ def changes(before: Sequence[Line], after: Sequence[Line]) -> dict[int, str | No
     found: dict[int, str | None] = {}
     for verb, old_start, old_end, start, end in difflib.SequenceMatcher(None, old, new).get_opcodes():
         if verb != "equal":
-            counterparts = _counterparts(after[start:end], before[old_start:old_end])
-            found |= dict(enumerate(counterparts, start))
+            found |= dict(enumerate(counterparts(after[start:end], before[old_start:old_end]), start))
     return found
 
 
-def _counterparts(lines: Sequence[Line], others: Sequence[Line]) -> list[str | None]:
+def counterparts(lines: Sequence[Line], others: Sequence[Line]) -> list[str | None]:
     """For each line, the text of the next of `others` that differs from it only in its numbers."""
     shapes: dict[str, list[str]] = {}
     for other in reversed(others):
@@ -132,47 +147,24 @@ def lowered(program: object) -> Program:
     return program
 
 
+@recursive
 def ir_html(program: Program, previous: Program | None = None) -> Html:
     """A lowered program, highlighted. The lines that differ from those of `previous` are lit."""
     lines = printer.lines(lowered(program))
-    shown = lines[:MAX_LINES]
-    if previous is None:  # saved in notebooks, so kept short
-        return styled(listing([f"{'    ' * line.depth}{highlight(line.text)}\n" for line in shown], len(lines)), "code")
-    changed = changes(printer.lines(previous), lines)
+    if previous is not None:
+        return lines_html(lines, printer.lines(previous))
+    rows = [f"{'    ' * line.depth}{highlight(line.text)}\n" for line in lines[:MAX_LINES]]
+    return styled(listing(rows, len(lines)), "code")
+
+
+def lines_html(lines: Sequence[Line], previous: Sequence[Line] = ()) -> Html:
+    """Printed IR whose long lines wrap. Those that differ from `previous` are lit."""
+    changed = changes(previous, lines) if previous else {}
     rows = [
         line_html(line, highlight(line.text, changed.get(at)), "tk-changed" if at in changed else "")
-        for at, line in enumerate(shown)
+        for at, line in enumerate(lines[:MAX_LINES])
     ]
     return styled(listing(rows, len(lines)), "code", "lines")
-
-
-def diff_html(before: Program, after: Program) -> Html:
-    """Two programs as one listing, with the lines that went marked `-` and those that came marked `+`."""
-    old, new = printer.lines(before), printer.lines(after)
-    matcher = difflib.SequenceMatcher(None, _placed(old), _placed(new))
-    marked: list[tuple[Line, str, str | None]] = []
-    for verb, old_start, old_end, start, end in matcher.get_opcodes():
-        went, came = old[old_start:old_end], new[start:end]
-        if verb == "equal":
-            marked += [(line, "", None) for line in came]
-            continue
-        for lines, others, name in (went, came, "tk-removed"), (came, went, "tk-added"):
-            marked += [
-                (line, name, counterpart) for line, counterpart in zip(lines, _counterparts(lines, others), strict=True)
-            ]
-    rows = [line_html(line, highlight(line.text, counterpart), name) for line, name, counterpart in marked[:MAX_LINES]]
-    return styled(listing(rows, max(len(marked), len(new))), "code", "lines")
-
-
-def _placed(lines: Sequence[Line]) -> list[tuple[str, str]]:
-    """Each line with the name of the loop around it, so that a diff does not pair it with its like in another."""
-    loops: dict[int, str] = {}
-    placed = []
-    for line in lines[: 2 * MAX_LINES]:
-        around = loops.get(line.depth - 1, "")
-        loops[line.depth] = line.node.var.name if isinstance(line.node, For) else around
-        placed.append((str(line), around))
-    return placed
 
 
 def highlight_source(lines: Sequence[str], kind: str) -> list[str]:

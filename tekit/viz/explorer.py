@@ -20,6 +20,7 @@ import traitlets
 from tekit.backends.build import is_back_end
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
+from tekit.ir.depth import recursive
 from tekit.ir.stmt import Program
 from tekit.passes.manager import Pass
 from tekit.runtime.function import Function
@@ -30,8 +31,8 @@ from tekit.viz.background import Drawing, LimitCheck, Painter, Runner, log_failu
 from tekit.viz.code import ir_html, source_html
 from tekit.viz.knobs import caption_of
 from tekit.viz.markup import asset, error_html, note
-from tekit.viz.runs import Run
-from tekit.viz.scene import Scene
+from tekit.viz.runs import RunRecord
+from tekit.viz.scene import AnyTarget, Argument, Scene
 from tekit.viz.session import Nothing, Session
 from tekit.viz.subjects import Called, Plain, as_made
 from tekit.viz.views import VIEWS, View, check_options
@@ -39,14 +40,15 @@ from tekit.viz.views import VIEWS, View, check_options
 _SHORTEST_POLL, _LONGEST_POLL = 0.01, 0.2  # seconds
 
 
+@recursive
 def explore(
     template: Any,
     /,
-    *args: Any,
-    target: Any = "cpu",
+    *args: object,
+    target: AnyTarget = "cpu",
     passes: Sequence[Pass] = (),
     constants: Mapping[Any, Any] | None = None,
-    **ranges: Any,
+    **ranges: object,
 ) -> Explorer:
     """Sliders for a schedule, with views that follow them: its IR and loops, its memory, its code and its speed.
 
@@ -58,7 +60,7 @@ def explore(
     function makes its own tensors, so give its constants by name.
     """
     target = _as_target(target)
-    frame = sys._getframe(1)
+    frame = sys._getframe(2)  # the caller, beyond `recursive`
     namespace = frame.f_globals | frame.f_locals
     if callable(template):
         subject = Called(template, args, ranges, target, namespace, is_template=hasattr(template, "task_name"))
@@ -90,7 +92,8 @@ def explore(
     return Explorer(Session(Plain(schedule, arguments, namespace), target, passes, constants), VIEWS)
 
 
-def alone(view: View | str, schedule: Schedule, args: Iterable[Any], target: Any = "cpu") -> Explorer:
+@recursive
+def alone(view: View | str, schedule: Schedule, args: Iterable[Argument], target: AnyTarget = "cpu") -> Explorer:
     """One view of one schedule, with its own controls working but no knobs or tabs: `alone("Passes", s, args)`."""
     shown = view if isinstance(view, View) else _view_called(view, VIEWS)
     subject = Plain(*as_made((schedule, args), "alone was given"), {})
@@ -104,7 +107,7 @@ def live(view: View) -> Explorer:
     return Explorer(session, [view], framed=False)
 
 
-def _as_target(target: Any) -> Any:
+def _as_target(target: AnyTarget) -> AnyTarget:
     return target if is_back_end(target) else Target.of(target)
 
 
@@ -145,7 +148,7 @@ class Explorer(anywidget.AnyWidget):
         self.on_msg(Explorer._answer)
         cells.close_with_cell(self)
 
-    def set(self, values: Mapping[str, Any] | None = None, /, **knobs: Any) -> None:
+    def set(self, values: Mapping[str, object] | None = None, /, **knobs: object) -> None:
         """Move knobs, as in `set(tile=8)`, and wait for the visible view. `values` lists their names."""
         self._change(lambda: self._session.set({**(values or {}), **knobs}))
 
@@ -155,14 +158,14 @@ class Explorer(anywidget.AnyWidget):
             raise ArgumentError(f"cannot take {count!r} steps.", "Give a count from 0 up, or None for all.")
         self._change(lambda: self._take_steps(count))
 
-    def show(self, title: str, **options: Any) -> None:
+    def show(self, title: str, **options: object) -> None:
         """Bring a tab to the front, as in `show("Code", kind="asm")`, and wait until it is drawn."""
         view = self._tab = _view_called(title, self._tabs())
         chosen = {name: str(value) for name, value in options.items()}
         self._change(lambda: self._choose(view, chosen))
         check_options(view, chosen, self._view)
 
-    def run(self) -> Run:
+    def run(self) -> RunRecord:
         """Press Run, and wait: check the current setting against its definition, and measure it. Interrupt stops it."""
         job = self._start_run()
         try:
@@ -200,7 +203,7 @@ class Explorer(anywidget.AnyWidget):
         return schedule
 
     @property
-    def args(self) -> list[Any]:
+    def args(self) -> list[Argument]:
         """The arguments that go with `schedule`."""
         return list(self._made("args"))
 
@@ -216,6 +219,7 @@ class Explorer(anywidget.AnyWidget):
         return self._session.scene.function
 
     @property
+    @recursive
     def code(self) -> str:
         """Python that makes the current setting with no explorer: what "Copy as code" gives."""
         subject, taken = self._session.subject, self._session.scene.steps_taken
@@ -225,7 +229,7 @@ class Explorer(anywidget.AnyWidget):
         return code
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[RunRecord]:
         """The history of Run, oldest first."""
         return list(self._runner.history.runs)
 
@@ -265,6 +269,7 @@ class Explorer(anywidget.AnyWidget):
         session.count = None if count is None or count >= len(session.scene.steps) else count
         session.update(session.values)
 
+    @recursive
     def _change(self, action: Callable[[], None]) -> None:
         with self._lock:
             self._copied, self._changed_at = "", time.monotonic()
@@ -274,6 +279,7 @@ class Explorer(anywidget.AnyWidget):
             self._painter.wait()
             self._refresh()
 
+    @recursive
     def _answer(self, message: Mapping[str, Any], buffers: object) -> None:
         """Every message from the page gets a frame. One with no requests is a poll."""
         with self._lock:
@@ -308,7 +314,7 @@ class Explorer(anywidget.AnyWidget):
                     self._copied = self.code
                     self.send({"copy": self._copied})
 
-    def _start_run(self) -> Future[Run]:
+    def _start_run(self) -> Future[RunRecord]:
         self._made("program")
         self._stopped = None
         return self._runner.start(self._session.scene)
@@ -324,6 +330,7 @@ class Explorer(anywidget.AnyWidget):
     def _scene_for(self, view: View) -> Scene:
         return self._session.scene if view.refusals else self._session.good or self._session.scene
 
+    @recursive
     def _refresh(self) -> None:
         """Draw the visible view if what it shows has changed, collect finished work, and send the page a frame."""
         with self._lock:
@@ -405,6 +412,7 @@ class Explorer(anywidget.AnyWidget):
     # ipywidgets 7 defines this, and IPython would then never ask for the bundle below.
     _ipython_display_ = None
 
+    @recursive
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         """The widget, and for where widgets cannot run, as on GitHub, its setting and IR."""
         data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})

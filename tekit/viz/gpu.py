@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from tekit.backends.sim.accesses import WORD, Accesses
 from tekit.backends.sim.models import firsts, pairs
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
+from tekit.ir.depth import recursive
 from tekit.ir.stmt import Buffer
 from tekit.runtime import texture
 from tekit.runtime.sizes import shape_of, value_of
@@ -22,7 +23,7 @@ from tekit.viz import grids
 from tekit.viz.code import highlight
 from tekit.viz.grids import CellGrid, count_text, shape_text
 from tekit.viz.markup import Html, escape, note, plural, seconds_text, styled
-from tekit.viz.scene import Scene
+from tekit.viz.scene import Argument, Scene
 from tekit.viz.views import Options
 
 _ROOM, _WINDOW = 290, 36
@@ -30,7 +31,7 @@ _CELL, _LABEL, _MOST_STRIPS = 13, 62, 32  # a strip's cell and its label, in pix
 
 
 @dataclass(frozen=True, slots=True)
-class _Use:
+class _Access:
     """The loads, or the stores, that one line of a kernel makes of one buffer."""
 
     line: int
@@ -50,7 +51,8 @@ class _Use:
         return texture.is_texture(self.buffer) and not self.writes
 
 
-def gpu_html(schedule: Schedule, args: Iterable[Any], access: str = "", block: int = 0, request: int = 0) -> Html:
+@recursive
+def gpu_html(schedule: Schedule, args: Iterable[Argument], access: str = "", block: int = 0, request: int = 0) -> Html:
     """A still picture of a GPU schedule: each access's cost, and one warp's request, by default of the most wasteful.
 
     `access` is as the table has it, such as "reads A.shared". To browse, use `viz.alone("GPU", s, args)`.
@@ -85,12 +87,12 @@ def draw(scene: Scene, options: Options, still: bool = False) -> Html:
     return styled(_figures(run) + grids.remarks(run) + listing + detail, "parts", "code", "traces")
 
 
-def _uses(accesses: Accesses) -> dict[str, _Use]:
+def _uses(accesses: Accesses) -> dict[str, _Access]:
     rows = (accesses.is_global | accesses.is_shared | accesses.is_texture).nonzero()[0]
-    uses: dict[str, _Use] = {}
+    uses: dict[str, _Access] = {}
     for row in sorted(rows[firsts(accesses.site[rows])].tolist(), key=lambda row: accesses.line[row]):
         site = accesses.sites[accesses.site[row]]
-        use = _Use(int(accesses.line[row]), site.buffer, site.writes)
+        use = _Access(int(accesses.line[row]), site.buffer, site.writes)
         if use not in uses.values():
             name = use.title
             while name in uses:
@@ -116,7 +118,7 @@ class _Cost(NamedTuple):
     text: str
 
 
-def _cost(run: Trace, use: _Use) -> _Cost:
+def _cost(run: Trace, use: _Access) -> _Cost:
     accesses, rows = run.accesses, use.rows(run.accesses)
     counts, requests = Counts(accesses, rows), float(accesses.weight[rows & accesses.opens_request].sum())
     if use.samples:
@@ -152,7 +154,7 @@ def _slider(name: str, position: int, count: int, text: str, still: bool) -> str
     return f'<label class="tk-pick">{control}<span>{escape(text)}</span></label>'
 
 
-def _detail(scene: Scene, run: Trace, use: _Use, options: Options, still: bool) -> str:
+def _detail(scene: Scene, run: Trace, use: _Access, options: Options, still: bool) -> str:
     accesses = run.accesses
     _, sides, _ = accesses.launches[accesses.launch[use.rows(accesses).argmax()]]
     blocks, threads = math.prod(sides.blocks.values()), math.prod(sides.threads.values())
@@ -178,7 +180,7 @@ def _detail(scene: Scene, run: Trace, use: _Use, options: Options, still: bool) 
     return heading + "".join(f'<div class="tk-{name}">{part}</div>' for name, part in parts.items())
 
 
-def _owners(accesses: Accesses, use: _Use, rows: NDArray[np.intp], warp: NDArray[np.intp], threads: int) -> str:
+def _owners(accesses: Accesses, use: _Access, rows: NDArray[np.intp], warp: NDArray[np.intp], threads: int) -> str:
     """The buffer as it lies in memory, each element in the colour of the block's first thread to touch it."""
     buffer, shape = use.buffer, shape_of(use.buffer, accesses.sizes)
     places, whole, about = accesses.offset[rows], grids.fold(shape), [shape_text(shape)]
@@ -211,7 +213,7 @@ def _owners(accesses: Accesses, use: _Use, rows: NDArray[np.intp], warp: NDArray
     return grids.picture(grid, shares, _ROOM, buffer.name, about, overlay)
 
 
-def _request(accesses: Accesses, use: _Use, warp: NDArray[np.intp], threads: int) -> str:
+def _request(accesses: Accesses, use: _Access, warp: NDArray[np.intp], threads: int) -> str:
     """One request, as a strip for each transaction, each pass through the banks, or the hits and the misses."""
     model, byte = accesses.model, accesses.offset[warp] * accesses.bytes[warp]
     if use.samples:

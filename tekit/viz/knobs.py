@@ -28,7 +28,7 @@ class Control(Protocol):
     def moved(self, part: int, position: Any) -> Any:
         """The value after a control was moved to `position`."""
 
-    def accept(self, value: Any) -> Any:
+    def accept(self, value: object) -> Any:
         """A value from Python as this knob holds it. It raises if there is none such."""
 
 
@@ -140,7 +140,7 @@ class Choice:
     def moved(self, part: int, position: Any) -> Any:
         return self.options[clamp(position, len(self.options))]
 
-    def accept(self, value: Any) -> Any:
+    def accept(self, value: object) -> Any:
         at = position_of(value, self.options)
         if at is None:
             at = position_of(value, self.captions)
@@ -183,7 +183,7 @@ class LoopOrder:
     def moved(self, part: int, position: Any) -> Any:
         return tuple(position) if sorted(position) == sorted(self.value) else self.value
 
-    def accept(self, value: Any) -> Any:
+    def accept(self, value: object) -> Any:
         given = value if isinstance(value, list | tuple) else ()
         names = [getattr(each, "name", each) for each in given]
         order: list[Any] = [

@@ -6,7 +6,7 @@ import functools
 import re
 import sysconfig
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from html import escape
 from importlib import resources
 from typing import TYPE_CHECKING
@@ -52,11 +52,15 @@ def note(text: str) -> str:
     return f'<p class="tk-note">{escape(text)}</p>'
 
 
-def chooser(option: str, choices: Mapping[str, str], chosen: str) -> str:
-    """A row of buttons, from value to caption. In the explorer, a click sets the view's `option` and draws it again."""
+def chooser(option: str, choices: Mapping[str, str], chosen: str, idle: Container[str] = ()) -> str:
+    """A row of buttons, from value to caption. In the explorer, a click sets the view's `option` and draws it again.
+
+    Those in `idle` have little to show, and say so.
+    """
+    remarks = {value: ' class="tk-idle" title="No change"' for value in choices if value in idle}
     buttons = [
         f'<button type="button" data-option="{escape(option)}" value="{escape(value)}" '
-        f'aria-pressed="{str(value == chosen).lower()}">{escape(caption)}</button>'
+        f'aria-pressed="{str(value == chosen).lower()}"{remarks.get(value, "")}>{escape(caption)}</button>'
         for value, caption in choices.items()
     ]
     return f'<div class="tk-chooser" role="group" aria-label="{escape(option)}">{"".join(buttons)}</div>'

@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
 from tekit.dsl.tensor import Tensor
 from tekit.errors import TargetError
+from tekit.ir.depth import recursive
 from tekit.ir.stmt import Allocate, Buffer
 from tekit.runtime import nd
 from tekit.runtime.function import Function
@@ -26,7 +26,7 @@ from tekit.runtime.sizes import value_of
 from tekit.runtime.target import Target
 from tekit.tune import count_flop
 from tekit.viz.markup import bytes_text, number_text, plural, seconds_text
-from tekit.viz.scene import Scene
+from tekit.viz.scene import AnyTarget, Scene
 
 _TURN_SECONDS, _TURNS = 0.04, 5
 
@@ -57,6 +57,7 @@ class Measurement:
         return [first, *[(f"{count:,}", name) for name, count in self.counts if name != self.unit]]
 
 
+@recursive
 def measure(scene: Scene, progress: Callable[[str], None] = lambda text: None) -> Measurement:
     """Build a scene, check it against its definition, and then time it or count what it does."""
     assert scene.schedule is not None
@@ -113,7 +114,8 @@ class Roof:
 _roofs: dict[tuple[nd.Device, int], Roof] = {}
 
 
-def measure_roof(target: Any = "cpu", at_least: float = 0.0) -> Roof:
+@recursive
+def measure_roof(target: AnyTarget = "cpu", at_least: float = 0.0) -> Roof:
     """Time two small tekit kernels, for the peak and the bandwidth. The answer is kept for each device.
 
     If it is under `at_least` GFLOP/s, the machine may have been busy then: it is measured again, and the better kept.

@@ -6,7 +6,6 @@ import base64
 import json
 import zlib
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +16,13 @@ from tekit.backends.sim.models import changes, firsts
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
 from tekit.ir import printer
+from tekit.ir.depth import recursive
 from tekit.runtime.sizes import shape_of
 from tekit.viz import grids
 from tekit.viz.code import highlight
 from tekit.viz.grids import CellGrid, count_text, shape_text
 from tekit.viz.markup import Html, bytes_text, chooser, escape, note, styled
-from tekit.viz.scene import Scene
+from tekit.viz.scene import Argument, Scene
 from tekit.viz.views import Options
 
 MAPS = {
@@ -34,14 +34,14 @@ MAPS = {
     "misses": "Cache misses",
 }
 _MOST_GRIDS, _WINDOW, _SUMMARY = 12, 36, 80
-_WRITES, _RECOMPUTES, _MISSES, _NEW_BOX, _NEW_STEP = 1, 2, 4, 8, 16  # an access's flags, as memory.js reads them
+_WRITES, _RECOMPUTES, _MISSES, _NEW_REGION, _NEW_STEP = 1, 2, 4, 8, 16  # an access's flags, as memory.js reads them
 _KEY = {
     "writing": "written now",
     "reading": "read now",
     "written": "written",
     "read": "read",
     "again": "recomputed",
-    "box": "the box in memory",
+    "region": "the region in memory",
 }
 _CONTROLS = """<div class="tk-player">
 <button type="button" data-do="play">Play</button>
@@ -52,7 +52,8 @@ _CONTROLS = """<div class="tk-player">
 <div class="tk-now"><code></code><div></div><div></div></div>"""
 
 
-def memory_html(schedule: Schedule, args: Iterable[Any], show: str = "order") -> Html:
+@recursive
+def memory_html(schedule: Schedule, args: Iterable[Argument], show: str = "order") -> Html:
     """A still picture of a schedule's accesses: their "order", "loads", "stores", "recomputed" or "misses".
 
     To play them, use `viz.alone("Order and memory", s, args)`.
@@ -114,8 +115,8 @@ def _buffers_in_order(accesses: Accesses) -> list[int]:
 
 def _about(accesses: Accesses, number: int) -> list[str]:
     buffer = accesses.buffers[number]
-    shape, box = shape_text(accesses.shape_of(buffer)), shape_text(shape_of(buffer, accesses.sizes))
-    return [shape, f"in boxes of {box}" if box != shape else ""]
+    shape, region = shape_text(accesses.shape_of(buffer)), shape_text(shape_of(buffer, accesses.sizes))
+    return [shape, f"in regions of {region}" if region != shape else ""]
 
 
 def _figures(run: Trace) -> str:
@@ -157,9 +158,9 @@ def _film(run: Trace, layout: dict[int, CellGrid]) -> dict[str, object]:
     flags |= starts * _NEW_STEP
     for number in layout:
         fills = (accesses.computes & (accesses.buffer == number)).nonzero()[0]
-        if accesses.buffers[number] in accesses.regions and len(fills):  # each box is filled from the same place first
+        if accesses.buffers[number] in accesses.regions and len(fills):  # each is filled from the same place first
             again = fills[accesses.offset[fills] == accesses.offset[fills[0]]]
-            flags[again[changes(accesses.order[again])]] |= _NEW_BOX
+            flags[again[changes(accesses.order[again])]] |= _NEW_REGION
     # Loops make each site's elements advance by a few constant strides, which compress to almost nothing.
     by_site = np.argsort(accesses.site.astype(np.min_scalar_type(len(accesses.sites))), kind="stable")
     strides = np.diff(accesses.element[by_site], prepend=0)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 
 from tekit.ir import printer
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Call, Const, Expr
 from tekit.ir.printer import Line
 from tekit.ir.stmt import (
@@ -30,6 +31,7 @@ from tekit.viz.markup import Html, bytes_text, styled
 _CAPTIONS = {"serial": "", "vectorized": "vector"}
 
 
+@recursive
 def nest_html(program: Program) -> Html:
     """A program's loops as nested boxes, which fold on a click, with each buffer's scope and size."""
     return styled(boxes(program, printer.lines(lowered(program))), "nest")

@@ -1,57 +1,99 @@
-"""The Passes view: the IR after each pass, as a diff against the one before."""
+"""The Passes view: the IR after each pass, as a diff against the one before, with what the pass gained."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
 from html import escape
 
-from tekit.errors import ArgumentError
+from tekit.errors import ArgumentError, TekitError
+from tekit.ir.depth import recursive
+from tekit.ir.names import Names
 from tekit.ir.stmt import Program
-from tekit.passes.unroll import written_out as expand
-from tekit.viz.code import diff_html, ir_html, lowered
-from tekit.viz.markup import Html, chooser, note, styled
+from tekit.runtime.function import Function
+from tekit.viz.code import lines_html, lowered
+from tekit.viz.diff import diff_of_lines
+from tekit.viz.gains import gains
+from tekit.viz.markup import Html, chooser, error_html, figures, note, styled, with_code
 from tekit.viz.scene import Scene
+from tekit.viz.snapshots import Snapshot, snapshots_of
 from tekit.viz.views import Options
 
-_PURPOSES = {
-    "loop nest": "The schedule's loops, with bounds, guards, memory and barriers in place.",
-    "check intrinsics": "Each access in an intrinsic's body is proved in range, or checked as it runs.",
-    "unroll pragmas": "Loops under an auto_unroll_max_step pragma are marked as unrolled.",
-    "expansion": "As code is emitted, unrolled loops and virtual threads are written out.",
-}
+_LISTINGS = {"diff": "What changed", "whole": "The whole program"}
 
 
-def passes_html(program: Program) -> Html:
-    """Every pass that made `program`, your own too, each as a diff that folds."""
-    if not lowered(program).passes:
-        raise ArgumentError("this program has no record of its passes.", "Give passes_html what tekit.lower returns.")
-    folds = [
-        f"<details open><summary>{number + 1}. {escape(title)}</summary>{_one_pass(program, number)}</details>"
-        for number, (title, _) in enumerate(program.passes)
-    ]
-    return styled("".join(folds), "parts")
+@recursive
+def passes_html(program: Program | Function, after: str | None = None) -> Html:
+    """Every pass that made a built function or a lowered program, as diffs that fold; or the one named `after`."""
+    if isinstance(program, Function):
+        snapshots = _by_name(snapshots_of(program.program, program.pipeline))
+    elif lowered(program).passes:
+        snapshots = _by_name(snapshots_of(program))
+    else:
+        raise ArgumentError(
+            "this program has no record of its passes.", "Give passes_html what tekit.lower or tekit.build returns."
+        )
+    if after is None:
+        body = "".join([_fold(number, snapshot) for number, snapshot in enumerate(snapshots.values(), 1)])
+    elif after in snapshots:
+        body = _summary(snapshots[after]) + _listing(snapshots[after])
+    else:
+        raise ArgumentError(f"there is no pass called {after!r:.60} here.", f"Use {', '.join(map(repr, snapshots))}.")
+    return styled(body, "parts", "passes")
 
 
 def draw(scene: Scene, options: Options) -> Html:
-    program = scene.program
-    assert program is not None
-    numbers: dict[str, int] = {}
-    for title in [*[title for title, _ in program.passes], "expansion"]:
-        numbers[f"{title} ({len(numbers) + 1})" if title in numbers else title] = len(numbers)
-    chosen = options.get("after", "") if options.get("after") in numbers else next(iter(numbers))
-    if numbers[chosen] == len(program.passes):
-        expanded = replace(program, body=expand(program.body))
-        program = replace(program, passes=(*program.passes, ("expansion", expanded)))
-    buttons = chooser("after", {title: f"{number + 1}. {title}" for title, number in numbers.items()}, chosen)
-    return styled(buttons + _one_pass(program, numbers[chosen]), "parts")
+    assert scene.program is not None
+    try:
+        snapshots, ending = _by_name(scene.snapshots), note(_about(scene))
+    except TekitError as error:  # what `lower` did is still worth seeing
+        snapshots, ending = _by_name(snapshots_of(scene.program)), error_html(error)
+    name = options["after"] if options.get("after") in snapshots else next(iter(snapshots))
+    chosen = snapshots[name]
+    captions = {key: f"{number}. {snapshot.name}" for number, (key, snapshot) in enumerate(snapshots.items(), 1)}
+    idle = [key for key, snapshot in snapshots.items() if snapshot.is_unchanged]
+    is_whole = options.get("listing") == "whole"
+    is_diff = chosen.before is not None and not chosen.is_unchanged
+    switch = chooser("listing", _LISTINGS, "whole" if is_whole else "diff")
+    # Hidden rather than left out, so that `show` takes the option for any pass.
+    switch = f"<div{'' if is_diff else ' hidden'}>{switch}</div>"
+    listing = _listing(chosen) if is_diff and not is_whole else lines_html(chosen.lines)
+    heading = f'<div class="tk-pass"><div>{_summary(chosen)}</div>{switch}</div>'
+    return styled(ending + chooser("after", captions, name, idle) + heading + listing, "parts", "passes")
 
 
-def _one_pass(program: Program, number: int) -> str:
-    title, after = program.passes[number]
-    purpose = _PURPOSES.get(title, "")
-    if number == 0:
-        return note(purpose) + ir_html(after, after)
-    before = program.passes[number - 1][1]
-    if str(before) == str(after):
-        return note(f"{purpose} It changes nothing in this program.".strip())
-    return note(purpose) + diff_html(before, after)
+def _about(scene: Scene) -> str:
+    if not scene.pipeline:
+        which = f'The "{scene.target}" target has no passes of its own: it takes the program as these leave it.'
+    elif scene.needs_opencl and str(scene.target) != "opencl":
+        which = 'This program has threads, so these are the passes for "opencl", in order.'
+    else:
+        which = "This target's passes, in order."
+    return f"{which} Click one to see what it did. Those in a dashed outline change nothing here."
+
+
+def _by_name(snapshots: Sequence[Snapshot]) -> dict[str, Snapshot]:
+    names = Names()
+    return {names.fresh(snapshot.name): snapshot for snapshot in snapshots}
+
+
+def _fold(number: int, snapshot: Snapshot) -> str:
+    title = f"{number}. {escape(snapshot.name)}"
+    if snapshot.is_unchanged:
+        return f'<details class="tk-idle"><summary>{title}: no change</summary>{_summary(snapshot)}</details>'
+    return f"<details open><summary>{title}</summary>{_summary(snapshot)}{_listing(snapshot)}</details>"
+
+
+def _summary(snapshot: Snapshot) -> str:
+    """What the pass is for, and what it did here."""
+    purpose = f'<p class="tk-purpose">{with_code(snapshot.purpose)}</p>'
+    if snapshot.before is None:
+        return purpose
+    if snapshot.is_unchanged:
+        return purpose + note("It changes nothing in this program.")
+    return purpose + figures(gains(snapshot.name, snapshot.before.program, snapshot.program))
+
+
+def _listing(snapshot: Snapshot) -> str:
+    if snapshot.before is None:
+        return lines_html(snapshot.lines)
+    return "" if snapshot.is_unchanged else diff_of_lines(snapshot.before.lines, snapshot.lines)

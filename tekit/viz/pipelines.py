@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tekit.backends.npu.function import NpuFunction
 from tekit.backends.npu.timeline import PIPELINES, Timeline
 from tekit.errors import ArgumentError
+from tekit.ir.depth import recursive
 from tekit.ir.stmt import Buffer
 from tekit.viz.explorer import Explorer, live
 from tekit.viz.knobs import slider
@@ -33,12 +34,14 @@ _LEGEND = {
 _timelines: WeakKeyDictionary[Scene, Timeline] = WeakKeyDictionary()
 
 
+@recursive
 def timeline(what: NpuFunction | Timeline) -> Explorer:
     """When each micro-op of a function built for the NPU runs, with a slider through them and a zoom."""
     record = _record(what)
     return live(View("Timeline", lambda scene, options: _page(record, options), refusals=True, saved=True))
 
 
+@recursive
 def timeline_html(what: NpuFunction | Timeline | Mapping[str, NpuFunction | Timeline]) -> Html:
     """The timeline as a still picture. Several, as in `{"before": f, "after": g}`, are drawn on one scale."""
     if not isinstance(what, Mapping):

@@ -18,10 +18,11 @@ from tqdm import tqdm
 from tekit.backends.oracle import telling_arguments
 from tekit.dsl.tensor import PlaceholderOp, Tensor
 from tekit.errors import ArgumentError
+from tekit.ir.depth import recursive
 from tekit.runtime.target import Target
 from tekit.viz.markup import Html, number_text
 from tekit.viz.measuring import Measurement, Roof, best_seconds, measure
-from tekit.viz.scene import Scene
+from tekit.viz.scene import AnyTarget, Scene
 from tekit.viz.subjects import as_made
 
 _INK = "#010101"  # as good as black, and easy to find in an SVG, where it becomes the page's text colour
@@ -68,6 +69,7 @@ def _figure(size: tuple[float, float], across: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
+@recursive
 def roofline(measurements: Mapping[str, Measurement], roof: Roof) -> Plot:
     """Each measurement, by name, under the most that the device can do at its arithmetic intensity.
 
@@ -116,11 +118,12 @@ def _labels_collide(point: tuple[float, float], other: tuple[float, float]) -> b
     return bool(across < 1 and up < 0.3)
 
 
+@recursive
 def scaling(
     schedules: Mapping[str, Callable[[Any], Any]],
     sizes: Iterable[Any],
     baselines: Mapping[str, Callable[..., Any]] | None = None,
-    target: Any = "cpu",
+    target: AnyTarget = "cpu",
 ) -> Plot:
     """GFLOP/s against size. Each of `schedules` takes a size and returns `(schedule, args)`; each is checked first.
 

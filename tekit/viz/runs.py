@@ -7,8 +7,9 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tekit.ir.depth import recursive
 from tekit.ir.stmt import Program
 from tekit.viz.code import ir_html
 from tekit.viz.knobs import caption_of, position_of
@@ -23,11 +24,11 @@ MAX_RUNS = 100
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Run:
+class RunRecord:
     """One press of Run: the setting, and either its `measurement` or the `error` that stopped it."""
 
     number: int
-    values: Mapping[str, Any]
+    values: Mapping[str, object]
     steps: int | None  # where the step slider stood; None is the whole schedule
     program: Program = field(repr=False)
     measurement: Measurement | None = None
@@ -49,14 +50,14 @@ class RunHistory:
     """The latest runs of one explorer. `version` counts the changes to what `draw` shows."""
 
     def __init__(self) -> None:
-        self.runs: deque[Run] = deque(maxlen=MAX_RUNS)
+        self.runs: deque[RunRecord] = deque(maxlen=MAX_RUNS)
         self.version = 0
         self.plot = ""
         self.numbers = itertools.count(1)
 
-    def add(self, scene: Scene, measurement: Measurement | None = None, error: Exception | None = None) -> Run:
+    def add(self, scene: Scene, measurement: Measurement | None = None, error: Exception | None = None) -> RunRecord:
         assert scene.program is not None
-        run = Run(next(self.numbers), scene.values, scene.steps_taken, scene.program, measurement, error)
+        run = RunRecord(next(self.numbers), scene.values, scene.steps_taken, scene.program, measurement, error)
         self.runs.append(run)
         self.version += 1
         return run
@@ -73,10 +74,10 @@ class RunHistory:
         self.plot = html
         self.version += 1
 
-    def find(self, number: int) -> Run | None:
+    def find(self, number: int) -> RunRecord | None:
         return next((run for run in list(self.runs) if run.number == number), None)
 
-    def of(self, scene: Scene) -> Run | None:
+    def of(self, scene: Scene) -> RunRecord | None:
         """The latest run of a scene's setting."""
         setting = [scene.steps_taken, *scene.values.items()]
         alike = [run for run in list(self.runs) if position_of([run.steps, *run.values.items()], [setting]) == 0]
@@ -102,12 +103,13 @@ class RunHistory:
         return styled(modes + body, "parts", "results")
 
 
-def compare_html(left: Run, right: Run) -> Html:
+@recursive
+def compare_html(left: RunRecord, right: RunRecord) -> Html:
     """Two of an explorer's `runs` side by side: their settings, their costs, and their IR with the differences lit."""
     return styled(_side_by_side(left, right), "parts", "results")
 
 
-def _result(run: Run | None) -> str:
+def _result(run: RunRecord | None) -> str:
     if run is None:
         return figures([("–", "this setting has not been run")])
     if run.measurement is None:
@@ -119,7 +121,7 @@ def _result(run: Run | None) -> str:
     return figures(run.measurement.figures()) + note(check)
 
 
-def _setting(run: Run, among: Sequence[Run]) -> str:
+def _setting(run: RunRecord, among: Sequence[RunRecord]) -> str:
     """The knobs in which `run` may differ from the others."""
     varied = [name for name in run.values if len({caption_of(each.values.get(name)) for each in among}) > 1]
     parts = [f"{name}={caption_of(run.values[name])}" for name in varied or [*run.values][:3]]
@@ -130,12 +132,12 @@ def _setting(run: Run, among: Sequence[Run]) -> str:
     return ", ".join(parts) or "as written"
 
 
-def _speed(run: Run) -> float:
+def _speed(run: RunRecord) -> float:
     """Greater is better. A rate also compares problems of different sizes."""
     return (run.measurement.gflops or 1 / max(run.measurement.cost, 1e-12)) if run.measurement else 0.0
 
 
-def _table(runs: Sequence[Run], current: Run | None) -> str:
+def _table(runs: Sequence[RunRecord], current: RunRecord | None) -> str:
     best = max(map(_speed, runs)) or 1.0
     rows = [
         f'<button type="button" data-restore="{run.number}" aria-current="{str(run is current).lower()}">'
@@ -146,7 +148,7 @@ def _table(runs: Sequence[Run], current: Run | None) -> str:
     return f'<div class="tk-history">{"".join(rows)}</div>'
 
 
-def _side_by_side(left: Run, right: Run, runs: Sequence[Run] = ()) -> str:
+def _side_by_side(left: RunRecord, right: RunRecord, runs: Sequence[RunRecord] = ()) -> str:
     """With `runs`, each side has a menu of them."""
     sides = []
     for side, run, other in ("left", left, right), ("right", right, left):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from tekit.backends.build import build
+from tekit.backends.build import build, is_back_end
+from tekit.backends.npu import Environment
 from tekit.backends.oracle.trial import make_trial
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
@@ -15,20 +16,30 @@ from tekit.dsl.steps import Step
 from tekit.dsl.tensor import Tensor
 from tekit.errors import LimitError, TekitError
 from tekit.ir import printer
+from tekit.ir.depth import recursive
+from tekit.ir.expr import Var
 from tekit.ir.printer import Line
-from tekit.ir.stmt import Kernel, Program
+from tekit.ir.stmt import Buffer, Kernel, Program
+from tekit.lowering.checks import pragmas_are_handled
+from tekit.passes.constants import split_constants
 from tekit.passes.lower import lower
-from tekit.passes.manager import Pass
+from tekit.passes.manager import NamedPass, Pass
+from tekit.passes.pipelines import GPU_PASSES, NPU_PASSES, cpu_passes
 from tekit.runtime.function import Function
+from tekit.runtime.target import Target
+from tekit.viz.snapshots import Snapshot, snapshots_of
+
+AnyTarget = Target | str | Environment  # as `build` takes it
+Argument = Tensor | Var
 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
     """A schedule and its program. After a refusal there is `error` and no program, and perhaps no schedule."""
 
-    target: Any = "cpu"  # as `build` takes it
+    target: AnyTarget = "cpu"
     schedule: Schedule | None = None  # as far as the step slider says
-    args: Sequence[Any] = ()
+    args: Sequence[Argument] = ()
     program: Program | None = None
     error: Exception | None = None
     steps: Sequence[Step] = ()  # the whole log, with the steps that are not yet taken
@@ -36,10 +47,11 @@ class Scene:
     values: dict[str, Any] = field(default_factory=dict)  # of the knobs
     passes: Sequence[Pass] = ()  # the person's own
     flop: float = 0.0  # if the template states its arithmetic
-    constants: Mapping[Tensor, Any] = field(default_factory=dict)  # as `build` takes them
+    constants: Mapping[Tensor, object] = field(default_factory=dict)  # as `build` takes them
 
     @staticmethod
-    def of(schedule: Schedule, args: Iterable[Any], target: Any = "cpu") -> Scene:
+    @recursive
+    def of(schedule: Schedule, args: Iterable[Argument], target: AnyTarget = "cpu") -> Scene:
         """The scene of one schedule, to draw a view from with no explorer."""
         listed = list(args)
         return Scene(target, schedule, listed, lower(schedule, listed), steps=tuple(schedule.steps))
@@ -61,10 +73,39 @@ class Scene:
         return any(isinstance(line.node, Kernel) for line in self.lines)
 
     @property
+    def needs_opencl(self) -> bool:
+        """Whether its code is OpenCL's. No other compiler takes threads, whatever the target."""
+        return not is_back_end(self.target) and (self.has_kernels or str(self.target) == "opencl")
+
+    @property
+    def pipeline(self) -> Sequence[NamedPass]:
+        """The target's passes, found without a build where that can be done: there may be no device to build for."""
+        if is_back_end(self.target):
+            return NPU_PASSES if isinstance(self.target, Environment) else self.function.pipeline
+        if str(self.target) not in ("cpu", "opencl"):
+            return ()
+        if self.needs_opencl:
+            return GPU_PASSES
+        from tekit.backends.cpu import host
+
+        return cpu_passes(host().vector_bytes)
+
+    @cached_property
+    def snapshots(self) -> list[Snapshot]:
+        """The program after each pass. The target's passes run on first use, so only the Passes tab waits for them."""
+        program = self.program
+        assert program is not None
+        pragmas_are_handled(program)
+        if self.constants:
+            fixed = [each for each in program.params if isinstance(each, Buffer) and each.tensor in self.constants]
+            program = replace(split_constants(program, fixed)[1], passes=program.passes)
+        return snapshots_of(program, self.pipeline)
+
+    @property
     def tensorized(self) -> list[Stage]:
         """The stages that have an intrinsic."""
         stages = [stage for stage in self.schedule.stages if not stage.inlined] if self.schedule else []
-        return [stage for stage in stages if any(mark.kind == "tensorized" for mark in stage.annotations.values())]
+        return [stage for stage in stages if any(each.kind == "tensorized" for each in stage.annotations.values())]
 
     @property
     def function(self) -> Function:

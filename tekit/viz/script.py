@@ -14,7 +14,9 @@ from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
 from tekit.dsl.steps import Step
 from tekit.dsl.tensor import Operation, Tensor, upstream
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Const, Expr, Op, variable
+from tekit.ir.names import Names
 from tekit.ir.rewrite import substitute
 
 _PREDICATES = {"and": "te.all({}, {})", "or": "te.any({}, {})", "eq": "({}).equal({})"}
@@ -54,15 +56,24 @@ def literal(value: object, names: Mapping[int, str] | None = None) -> str:
     return (names or {}).get(id(value)) or str(getattr(value, "__name__", None) or repr(value))
 
 
+@recursive
 def schedule_code(schedule: Schedule, names: Mapping[int, str] | None = None) -> str:
     """The calls that make `schedule`. A tensor goes by its variable in `names`, or is reached from a reader."""
     return _Script(schedule, names or {}).text()
 
 
+class _Variables(Names):
+    def stem(self, wanted: str) -> str:
+        plain = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")
+        if plain.isidentifier():
+            return plain
+        return wanted if wanted.isidentifier() else f"v{plain}"
+
+
 class _Script:
     def __init__(self, schedule: Schedule, names: Mapping[int, str]) -> None:
         self.schedule, self.names = schedule, dict(names)
-        self.taken = {"s", "te", "args", *names.values(), *dir(builtins), *keyword.kwlist}
+        self.supply = _Variables(["s", "te", "args", *names.values(), *dir(builtins), *keyword.kwlist])
         self.lines: list[str] = []
         self.readers = {tensor: op for op in upstream(schedule.outputs) for tensor in op.input_tensors}
         self.owners = {axis: stage for stage in schedule.stages for axis in stage.all_iter_vars}
@@ -75,14 +86,7 @@ class _Script:
         return "\n".join(self.lines)
 
     def fresh(self, thing: object, wanted: str) -> str:
-        name = stem = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")
-        if not name.isidentifier():
-            name = stem = wanted if wanted.isidentifier() else f"v{stem}"
-        count = 1
-        while name in self.taken:
-            count += 1
-            name = f"{stem}_{count}"
-        self.taken.add(name)
+        name = self.supply.fresh(wanted)
         self.names[id(thing)] = name
         return name
 

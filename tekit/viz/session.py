@@ -10,17 +10,18 @@ from tekit.backends.inputs.sizes import by_key
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import PlaceholderOp, Tensor
 from tekit.errors import ArgumentError
+from tekit.ir.depth import recursive
 from tekit.passes.lower import lower
 from tekit.passes.manager import Pass
 from tekit.viz.knobs import Choice, Control, LoopOrder, slider
-from tekit.viz.scene import Scene
+from tekit.viz.scene import AnyTarget, Scene
 from tekit.viz.subjects import Made, Subject
 
 
 class Session:
     """`scene` is the current setting's; `good` is the latest that was not refused."""
 
-    def __init__(self, subject: Subject, target: Any, passes: Sequence[Pass] = (), constants: Any = None) -> None:
+    def __init__(self, subject: Subject, target: AnyTarget, passes: Sequence[Pass] = (), constants: Any = None) -> None:
         self.subject, self.target, self.passes, self.constants = subject, target, tuple(passes), constants
         self.count: int | None = None  # of the steps to take; None is all
         self.good: Scene | None = None
@@ -31,7 +32,8 @@ class Session:
     def values(self) -> dict[str, Any]:
         return {name: knob.value for name, knob in self.subject.knobs.items()}
 
-    def update(self, values: Mapping[str, Any]) -> None:
+    @recursive
+    def update(self, values: Mapping[str, object]) -> None:
         """Make and lower the schedule for `values`. Whatever goes wrong becomes the scene's error."""
         found: dict[str, Any] = {"steps": self.scene.steps, "previous": self.good.lines if self.good else ()}
         try:
@@ -48,7 +50,7 @@ class Session:
         if self.scene.error is None:
             self.good = self.scene
 
-    def set(self, wanted: Mapping[str, Any]) -> None:
+    def set(self, wanted: Mapping[str, object]) -> None:
         """Give knobs new values, all or none. One knob's value may be what makes another's possible."""
         before, good, left = self.values, self.good, dict(wanted)
         while left:
@@ -122,7 +124,7 @@ class Nothing:
     def __init__(self) -> None:
         self.knobs: dict[str, Control] = {}
 
-    def make(self, values: Mapping[str, Any]) -> Made:
+    def make(self, values: Mapping[str, object]) -> Made:
         raise ArgumentError("this view shows a record, and has no schedule.", "Use tekit.explore(s, args).")
 
     def code(self, schedule: Schedule) -> str:

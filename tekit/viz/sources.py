@@ -50,7 +50,7 @@ def draw(scene: Scene, options: Options) -> Html:
 def _kinds(scene: Scene) -> list[str]:
     if hasattr(scene.target, "compile_program"):
         return [kind for kind in scene.function.sources() if kind != "ir"] or ["ir"]
-    return ["opencl"] if scene.has_kernels or str(scene.target) == "opencl" else ["asm", "llvm", "python"]
+    return ["opencl"] if scene.needs_opencl else ["asm", "llvm", "python"]
 
 
 def _source(scene: Scene, kind: str) -> str:

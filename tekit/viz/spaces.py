@@ -40,7 +40,7 @@ def template_knob(declared: tune.DeclaredKnob, value: Any) -> Control:
 
 @dataclass(frozen=True, slots=True)
 class Parts:
-    """A split, with a slider for each inner loop, or marks, with a menu for each loop.
+    """A split, with a slider for each inner loop, or annotations, with a menu for each loop.
 
     The part that was moved stays where it was put, and the others give way if the space has no such point.
     """

@@ -15,10 +15,11 @@ from tekit.tune.config import applied
 from tekit.viz import derived
 from tekit.viz.knobs import Control
 from tekit.viz.ranges import keyword_knobs
+from tekit.viz.scene import AnyTarget, Argument
 from tekit.viz.script import literal, mentioned, schedule_code, variable_names
 from tekit.viz.spaces import template_knob
 
-Made = tuple[Schedule, list[Any]]
+Made = tuple[Schedule, list[Argument]]
 
 
 class Subject(Protocol):
@@ -27,7 +28,7 @@ class Subject(Protocol):
     knobs: dict[str, Control]  # as the latest `make` left them, even if it raised
     flop: float  # if it states its arithmetic
 
-    def make(self, values: Mapping[str, Any]) -> Made:
+    def make(self, values: Mapping[str, object]) -> Made:
         """The schedule and its arguments. A knob that `values` leaves out takes its first value."""
 
     def code(self, schedule: Schedule) -> str:
@@ -39,13 +40,13 @@ class Plain:
 
     flop = 0.0
 
-    def __init__(self, schedule: Schedule, args: Iterable[Any], namespace: Mapping[str, Any]) -> None:
+    def __init__(self, schedule: Schedule, args: Iterable[Argument], namespace: Mapping[str, object]) -> None:
         self.schedule, self.args = schedule.replay(), list(args)  # a copy, since the person may go on with theirs
         self.controls = derived.controls(self.schedule)
         self.knobs: dict[str, Control] = {name: control.knob for name, control in self.controls.items()}
         self.names = variable_names(namespace, mentioned(self.schedule))
 
-    def make(self, values: Mapping[str, Any]) -> Made:
+    def make(self, values: Mapping[str, object]) -> Made:
         self.knobs = {
             name: each.knob.showing(values.get(name, each.knob.value)) for name, each in self.controls.items()
         }
@@ -61,10 +62,10 @@ class Called:
     def __init__(
         self,
         function: Callable[..., Any],
-        args: Sequence[Any],
+        args: Sequence[object],
         keywords: Mapping[str, Any],
-        target: Any,
-        namespace: Mapping[str, Any],
+        target: AnyTarget,
+        namespace: Mapping[str, object],
         is_template: bool,
     ) -> None:
         self.function, self.args, self.target = function, args, target
@@ -81,7 +82,7 @@ class Called:
     def keywords(self) -> dict[str, Any]:
         return {name: self.knobs[name].value for name in self.ranges} | self.constants
 
-    def make(self, values: Mapping[str, Any]) -> Made:
+    def make(self, values: Mapping[str, object]) -> Made:
         self.knobs = {name: knob.showing(values.get(name, knob.value)) for name, knob in self.knobs.items()}
         chosen = {name: value for name, value in values.items() if name not in self.ranges}
         first = None if self.start.is_fallback else self.start.wanted | self.start.values

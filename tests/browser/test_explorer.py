@@ -101,7 +101,7 @@ def test_lines_and_calls_light_each_other_and_boxes_stay_folded(lab):
 def test_passes_code_and_graphs_follow_the_sliders(lab):
     explore(lab, "matmul, 64")
     lab.open("Passes")
-    choose(lab, "expansion")
+    choose(lab, "11. unroll")
     expect(lab.view.locator(".tk-removed").first).to_contain_text("unrolled(4)")
     lab.open("Code")
     expect(lab.view.locator(".tk-hot").first).to_be_in_viewport()
@@ -113,6 +113,31 @@ def test_passes_code_and_graphs_follow_the_sliders(lab):
         expect(lab.view.locator("svg")).to_contain_text(text)
     lab.move("rows", 3)
     expect(lab.view.locator("svg")).to_contain_text("split by 6")
+
+
+def test_the_passes_tab_shows_what_each_pass_did_as_the_sliders_move(lab):
+    explore(lab, "ragged, rows=[4, 11], columns=[16]")
+    lab.open("Passes")
+    partition = lab.view.get_by_role("button", name="partition loops")
+    choose(lab, "partition loops")
+    expect(partition).to_have_css("border-top-style", "solid")
+    expect(lab.view.locator(".tk-figures")).to_contain_text("0 → 2 stores with no guard")
+    choose(lab, "The whole program")
+    expect(lab.view.locator(".tk-added")).to_have_count(0)
+    expect(lab.view.locator(".tk-code")).to_contain_text("for i.outer in range(5)")
+    lab.move("rows", 1)  # 11 divides 22, so no tile is ragged
+    expect(partition).to_have_css("border-top-style", "dashed")
+    expect(lab.view).to_contain_text("It changes nothing in this program.")
+    expect(lab.view.get_by_role("button", name="What changed")).to_be_hidden()
+
+
+def test_a_named_index_follows_a_drag_and_lights_its_calls(lab):
+    explore(lab, "*fused()")
+    lab.view.locator(".tk-line", has_text=re.compile(r"^\s*h = ")).hover()
+    expect(lab.view.locator(".tk-calls .tk-lit").first).to_contain_text("fuse")
+    lab.explorer.locator("input[type=range][data-knob]").first.fill("0")
+    lab.settle()
+    expect(lab.view.locator(".tk-changed").first).to_be_visible()
 
 
 def test_runs_are_checked_plotted_compared_and_restored(lab):

@@ -36,7 +36,7 @@ def test_the_film_plays_and_scrubs_in_the_browser_and_follows_the_sliders(lab):
     expect(scrub).to_have_value(str(step + 1))
 
     lab.explorer.locator("input[data-knob]").first.fill("0")
-    expect(lab.view).to_contain_text("in boxes of 3 × 4")
+    expect(lab.view).to_contain_text("in regions of 3 × 4")
     lab.view.get_by_role("button", name="Recomputed").click()
     expect(lab.view).to_contain_text("Recomputed in each cell")
     expect(lab.view.locator("img").first).to_be_visible()

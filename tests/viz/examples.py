@@ -159,3 +159,23 @@ def gpu_conv2d(batch=32, side=14, inputs=64, outputs=128):
             rest, lane = s[copy].split(rest, thread.dom.extent)
             s[copy].bind(lane, thread)
     return s, [x, w, y]
+
+
+def ragged(rows=4, columns=16):
+    """A vectorized, parallel product of 22 rows."""
+    A, B, C = product(22, 32, 16)
+    s = te.create_schedule(C.op)
+    io, jo, ii, ji = s[C].tile(*C.op.axis, rows, columns)
+    s[C].reorder(jo, io, C.op.reduce_axis[0], ii, ji)
+    s[C].parallel(jo)
+    s[C].vectorize(ji)
+    return s, [A, B, C]
+
+
+def fused(width=14):
+    """Four stores use a row and a column that come of one fused loop, so the printer names those indices."""
+    A = te.placeholder((6, width), name="A")
+    outputs = te.compute(A.shape, lambda h, w: tuple(A[h, w] + n for n in range(4)), name="B")
+    s = te.create_schedule(outputs[0].op)
+    s[outputs[0]].split(s[outputs[0]].fuse(*outputs[0].op.axis), 4)
+    return s, [A, *outputs]

@@ -48,7 +48,7 @@ def test_each_derived_control_gives_a_program_or_a_refusal(kind, seed):
     if ir:
         for title, options in (
             ("IR", {}),
-            ("Passes", {"after": "expansion"}),
+            ("Passes", {"after": "unroll"}),
             ("Graphs", {"graph": ("axes", "tree")[seed % 2]}),
         ):
             explorer.show(title, **options)

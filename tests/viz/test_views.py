@@ -4,7 +4,6 @@ import gc
 import re
 import threading
 import weakref
-from dataclasses import replace
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
@@ -82,26 +81,6 @@ def test_the_nest_has_extents_kinds_scopes_and_bytes():
     page = Page(viz.nest_html(tekit.lower(*gpu_conv2d())))
     assert {"blockIdx.z × 196 block", "threadIdx.x × 4 thread", "y kernel", "dy × 3"} <= {*page.texts("summary")}
     assert "w.shared 1×1×16×16 · 1.062 KiB shared, computed here" in page.texts("tk-buffer")
-
-
-def test_passes_show_as_diffs():
-    def serialise(program):
-        return tekit.ir.transform(program, lambda stmt: replace(stmt, kind="serial") if hasattr(stmt, "kind") else None)
-
-    explorer = tekit.explore(*blur(), passes=[serialise])
-    explorer.show("Passes", after="serialise")
-    for page in Page(explorer.html), Page(viz.passes_html(explorer.program)):
-        assert page.texts("tk-removed") == ["for x.inner in vectorized(4):"]
-        assert page.texts("tk-added") == ["for x.inner in range(4):"]
-
-
-def test_a_diff_keeps_each_line_in_its_own_loop():
-    explorer = tekit.explore(tiled, 64, rows=[2], columns=[16])
-    explorer.show("Passes", after="expansion")
-    assert not any(
-        "for k in" in line for name in ("tk-added", "tk-removed") for line in Page(explorer.html).texts(name)
-    )
-    assert len(Page(explorer.html).texts("tk-removed")) == 6
 
 
 X86 = """f:

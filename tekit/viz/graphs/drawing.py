@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from html import escape
 
 from tekit.errors import ArgumentError, LimitError
+from tekit.ir.depth import recursive
 from tekit.viz.graphs.graph import LINE_COLOUR, Cluster, Graph, Node, visible
 from tekit.viz.graphs.layout import Point, Shape, lay_out
 from tekit.viz.markup import Html
@@ -27,6 +28,7 @@ class _Picture:
     height: float
 
 
+@recursive
 def svg(graph: Graph) -> Html:
     """One of a schedule's graphs, laid out and drawn in the page's own text colour."""
     if not isinstance(graph, Graph):

@@ -40,7 +40,7 @@ class Point:
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
+class Arrangement:
     corners: Mapping[Node, Point]  # the one nearest to the origin
     routes: Mapping[Edge, Sequence[Point]]  # in pairs: straight within a pair, and curved from one pair to the next
     size: Point
@@ -73,7 +73,7 @@ class _Link:
 _DUMMY = Shape(0, 0, 0)
 
 
-def lay_out(cluster: Cluster, shapes: Mapping[Node, Shape]) -> Placement:
+def lay_out(cluster: Cluster, shapes: Mapping[Node, Shape]) -> Arrangement:
     """Place the nodes so that none overlap, and route the edges between them."""
     numbers = {node: number for number, node in enumerate(cluster.nodes)}
     # An edge that points back may close a cycle, so it is drawn but moves nothing.
@@ -100,7 +100,7 @@ def lay_out(cluster: Cluster, shapes: Mapping[Node, Shape]) -> Placement:
             route += [Point(along, dummy.across) for along in spans[dummy.layer]]
         routes[edge] = [*route, Point(spans[target.layer][0], arrives), Point(corners[edge.target].along, arrives)]
     breadth = max(layer[-1].across + layer[-1].shape.across for layer in layers)
-    return Placement(corners, routes, Point(spans[-1][1], breadth))
+    return Arrangement(corners, routes, Point(spans[-1][1], breadth))
 
 
 def _assign_layers(nodes: Sequence[Node], edges: Sequence[Edge]) -> dict[Node, int]:

@@ -10,6 +10,7 @@ from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
 from tekit.dsl.tensor import PlaceholderOp
 from tekit.errors import ArgumentError, TekitError
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Expr
 from tekit.lowering.planner import plan_stages
 from tekit.viz.graphs.drawing import svg
@@ -28,6 +29,7 @@ _FILLS = {
 }
 
 
+@recursive
 def dataflow(schedule: Schedule) -> Graph:
     """Which stage reads which, with each one's shape and scope. `svg` draws it; `.source` is its DOT."""
     nodes = {stage: _stage_node(stage) for stage in _stages(schedule)}
@@ -51,6 +53,7 @@ def _stage_node(stage: Stage) -> Node:
     return Node(stage.name, details, fill=_fill(role))
 
 
+@recursive
 def schedule_tree(schedule: Schedule) -> Graph:
     """Each stage's loops, outermost first, with an arrow from the loop that it is computed in."""
     stages, extents = _stages_with_loops(schedule), _extents(schedule)
@@ -80,6 +83,7 @@ def _loop_table(stage: Stage, extents: Mapping[IterVar, Expr]) -> Node:
     return Node(f"{stage.name} ({stage.scope})" if stage.scope else stage.name, rows=rows, fill=WASH)
 
 
+@recursive
 def axis_relations(schedule: Schedule) -> Graph:
     """For each stage, the splits and fuses that lead from its axes to its loops, which are numbered in order."""
     stages, extents = _stages_with_loops(schedule), _extents(schedule)
@@ -135,10 +139,10 @@ def _fill(kind: str, otherwise: str = WASH) -> str:
 
 
 def _annotation(stage: Stage, axis: IterVar) -> str:
-    mark = stage.annotations.get(axis)
-    if mark is None:
+    annotation = stage.annotations.get(axis)
+    if annotation is None:
         return ""
-    return mark.tag if mark.kind == "thread" else mark.kind
+    return annotation.tag if annotation.kind == "thread" else annotation.kind
 
 
 def _facts(stage: Stage, axis: IterVar, extents: Mapping[IterVar, Expr]) -> str:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from tekit.ir.stmt import Buffer
 from tekit.lowering.tensorize.record import Match, OperandMatch, example_extent
 from tekit.viz.markup import note
-from tekit.viz.matching.tiles import Footprint, Mismatch, Point, footprint, value
+from tekit.viz.matching.tiles import Mismatch, Point, Touched, footprint, value
 
 CELL, GAP, LETTER = 11, 7, 6  # pixels: an element, a run of hidden ones, and a letter of a label
 MOST_ROWS, MOST_COLUMNS, MOST_LANES = 9, 40, 12
@@ -80,7 +80,7 @@ def _places(
     return dict(zip(shown.tolist(), pixels.tolist(), strict=True))
 
 
-def _picture(sheet: Sheet, touched: Footprint, marked: Sequence[int]) -> tuple[str, bool]:
+def _picture(sheet: Sheet, touched: Touched, marked: Sequence[int]) -> tuple[str, bool]:
     """The grid, and whether it holds all that is touched. `marked` has the offsets at which the two sides part."""
     everything = np.concatenate([touched.loops, touched.intrinsic])
     (used_rows, used_columns), focus = divmod(everything, sheet.pitch), np.array(marked or everything[:1])

@@ -99,7 +99,7 @@ class Mismatch:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Footprint:
+class Touched:
     """The offsets that one tile touches in one operand, lane by lane. In a tail, the intrinsic touches none."""
 
     loops: NDArray[np.integer]
@@ -108,7 +108,7 @@ class Footprint:
     is_complete: bool
 
 
-def footprint(match: Match, operand: OperandMatch, tile: Point) -> Footprint:
+def footprint(match: Match, operand: OperandMatch, tile: Point) -> Touched:
     sides, whole = offsets(match, operand), bool(value(match.full, tile))
     used = [offset for side in sides for offset in side]
     if not whole:
@@ -127,4 +127,4 @@ def footprint(match: Match, operand: OperandMatch, tile: Point) -> Footprint:
         if whole and mismatch is None and (astray := running & (mine != theirs)).any():
             where = np.unravel_index(astray.argmax(), shape)
             mismatch = Mismatch({var: int(np.broadcast_to(at, shape)[where]) for var, at in lanes.items()}, *side)
-    return Footprint(np.concatenate(loops), np.concatenate(intrinsic), mismatch, complete)
+    return Touched(np.concatenate(loops), np.concatenate(intrinsic), mismatch, complete)

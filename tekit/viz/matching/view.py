@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,8 +13,12 @@ import numpy as np
 from tekit.dsl.axes import IterVar
 from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.schedule import Schedule
+from tekit.dsl.stage import Stage
+from tekit.dsl.tensor import Tensor
 from tekit.errors import ArgumentError, TensorizeError
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Var
+from tekit.ir.names import Names
 from tekit.lowering.plan import Loop
 from tekit.lowering.tensorize import remedies
 from tekit.lowering.tensorize.record import EXAMPLE_SIZE, Match
@@ -37,7 +40,7 @@ _LEGEND = (
 
 
 @dataclass(frozen=True, eq=False)
-class _Subject:
+class _CheckedMatch:
     """A match, with what need not be worked out again as the tile slider moves."""
 
     match: Match
@@ -47,12 +50,13 @@ class _Subject:
         return tiles.check_tiles(self.match)
 
 
-_subjects: WeakKeyDictionary[Scene, list[_Subject]] = WeakKeyDictionary()
+_checked: WeakKeyDictionary[Scene, list[_CheckedMatch]] = WeakKeyDictionary()
 
 
+@recursive
 def matcher(
     what: Schedule | Match | TensorizeError,
-    tensor: Any = None,
+    tensor: Tensor | Stage | None = None,
     axis: IterVar | None = None,
     intrinsic: TensorIntrin | None = None,
 ) -> Explorer:
@@ -60,18 +64,21 @@ def matcher(
 
     Give a schedule, or the arguments of `tekit.match`, or its record, or a `TensorizeError`.
     """
-    subjects = [_Subject(match) for match in _records(what, tensor, axis, intrinsic)]
+    matches = [_CheckedMatch(match) for match in _records(what, tensor, axis, intrinsic)]
     tab = next(view for view in VIEWS if view.title == "Matcher")
-    return live(replace(tab, draw=lambda scene, options: _page(subjects, options)))
+    return live(replace(tab, draw=lambda scene, options: _page(matches, options)))
 
 
+@recursive
 def match_html(what: Schedule | Match | TensorizeError, tile: int | None = None) -> Html:
     """The matcher as a still picture, of the failing tile or of the one that runs `tile`th."""
-    subjects = [_Subject(match) for match in _records(what, None, None, None)]
-    return _page(subjects, {} if tile is None else {"tile": str(tile)}, still=True)
+    matches = [_CheckedMatch(match) for match in _records(what, None, None, None)]
+    return _page(matches, {} if tile is None else {"tile": str(tile)}, still=True)
 
 
-def _records(what: object, tensor: Any, axis: IterVar | None, intrinsic: TensorIntrin | None) -> list[Match]:
+def _records(
+    what: object, tensor: Tensor | Stage | None, axis: IterVar | None, intrinsic: TensorIntrin | None
+) -> list[Match]:
     more = tensor is not None or axis is not None or intrinsic is not None
     if isinstance(what, Schedule):
         if more:
@@ -91,30 +98,28 @@ def _records(what: object, tensor: Any, axis: IterVar | None, intrinsic: TensorI
 def draw(scene: Scene, options: Options) -> Html:
     """The explorer's tab."""
     refused = getattr(scene.error, "match", None)
-    if scene not in _subjects and scene.schedule is not None:
-        _subjects[scene] = [
-            _Subject(
+    if scene not in _checked and scene.schedule is not None:
+        _checked[scene] = [
+            _CheckedMatch(
                 refused if refused and refused.claimed[0].stage is stage else remedies.match(scene.schedule, stage)
             )
             for stage in scene.tensorized
         ]
-    return _page(_subjects[scene], options, refused) if _subjects.get(scene) else Html("")
+    return _page(_checked[scene], options, refused) if _checked.get(scene) else Html("")
 
 
-def _page(subjects: Sequence[_Subject], options: Options, refused: Match | None = None, still: bool = False) -> Html:
-    named: dict[str, _Subject] = {}
-    for each in subjects:
-        name = each.match.stage
-        while name in named:
-            name += "'"
-        named[name] = each
+def _page(
+    matches: Sequence[_CheckedMatch], options: Options, refused: Match | None = None, still: bool = False
+) -> Html:
+    names = Names()
+    named = {names.fresh(each.match.stage): each for each in matches}
     failing = next((name for name, each in named.items() if not each.match.ok), next(iter(named)))
     chosen = options["stage"] if options.get("stage") in named else failing
     captions = {name: f"{'✓' if each.match.ok else '✗'} {name}" for name, each in named.items()}
     match, total = named[chosen].match, tiles.count(named[chosen].match)
     tile: dict[Var, int] = {}
     operands = note(
-        "The operands are drawn once the axes pair up and the two rules agree." if total else "No tile runs."
+        "The operands are drawn once the axes pair up and the two compute bodies agree." if total else "No tile runs."
     )
     if match.operands and total:
         checked = named[chosen].checked

@@ -1,6 +1,6 @@
 // Plays the film that memory.py records: every load and store in order, painted onto the tensors' grids.
 
-const [WRITES, RECOMPUTES, MISSES, NEW_BOX, NEW_STEP] = [1, 2, 4, 8, 16];
+const [WRITES, RECOMPUTES, MISSES, NEW_REGION, NEW_STEP] = [1, 2, 4, 8, 16];
 const FLAG_BITS = 5;
 const PAST = [null, ["--tk-sky", 0.22], ["--tk-orange", 0.38], ["--tk-purple", 1]]; // untouched, read, written, recomputed
 const SECONDS = 30; // the whole film at its first speed
@@ -58,7 +58,7 @@ function spell({ name, shape }, element) {
 // How things stand once the accesses from `start` to `end` have been made.
 function replay({ codes, grid, cell, element }, grids, start, end) {
   const seen = grids.map(({ rows, columns }) => ({
-    past: new Uint8Array(rows * columns), boxStart: -1, box: new Set(), reading: new Map(), writing: new Map(),
+    past: new Uint8Array(rows * columns), regionStart: -1, region: new Set(), reading: new Map(), writing: new Map(),
   }));
   const tally = { loads: 0, stores: 0, recomputed: 0, "cache misses": 0 };
   for (let n = 0; n < end; n++) {
@@ -69,21 +69,21 @@ function replay({ codes, grid, cell, element }, grids, start, end) {
     if (code & MISSES) tally["cache misses"]++;
     if (grid[n] < 0) continue;
     const own = seen[grid[n]];
-    if (code & NEW_BOX) own.boxStart = n;
+    if (code & NEW_REGION) own.regionStart = n;
     if (cell[n] >= 0) own.past[cell[n]] = Math.max(own.past[cell[n]], code & RECOMPUTES ? 3 : code & WRITES ? 2 : 1);
     if (n >= start) own[code & WRITES ? "writing" : "reading"].set(element[n], cell[n]);
   }
-  seen.forEach(({ boxStart, box }, which) => {
-    for (let n = boxStart; n >= 0 && n < codes.length; n++) {
+  seen.forEach(({ regionStart, region }, which) => {
+    for (let n = regionStart; n >= 0 && n < codes.length; n++) {
       if (grid[n] !== which) continue;
-      if (codes[n] & NEW_BOX && n > boxStart) break;
-      if (cell[n] >= 0) box.add(cell[n]);
+      if (codes[n] & NEW_REGION && n > regionStart) break;
+      if (cell[n] >= 0) region.add(cell[n]);
     }
   });
   return { seen, tally };
 }
 
-function paint(canvas, { columns }, { past, box, reading, writing }) {
+function paint(canvas, { columns }, { past, region, reading, writing }) {
   const [pen, style, side] = [canvas.getContext("2d"), getComputedStyle(canvas), canvas.width / columns];
   const fill = (cell, margin = 0) =>
     pen.fillRect((cell % columns) * side - margin, Math.floor(cell / columns) * side - margin, side + 2 * margin, side + 2 * margin);
@@ -100,12 +100,12 @@ function paint(canvas, { columns }, { past, box, reading, writing }) {
   }
   dip("color", 1);
   const thick = 1.5 * devicePixelRatio;
-  for (const cell of box) {
+  for (const cell of region) {
     const [column, x, y] = [cell % columns, (cell % columns) * side, Math.floor(cell / columns) * side];
-    if (!box.has(cell - columns)) pen.fillRect(x, y, side, thick);
-    if (!box.has(cell + columns)) pen.fillRect(x, y + side - thick, side, thick);
-    if (column === 0 || !box.has(cell - 1)) pen.fillRect(x, y, thick, side);
-    if (column === columns - 1 || !box.has(cell + 1)) pen.fillRect(x + side - thick, y, thick, side);
+    if (!region.has(cell - columns)) pen.fillRect(x, y, side, thick);
+    if (!region.has(cell + columns)) pen.fillRect(x, y + side - thick, side, thick);
+    if (column === 0 || !region.has(cell - 1)) pen.fillRect(x, y, thick, side);
+    if (column === columns - 1 || !region.has(cell + 1)) pen.fillRect(x + side - thick, y, thick, side);
   }
 }
 
