@@ -6,7 +6,7 @@ import difflib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from typing import Literal
 
@@ -24,11 +24,13 @@ _COPIES_SHOWN = 2  # of an unrolled body: enough to see what differs from one to
 _LONGEST_COPY = 24  # lines
 _NUMBERS = re.compile(r" [-+] \d+\b(?! \*)|\d+")  # so that `A[k]` and `A[k + 16]` are alike without them
 
+Change = Literal["kept", "removed", "added"]
+
 
 @dataclass(frozen=True, slots=True)
 class DiffLine:
     line: Line
-    change: Literal["kept", "removed", "added"]
+    change: Change
     counterpart: str | None = None  # the text that it replaced, or that replaced it
 
 
@@ -36,30 +38,40 @@ class DiffLine:
 class Gap:
     """Stands for rows that are left out."""
 
-    first: DiffLine
+    line: Line  # the first of them
+    change: Change
     remark: str
 
 
 @recursive
 def diff_html(before: Program, after: Program) -> Html:
     """Two programs as one listing, with `-` on the lines that went and `+` on those that came."""
-    return diff_of_lines(printer.lines(lowered(before)), printer.lines(lowered(after)))
+    return diff_of_lines(comparable_lines(lowered(before)), comparable_lines(lowered(after)))
+
+
+def comparable_lines(program: Program) -> list[Line]:
+    """With every index written out. The printer names one that enough lines use, which would look like a change."""
+    return printer.lines(replace(program, index_names={}))
 
 
 def diff_of_lines(old: Sequence[Line], new: Sequence[Line]) -> Html:
     shown: list[DiffLine | Gap] = []
-    for change, group in itertools.groupby(_rows(old, new), key=lambda row: row.change):
-        shorten = _without_middle if change == "kept" else _without_copies
-        shown += shorten(list(group))
+    for is_kept, group in itertools.groupby(_without_copies(list(_rows(old, new))), key=_is_kept):
+        run = list(group)
+        shown += _without_middle(run) if is_kept else run
     rows = [_html(each) for each in shown[:MAX_ROWS]]
     if len(shown) > MAX_ROWS:
         rows.append('<span class="tk-c">… and more, which is too long to show</span>')
     return styled(listing(rows), "code", "lines", "diff")
 
 
+def _is_kept(row: DiffLine | Gap) -> bool:
+    return isinstance(row, DiffLine) and row.change == "kept"
+
+
 def _html(row: DiffLine | Gap) -> str:
     if isinstance(row, Gap):
-        return line_html(row.first.line, escape(f"⋮ {row.remark}"), f"tk-gap tk-{row.first.change}")
+        return line_html(row.line, escape(f"⋮ {row.remark}"), f"tk-gap tk-{row.change}")
     return line_html(row.line, highlight(row.line.text, row.counterpart), f"tk-{row.change}")
 
 
@@ -71,8 +83,16 @@ def _rows(old: Sequence[Line], new: Sequence[Line]) -> Iterator[DiffLine]:
         if verb == "equal":
             yield from [DiffLine(line, "kept") for line in came]
         else:
-            yield from [DiffLine(line, "removed", other) for line, other in zip(went, _paired(went, came), strict=True)]
-            yield from [DiffLine(line, "added", other) for line, other in zip(came, _paired(came, went), strict=True)]
+            placed = [*_by_block(went, came, "removed"), *_by_block(came, went, "added")]
+            yield from [row for _, row in sorted(placed, key=lambda pair: pair[0])]
+
+
+def _by_block(lines: Sequence[Line], others: Sequence[Line], change: Change) -> Iterator[tuple[int, DiffLine]]:
+    """Each line, with how many blocks have ended before it: a loop's new body goes next to its old one, not past it."""
+    ended = 0
+    for line, other in zip(lines, _paired(lines, others), strict=True):
+        ended = max(ended, lines[0].depth - line.depth)
+        yield ended, DiffLine(line, change, other)
 
 
 def _keys(lines: Sequence[Line], depth_matters: bool) -> list[str]:
@@ -107,16 +127,17 @@ def _paired(lines: Sequence[Line], others: Sequence[Line]) -> Sequence[str | Non
     return counterparts(lines, others)
 
 
-def _without_middle(rows: list[DiffLine]) -> Sequence[DiffLine | Gap]:
+def _without_middle(rows: list[DiffLine | Gap]) -> Sequence[DiffLine | Gap]:
     hidden = rows[_CONTEXT:-_CONTEXT]
     if len(hidden) < _SHORTEST_GAP:
         return rows
-    return [*rows[:_CONTEXT], Gap(hidden[0], f"{len(hidden):,} lines that did not change"), *rows[-_CONTEXT:]]
+    gap = Gap(hidden[0].line, "kept", f"{len(hidden):,} lines that did not change")
+    return [*rows[:_CONTEXT], gap, *rows[-_CONTEXT:]]
 
 
 def _without_copies(rows: list[DiffLine]) -> Iterator[DiffLine | Gap]:
-    """Where lines repeat with only their numbers changed, as after unrolling, the first copies stand for all."""
-    shapes = [_NUMBERS.sub("", str(row.line)) for row in rows]
+    """Where a change repeats with only their numbers changed, as after unrolling, the first copies stand for all."""
+    shapes = [(row.change, _NUMBERS.sub("", str(row.line))) for row in rows]
     at = 0
     while at < len(rows):
         length, copies = _repetition(shapes, at)
@@ -126,15 +147,17 @@ def _without_copies(rows: list[DiffLine]) -> Iterator[DiffLine | Gap]:
             at += 1
             continue
         yield from rows[at : at + _COPIES_SHOWN * length]
-        yield Gap(hidden[0], f"{copies:,} like this in all, which differ only in their numbers")
+        yield Gap(hidden[0].line, hidden[0].change, f"{copies:,} like this in all, which differ only in their numbers")
         at += copies * length
 
 
-def _repetition(shapes: Sequence[str], start: int) -> tuple[int, int]:
+def _repetition(shapes: Sequence[tuple[Change, str]], start: int) -> tuple[int, int]:
     """The length of the block at `start` whose copies reach furthest, and how many there are."""
     best_length, best_copies = 1, 1
     for length in range(1, _LONGEST_COPY + 1):
         block, copies = shapes[start : start + length], 1
+        if all(change == "kept" for change, _ in block):
+            continue
         while shapes[start + copies * length : start + (copies + 1) * length] == block:
             copies += 1
         if copies > _COPIES_SHOWN and length * copies > best_length * best_copies:

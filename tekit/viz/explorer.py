@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from html import escape
-from typing import Any
+from typing import Any, cast
 
 import anywidget
 import traitlets
@@ -108,7 +108,7 @@ def live(view: View) -> Explorer:
 
 
 def _as_target(target: AnyTarget) -> AnyTarget:
-    return target if is_back_end(target) else Target.of(target)
+    return target if is_back_end(target) else Target.of(cast(Target | str, target))
 
 
 def _view_called(title: str, views: Sequence[View]) -> View:

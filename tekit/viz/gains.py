@@ -40,10 +40,10 @@ def _unguarded_stores(body: Body, is_guarded: bool = False) -> Iterator[Store]:
         yield from _unguarded_stores(children(stmt), isinstance(stmt, If) or (is_guarded and not is_true_loop))
 
 
-def _choosing_stores(program: Program) -> int:
-    """Those such as padding's `A[w - 1] if 1 <= w else 0`."""
-    values = [stmt.value for stmt in walk(program) if isinstance(stmt, Store)]
-    return sum(any(isinstance(node, Select) for node in nodes([value])) for value in values)
+def _untested_stores(program: Program) -> int:
+    """Those with no guard, and no choice such as padding's `A[w - 1] if 1 <= w else 0`."""
+    values = [store.value for store in _unguarded_stores(program.body)]
+    return sum(not any(isinstance(node, Select) for node in nodes([value])) for value in values)
 
 
 def _guarded_vectors(program: Program) -> int:
@@ -77,47 +77,45 @@ def _in_registers(program: Program, vectors: bool) -> int:
 
 _MEASURES: dict[str, Measure] = {
     "loops": _statements(For),
-    "stores": _statements(Store),
+    "stores in all": _statements(Store),
     "guards": _statements(If),
     "functions": _statements(Subroutine),
     "kernels": _statements(Kernel),
-    "values with a name": _statements(Let),
+    "named values": _statements(Let),
     "unrolled loops": lambda program: sum(loop.kind in UNROLLED_KINDS for loop in _loops(program)),
     "lanes in a vector": _lanes,
     "vectors with a guard inside": _guarded_vectors,
-    "stores with no guard in their loop": lambda program: len(list(_unguarded_stores(program.body))),
-    "stores with a choice of value": _choosing_stores,
+    "stores with no test in their loop": _untested_stores,
     "accesses with several indices": _unflattened,
     "fused multiply-adds": lambda program: sum(isinstance(each, Op) and each.name == "fma" for each in _nodes(program)),
     "checked indices": lambda program: sum(isinstance(node, Checked) for node in _nodes(program)),
     "calls": lambda program: sum(isinstance(node, Call) for node in _nodes(program)),
     "buffers that reuse memory": lambda program: len(_reuses(program)),
     "memory reused": _bytes_reused,
-    "most vectors that a loop keeps in registers": lambda program: _in_registers(program, vectors=True),
-    "most scalars that a loop keeps in registers": lambda program: _in_registers(program, vectors=False),
+    "vectors in registers at once": lambda program: _in_registers(program, vectors=True),
+    "scalars in registers at once": lambda program: _in_registers(program, vectors=False),
 }
 
 # The measures that tell most about each pass. Any other, such as a person's own, gets `_GENERAL`.
-_GENERAL = ("loops", "guards", "stores")
+_GENERAL = ("loops", "guards", "stores in all")
 TELLING = {
     "check intrinsics": ("checked indices",),
-    "unroll pragmas": ("unrolled loops", "stores"),
+    "unroll pragmas": ("unrolled loops", "stores in all"),
     "outline": ("functions",),
     "split host and device": ("kernels",),
     "reuse memory": ("buffers that reuse memory", "memory reused"),
     "fuse multiply-adds": ("fused multiply-adds",),
     "unroll short loops": ("unrolled loops",),
     "strip-mine vectors": ("lanes in a vector",),
-    "partition loops": ("stores with no guard in their loop", "stores with a choice of value", "guards", "stores"),
+    "partition loops": ("stores with no test in their loop", "stores in all"),
     "flatten": ("accesses with several indices",),
-    "unroll": ("unrolled loops", "guards", "stores"),
+    "unroll": ("unrolled loops", "guards", "stores in all"),
     "narrow vectors": ("vectors with a guard inside", "lanes in a vector"),
-    "distribute vectors": ("vectors with a guard inside", "stores"),
-    "hoist invariants": ("values with a name",),
+    "distribute vectors": ("vectors with a guard inside", "stores in all"),
+    "hoist invariants": ("named values",),
     "promote to registers": (
-        "most vectors that a loop keeps in registers",
-        "most scalars that a loop keeps in registers",
-    ),
+        "vectors in registers at once",
+        "scalars in registers at once"),
     "copies to DMA": ("loops", "calls"),
 }
 

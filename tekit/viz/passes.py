@@ -57,7 +57,7 @@ def draw(scene: Scene, options: Options) -> Html:
     # Hidden rather than left out, so that `show` takes the option for any pass.
     switch = f"<div{'' if is_diff else ' hidden'}>{switch}</div>"
     listing = _listing(chosen) if is_diff and not is_whole else lines_html(chosen.lines)
-    heading = f'<div class="tk-pass"><div>{_summary(chosen)}</div>{switch}</div>'
+    heading = f'<div class="tk-pass">{_summary(chosen)}{switch}</div>'
     return styled(ending + chooser("after", captions, name, idle) + heading + listing, "parts", "passes")
 
 

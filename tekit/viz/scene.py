@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from tekit.backends.build import build, is_back_end
 from tekit.backends.npu import Environment
 from tekit.backends.oracle.trial import make_trial
@@ -47,7 +49,7 @@ class Scene:
     values: dict[str, Any] = field(default_factory=dict)  # of the knobs
     passes: Sequence[Pass] = ()  # the person's own
     flop: float = 0.0  # if the template states its arithmetic
-    constants: Mapping[Tensor, object] = field(default_factory=dict)  # as `build` takes them
+    constants: Mapping[Tensor, ArrayLike] = field(default_factory=dict)  # as `build` takes them
 
     @staticmethod
     @recursive

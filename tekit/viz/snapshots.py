@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tekit.ir import printer
 from tekit.ir.printer import Line
 from tekit.ir.stmt import Program
 from tekit.passes.lower import lowering_passes
 from tekit.passes.manager import NamedPass, run_target_passes
 from tekit.passes.pipelines import GPU_PASSES, NPU_PASSES, cpu_passes
+from tekit.viz.diff import comparable_lines
 
 _START = "The schedule's loops, with bounds, guards, memory and barriers in place. No pass has run yet."
 _OWN = "A pass of your own."
@@ -42,7 +42,7 @@ def snapshots_of(program: Program, pipeline: Sequence[NamedPass] = ()) -> list[S
     found: list[Snapshot] = []
     for (name, after), purpose in zip(recorded, purposes, strict=True):
         before = found[-1] if found else None
-        lines = before.lines if before and before.program.body == after.body else printer.lines(after)
+        lines = before.lines if before and before.program.body == after.body else comparable_lines(after)
         found.append(Snapshot(name, purpose, after, lines, before))
     return found
 

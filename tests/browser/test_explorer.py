@@ -121,7 +121,7 @@ def test_the_passes_tab_shows_what_each_pass_did_as_the_sliders_move(lab):
     partition = lab.view.get_by_role("button", name="partition loops")
     choose(lab, "partition loops")
     expect(partition).to_have_css("border-top-style", "solid")
-    expect(lab.view.locator(".tk-figures")).to_contain_text("0 → 2 stores with no guard")
+    expect(lab.view.locator(".tk-figures")).to_contain_text("0 → 2 stores with no test")
     choose(lab, "The whole program")
     expect(lab.view.locator(".tk-added")).to_have_count(0)
     expect(lab.view.locator(".tk-code")).to_contain_text("for i.outer in range(5)")

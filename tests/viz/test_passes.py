@@ -94,10 +94,10 @@ def test_what_each_pass_gained_is_counted():
     program = compiled(*ragged())
     assert step(program, "flatten").texts("tk-purpose")[0].startswith("Flattening: ")
     assert figures(step(program, "strip-mine vectors")) == {"lanes in a vector": "16 → 8"}
-    assert figures(step(program, "partition loops"))["stores with no guard in their loop"] == "0 → 2"
+    assert figures(step(program, "partition loops"))["stores with no test in their loop"] == "0 → 2"
     # A reset and an update, each of 4 rows and then 2, each row of 2 vectors.
-    assert figures(step(program, "unroll")) == {"unrolled loops": "8 → 0", "guards": "2 → 0", "stores": "4 → 24"}
-    assert figures(step(program, "promote to registers")) == {"most vectors that a loop keeps in registers": "0 → 8"}
+    assert figures(step(program, "unroll")) == {"unrolled loops": "8 → 0", "guards": "2 → 0", "stores in all": "4 → 24"}
+    assert figures(step(program, "promote to registers")) == {"vectors in registers at once": "0 → 8"}
     assert figures(step(compiled(*chain(1024, 5)), "reuse memory"))["memory reused"] == "0 B → 4 KiB"
     assert figures(step(compiled(*chain(te.var("n"), 5)), "reuse memory"))["buffers that reuse memory"] == "0 → 1"
 
@@ -163,6 +163,19 @@ def test_a_diff_keeps_each_line_in_its_own_loop():
     assert "for k in range(64):" in page.texts("tk-kept")
 
 
+def test_a_new_body_stands_next_to_the_old_one():
+    rows = [each for each in step(compiled(*ragged()), "unroll").elements if "tk-line" in each["class"]]
+    stores = [("fma" in each["text"], each["class"].split()[-1]) for each in rows if "C.flat" in each["text"]]
+    tile = [(is_update, f"tk-{change}") for is_update in (False, True) for change in ("removed", "added", "added")]
+    assert stores == tile * 2
+
+
+def test_a_change_to_every_copy_is_shown_twice():
+    page = step(compiled(*ragged()), "hoist invariants")
+    assert page.texts("tk-gap")[0] == "⋮ 8 like this in all, which differ only in their numbers"
+    assert len(page.texts("tk-line")) < 50
+
+
 def test_unrolled_copies_are_folded():
     s, args = chain(2 * MAX_LINES + 7, 2)
     s[args[1]].unroll(args[1].op.axis[0])
@@ -182,7 +195,9 @@ def test_a_change_is_found_past_thousands_of_lines():
 
 
 def test_a_diff_is_bounded():
-    page = step(compiled(*chain(4, 150)), "outline")
+    program = tekit.lower(*chain(4, 2))
+    pragmas = [ir.Pragma("x" * length, None, program.body) for length in range(1, 200)]
+    page = Page(viz.diff_html(program, replace(program, body=tuple(pragmas))))
     assert len(page.texts("tk-line")) == diff.MAX_ROWS
     assert page.texts("pre")[0].endswith("too long to show")
 
@@ -192,6 +207,12 @@ def test_a_remark_is_a_comment_and_is_lit_when_new():
     remark = "  # in registers: 8 vectors of C"
     assert highlight(plain + remark, plain) == f'{highlight(plain)}<mark><span class="tk-c">{remark}</span></mark>'
     assert highlight("with function('C'):") == highlight("with kernel('C'):").replace("kernel", "function")
+
+
+def test_no_pass_gets_the_credit_for_naming_an_index():
+    page = step(run_target_passes(tekit.lower(*gpu_conv2d(30)), GPU_PASSES), "partition loops")
+    assert "else:" in page.texts("tk-added")
+    assert "h = blockIdx.z // 14" not in page.texts("tk-line")
 
 
 def test_every_view_copes_with_a_named_index():
