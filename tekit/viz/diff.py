@@ -59,7 +59,8 @@ def diff_of_lines(old: Sequence[Line], new: Sequence[Line]) -> Html:
     for is_kept, group in itertools.groupby(_without_copies(list(_rows(old, new))), key=_is_kept):
         run = list(group)
         shown += _without_middle(run) if is_kept else run
-    rows = [_html(each) for each in shown[:MAX_ROWS]]
+    first_change = next((each for each in shown if each.change != "kept"), None)
+    rows = [_html(each, " data-reveal" if each is first_change else "") for each in shown[:MAX_ROWS]]
     if len(shown) > MAX_ROWS:
         rows.append('<span class="tk-c">… and more, which is too long to show</span>')
     return styled(listing(rows), "code", "lines", "diff")
@@ -69,10 +70,10 @@ def _is_kept(row: DiffLine | Gap) -> bool:
     return isinstance(row, DiffLine) and row.change == "kept"
 
 
-def _html(row: DiffLine | Gap) -> str:
+def _html(row: DiffLine | Gap, attributes: str) -> str:
     if isinstance(row, Gap):
-        return line_html(row.line, escape(f"⋮ {row.remark}"), f"tk-gap tk-{row.change}")
-    return line_html(row.line, highlight(row.line.text, row.counterpart), f"tk-{row.change}")
+        return line_html(row.line, escape(f"⋮ {row.remark}"), f"tk-gap tk-{row.change}", attributes)
+    return line_html(row.line, highlight(row.line.text, row.counterpart), f"tk-{row.change}", attributes)
 
 
 def _rows(old: Sequence[Line], new: Sequence[Line]) -> Iterator[DiffLine]:

@@ -113,9 +113,7 @@ TELLING = {
     "narrow vectors": ("vectors with a guard inside", "lanes in a vector"),
     "distribute vectors": ("vectors with a guard inside", "stores in all"),
     "hoist invariants": ("named values",),
-    "promote to registers": (
-        "vectors in registers at once",
-        "scalars in registers at once"),
+    "promote to registers": ("vectors in registers at once", "scalars in registers at once"),
     "copies to DMA": ("loops", "calls"),
 }
 

@@ -23,7 +23,6 @@ from tekit.ir.stmt import Allocate, Buffer
 from tekit.runtime import nd
 from tekit.runtime.function import Function
 from tekit.runtime.sizes import value_of
-from tekit.runtime.target import Target
 from tekit.tune import count_flop
 from tekit.viz.markup import bytes_text, number_text, plural, seconds_text
 from tekit.viz.scene import AnyTarget, Scene
@@ -120,11 +119,12 @@ def measure_roof(target: AnyTarget = "cpu", at_least: float = 0.0) -> Roof:
 
     If it is under `at_least` GFLOP/s, the machine may have been busy then: it is measured again, and the better kept.
     """
-    if str(target) not in ("cpu", "opencl"):
+    name = "cpu" if str(target) == "numba" else str(target)  # the roof is the processor's, which "cpu" comes closest to
+    if name not in ("cpu", "opencl"):
         raise TargetError(f"{target} is simulated, so it has no speed to measure.", 'Use "cpu" or "opencl".')
-    key = nd.device(target), cpu.get_num_threads()
+    key = nd.device(name), cpu.get_num_threads()
     if key not in _roofs or _roofs[key].gflops < at_least:
-        new = _roof(Target.of(target).name, *key)
+        new = _roof(name, *key)
         old = _roofs.get(key, new)
         _roofs[key] = Roof(max(old.gflops, new.gflops), max(old.gigabytes, new.gigabytes), new.device)
     return _roofs[key]

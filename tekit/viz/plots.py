@@ -22,7 +22,7 @@ from tekit.ir.depth import recursive
 from tekit.runtime.target import Target
 from tekit.viz.markup import Html, number_text
 from tekit.viz.measuring import Measurement, Roof, best_seconds, measure
-from tekit.viz.scene import AnyTarget, Scene
+from tekit.viz.scene import Scene
 from tekit.viz.subjects import as_made
 
 _INK = "#010101"  # as good as black, and easy to find in an SVG, where it becomes the page's text colour
@@ -123,7 +123,7 @@ def scaling(
     schedules: Mapping[str, Callable[[Any], Any]],
     sizes: Iterable[Any],
     baselines: Mapping[str, Callable[..., Any]] | None = None,
-    target: AnyTarget = "cpu",
+    target: Target | str = "cpu",
 ) -> Plot:
     """GFLOP/s against size. Each of `schedules` takes a size and returns `(schedule, args)`; each is checked first.
 

@@ -129,7 +129,7 @@ class Scene:
     @property
     def has_limits(self) -> bool:
         """Whether the target is a device that a program can be too large for."""
-        return str(self.target) not in ("cpu", "sim")
+        return str(self.target) not in ("cpu", "numba", "sim")
 
     @cached_property
     def misfit(self) -> LimitError | None:

@@ -50,6 +50,8 @@ def draw(scene: Scene, options: Options) -> Html:
 def _kinds(scene: Scene) -> list[str]:
     if hasattr(scene.target, "compile_program"):
         return [kind for kind in scene.function.sources() if kind != "ir"] or ["ir"]
+    if str(scene.target) == "numba":
+        return ["python"]
     return ["opencl"] if scene.needs_opencl else ["asm", "llvm", "python"]
 
 
