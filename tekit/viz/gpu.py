@@ -31,7 +31,7 @@ _CELL, _LABEL, _MOST_STRIPS = 13, 62, 32  # a strip's cell and its label, in pix
 
 
 @dataclass(frozen=True, slots=True)
-class _Access:
+class _LineUse:
     """The loads, or the stores, that one line of a kernel makes of one buffer."""
 
     line: int
@@ -87,12 +87,12 @@ def draw(scene: Scene, options: Options, still: bool = False) -> Html:
     return styled(_figures(run) + grids.remarks(run) + listing + detail, "parts", "code", "traces")
 
 
-def _uses(accesses: Accesses) -> dict[str, _Access]:
+def _uses(accesses: Accesses) -> dict[str, _LineUse]:
     rows = (accesses.is_global | accesses.is_shared | accesses.is_texture).nonzero()[0]
-    uses: dict[str, _Access] = {}
+    uses: dict[str, _LineUse] = {}
     for row in sorted(rows[firsts(accesses.site[rows])].tolist(), key=lambda row: accesses.line[row]):
         site = accesses.sites[accesses.site[row]]
-        use = _Access(int(accesses.line[row]), site.buffer, site.writes)
+        use = _LineUse(int(accesses.line[row]), site.buffer, site.writes)
         if use not in uses.values():
             name = use.title
             while name in uses:
@@ -118,7 +118,7 @@ class _Cost(NamedTuple):
     text: str
 
 
-def _cost(run: Trace, use: _Access) -> _Cost:
+def _cost(run: Trace, use: _LineUse) -> _Cost:
     accesses, rows = run.accesses, use.rows(run.accesses)
     counts, requests = Counts(accesses, rows), float(accesses.weight[rows & accesses.opens_request].sum())
     if use.samples:
@@ -154,7 +154,7 @@ def _slider(name: str, position: int, count: int, text: str, still: bool) -> str
     return f'<label class="tk-pick">{control}<span>{escape(text)}</span></label>'
 
 
-def _detail(scene: Scene, run: Trace, use: _Access, options: Options, still: bool) -> str:
+def _detail(scene: Scene, run: Trace, use: _LineUse, options: Options, still: bool) -> str:
     accesses = run.accesses
     _, sides, _ = accesses.launches[accesses.launch[use.rows(accesses).argmax()]]
     blocks, threads = math.prod(sides.blocks.values()), math.prod(sides.threads.values())
@@ -180,7 +180,7 @@ def _detail(scene: Scene, run: Trace, use: _Access, options: Options, still: boo
     return heading + "".join(f'<div class="tk-{name}">{part}</div>' for name, part in parts.items())
 
 
-def _owners(accesses: Accesses, use: _Access, rows: NDArray[np.intp], warp: NDArray[np.intp], threads: int) -> str:
+def _owners(accesses: Accesses, use: _LineUse, rows: NDArray[np.intp], warp: NDArray[np.intp], threads: int) -> str:
     """The buffer as it lies in memory, each element in the colour of the block's first thread to touch it."""
     buffer, shape = use.buffer, shape_of(use.buffer, accesses.sizes)
     places, whole, about = accesses.offset[rows], grids.fold(shape), [shape_text(shape)]
@@ -213,7 +213,7 @@ def _owners(accesses: Accesses, use: _Access, rows: NDArray[np.intp], warp: NDAr
     return grids.picture(grid, shares, _ROOM, buffer.name, about, overlay)
 
 
-def _request(accesses: Accesses, use: _Access, warp: NDArray[np.intp], threads: int) -> str:
+def _request(accesses: Accesses, use: _LineUse, warp: NDArray[np.intp], threads: int) -> str:
     """One request, as a strip for each transaction, each pass through the banks, or the hits and the misses."""
     model, byte = accesses.model, accesses.offset[warp] * accesses.bytes[warp]
     if use.samples:
