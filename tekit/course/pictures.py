@@ -63,4 +63,5 @@ def stretched(array: NDArray[np.floating]) -> NDArray[np.floating]:
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
     if low < -0.01 or high > 1.01:
         array = (array - low) / (high - low or 1)
-    return np.clip(np.nan_to_num(array), 0, 1)
+    clipped: NDArray[np.floating] = np.clip(np.nan_to_num(array), 0, 1)
+    return clipped
