@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from tekit.backends.cpu import halves, lane_order
 from tekit.backends.cpu.arithmetic import IN_MEMORY
-from tekit.backends.cpu.ssa import BITS, Builder, Value, constant, suffix_of, type_of
+from tekit.backends.cpu.ssa import BITS, Builder, Spot, Value, constant, suffix_of, type_of
 from tekit.ir.dtypes import BOOL
 
 
@@ -61,7 +61,9 @@ def store(code: Builder, address: Address, value: Value, mask: Value | None = No
         code.effect(code.call(name, "void", value, where, _alignment(kind), mask or constant(1, "i1", lanes)))
     elif address.is_dense:
         stored = _kept_whole(code, value) if is_blend else value
-        code.effect(f"store {stored}, {_at(code, address, 0)}, align {BITS[kind] // 8}")
+        text = f"store {stored}, {_at(code, address, 0)}, align {BITS[kind] // 8}"
+        code.store(text, value, address.memory, Spot(address.base.name, address.start, lanes))
+        return
     else:
         for lane, step in enumerate(address.steps):
             code.effect(f"store {code.lane(value, lane)}, {_at(code, address, step)}")
@@ -93,6 +95,8 @@ def _pointers(code: Builder, address: Address) -> Value:
 
 def _run(code: Builder, address: Address, step: int, lanes: int) -> Value:
     """Neighbouring elements, from `step` on."""
+    if known := code.stored_at(address.memory, Spot(address.base.name, address.start + step, lanes)):
+        return known
     kind = IN_MEMORY[address.dtype]
     text = f"load {type_of(kind, lanes)}, {_at(code, address, step)}, align {BITS[kind] // 8}"
     return code.read(text, kind, lanes, address.memory)

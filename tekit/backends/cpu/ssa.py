@@ -2,6 +2,7 @@
 
 An instruction that has been written already is not written again (value numbering). LLVM would find the repeats
 itself, but an unrolled tile has several for each distinct one, and a build's time goes by the length of the text.
+For the same reason, a load of what has just been stored is that value.
 """
 
 from __future__ import annotations
@@ -12,11 +13,13 @@ import struct
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tekit.backends.cpu.machine import Machine
 
 BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "half": 16, "float": 32, "double": 64, "ptr": 64}
 _SUFFIXES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
+_MOST_STORED = 64  # stores to one memory that are remembered
 
 
 def type_of(kind: str, lanes: int) -> str:
@@ -66,6 +69,17 @@ def constant(number: float, kind: str = "i64", lanes: int = 1) -> Value:
     return Value(spelling if lanes == 1 else f"splat ({kind} {spelling})", kind, lanes)
 
 
+class Spot(NamedTuple):
+    """Neighbouring elements: `lanes` of them, from `start` after the pointer named `base`."""
+
+    base: str
+    start: int
+    lanes: int
+
+    def is_apart_from(self, other: Spot) -> bool:
+        return self.base == other.base and not -other.lanes < other.start - self.start < self.lanes
+
+
 @dataclass(slots=True)
 class Scope:
     """A function's body, a loop's or a branch's."""
@@ -89,6 +103,7 @@ class Builder:
         self.extremes: dict[Value, tuple[str, Value, Value]] = {}  # see `arithmetic._extreme`
         self.splats: set[Value] = set()  # vectors with the same value in every lane
         self._known: dict[Hashable, Value] = {}
+        self._stored: dict[Hashable, dict[Spot, Value]] = {}  # by the block being written, to each memory
         self._versions: dict[Hashable, int] = {}
         self._serial = itertools.count(1)
 
@@ -125,6 +140,17 @@ class Builder:
     def wrote(self, memory: Hashable) -> None:
         """What has been read from `memory` must be read afresh."""
         self._versions[memory] = next(self._serial)
+        self._stored.pop(memory, None)
+
+    def store(self, text: str, value: Value, memory: Hashable, spot: Spot) -> None:
+        """A store of `value`, which later loads in this block can have for nothing."""
+        recent = list(self._stored.get(memory, {}).items())[-_MOST_STORED:]
+        self.wrote(memory)
+        self._stored[memory] = {at: earlier for at, earlier in recent if spot.is_apart_from(at)} | {spot: value}
+        self.effect(text)
+
+    def stored_at(self, memory: Hashable, spot: Spot) -> Value | None:
+        return self._stored.get(memory, {}).get(spot)
 
     def _remember(self, key: Hashable, value: Value) -> Value:
         self._known[key] = value
@@ -150,6 +176,7 @@ class Builder:
         for memory in writes or ():
             self.wrote(memory)
         self.scopes.append(scope)
+        self._stored.clear()
         yield scope
         self.scopes.pop()
         for key in scope.known:
@@ -161,6 +188,7 @@ class Builder:
     def _continue(self, lines: list[str], label: str) -> None:
         self.scopes[-1].lines += [*lines, f"{label}:"]
         self.scopes[-1].label = label
+        self._stored.clear()
 
     @contextmanager
     def loop(self, hint: str, first: Value, end: Value, writes: Collection[Hashable]) -> Iterator[Value]:
