@@ -22,15 +22,18 @@ from tekit.ir.dtypes import BOOL, HANDLE, INDEX
 from tekit.ir.expr import Checked, Expr, Load, Op, Sum, Var, variable
 from tekit.ir.operators import DIVISIONS
 from tekit.ir.rewrite import rebuild
-from tekit.ir.stmt import Allocate, Barrier, Body, Buffer, For, Kernel, Let, Prefetch, Program, Stmt, Store, While
-from tekit.ir.visit import accessed, map_bodies, walk, with_expressions
+from tekit.ir.stmt import Allocate, Body, Buffer, For, Kernel, Let, Prefetch, Program, Stmt, Store, While
+from tekit.ir.visit import accessed, map_bodies, transform, walk, with_expressions
 
 _NEVER = math.inf  # the level of what cannot leave the statement that it is in
 
 
 def hoist_invariants(program: Program, target: Literal["cpu", "gpu"]) -> Program:
-    """On a GPU only indices move: the driver knows better how many registers a thread can spare for values."""
-    return replace(program, body=_Hoister(target).body(program.body))
+    """On a GPU only indices move, and only within kernels: the driver knows how many registers a thread can spare."""
+    hoister = _Hoister(target)
+    if target == "cpu":
+        return replace(program, body=hoister.body(program.body))
+    return transform(program, lambda stmt: map_bodies(stmt, hoister.body) if isinstance(stmt, Kernel) else None)
 
 
 @dataclass(eq=False)
@@ -44,12 +47,10 @@ class _OpenLoop:
     levels: dict[Expr, float] = field(default_factory=dict)
 
     @cached_property
-    def changes(self) -> Collection[Buffer] | None:
-        """The buffers that may change as it runs, or None for any: other threads write across a barrier."""
-        statements = list(walk(self.loop.body))
-        if any(isinstance(stmt, Barrier | Kernel) for stmt in statements):
-            return None
-        return {*accessed(self.loop.body)[1], *[stmt.buffer for stmt in statements if isinstance(stmt, Allocate)]}
+    def changes(self) -> Collection[Buffer]:
+        """The buffers that may change as it runs."""
+        allocated = [stmt.buffer for stmt in walk(self.loop.body) if isinstance(stmt, Allocate)]
+        return {*accessed(self.loop.body)[1], *allocated}
 
 
 class _Hoister:
@@ -73,14 +74,14 @@ class _Hoister:
                 self.level_of[var] = len(self.loops)
             case For(lane, kind="vectorized"):
                 self.lane, self.level_of[lane] = lane, len(self.loops)
-            case For(kind="parallel") | Kernel():
+            case For(kind="parallel"):
                 return (self._on_other_threads(stmt),)
             case For() | While():
                 return self._loop(stmt)
         return (map_bodies(stmt, self.body),)
 
     def _on_other_threads(self, stmt: Stmt) -> Stmt:
-        """Nothing leaves a parallel loop or a kernel: handing a value to threads costs more than working it out."""
+        """Nothing leaves a parallel loop: handing a value to threads costs more than working it out."""
         outside = self.loops, self.level_of
         self.loops, self.level_of = [], {}
         stmt = map_bodies(stmt, self.body)
@@ -161,8 +162,7 @@ class _Hoister:
     def _innermost_writer(self, buffer: Buffer) -> int:
         """The level of the innermost loop that may change `buffer`, or 0."""
         for level in range(len(self.loops), 0, -1):
-            changes = self.loops[level - 1].changes
-            if changes is None or buffer in changes:
+            if buffer in self.loops[level - 1].changes:
                 return level
         return 0
 

@@ -239,7 +239,7 @@ def test_a_copy_intrinsic_gives_the_same_values(target, size, count):
 def test_a_stage_that_is_no_copy_is_refused():
     A, _, B, s = row_sum()
     s[B].pragma(B.op.axis[0], "memcpy")
-    with pytest.raises(tekit.ScheduleError, match="`B` is marked 'memcpy', but is not a copy"):
+    with pytest.raises(tekit.ScheduleError, match="`B` has the pragma 'memcpy', but is not a copy"):
         tekit.lower(s, [A, B], passes=[tir.copy_intrinsic("memcpy", print)])
 
 

@@ -13,7 +13,7 @@ from tekit.backends.opencl.translation import Module
 from tekit.errors import LimitError, TargetError
 from tekit.ir.expr import Expr, Var
 from tekit.ir.spans import static_bound
-from tekit.ir.stmt import Allocate, Body, Buffer, For, Kernel, Origin
+from tekit.ir.stmt import Allocate, Body, Buffer, For, Kernel, Let, Origin
 from tekit.ir.visit import children, walk
 from tekit.runtime import texture
 from tekit.runtime.sizes import value_of
@@ -64,7 +64,7 @@ def _steps(body: Body, sizes: Sizes) -> int:
     total = 0
     for stmt in body:
         repeats = _known(static_bound(stmt.extent), sizes) if isinstance(stmt, For) else 1
-        total += repeats * (_steps(children(stmt), sizes) if children(stmt) else not isinstance(stmt, Allocate))
+        total += repeats * (_steps(children(stmt), sizes) if children(stmt) else not isinstance(stmt, Allocate | Let))
     return total
 
 
