@@ -47,6 +47,7 @@ def trial(kind, seed, targets):
             function = tekit.build(schedule, pipeline.args, target)
         except tekit.TekitError as error:
             wrong_device = kind == "tensorized" and target in ("cpu", "numba") and isinstance(error, tekit.TargetError)
+            assert "numba raised" not in str(error)  # tekit wrote something that numba cannot compile
             no_halves = target == "numba" and "numba has no float16" in str(error)
             if kind != "wild" and not isinstance(error, tekit.TensorizeError) and not wrong_device and not no_halves:
                 raise

@@ -7,6 +7,7 @@ import pytest
 import tekit
 from tekit import ops, te, tir
 from tekit.backends.numba.compiler import compile_entry
+from tests.survival.programs import every_view
 from tests.viz import examples
 
 
@@ -130,3 +131,24 @@ def test_the_librarys_schedule():
     c = np.full((7, 19), 77, "float32")
     tekit.build(ops.schedule(C, "numba"), [A, B, C], "numba")(small(7, 5), small(5, 19), c)
     assert np.array_equal(c, small(7, 5) @ small(5, 19))
+
+
+def test_a_thread_that_finds_no_memory_says_so(monkeypatch):
+    n = te.var("n")
+    A = te.placeholder((2,), name="A")
+    T = te.compute((2, n, n), lambda i, y, x: A[i] + x, name="T")
+    y, x = te.reduce_axis((0, n)), te.reduce_axis((0, n))
+    B = te.compute((2,), lambda i: te.max(T[i, y, x], axis=[y, x]), name="B")
+    s = te.create_schedule(B.op)
+    s[T].compute_at(s[B], B.op.axis[0])
+    s[B].parallel(B.op.axis[0])
+    f, b = tekit.build(s, [A, n, B], "numba"), np.zeros(2, "float32")
+    monkeypatch.setattr(tekit.runtime.nd, "check_allocation", lambda *_: None)  # as if the machine claimed to have it
+    with pytest.raises(tekit.RunError, match="its own `T`"):
+        f(small(2), 2**29, b)
+    f(small(2), 3, b)
+    assert np.array_equal(b, small(2) + 2)
+
+
+def test_the_explorer_draws_every_view():
+    assert any("prange" in page for page in every_view(*examples.tiled(13, 4, 8), "numba"))

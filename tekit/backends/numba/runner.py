@@ -83,8 +83,8 @@ class NumbaFunction(Function):
         if (failed := status.item(0)) == cancellation.CANCELLED:
             raise KeyboardInterrupt
         if failed:
-            check = self.checks[failed - 1]
-            raise RunError(*check.fault.explain(status[failed].astype(numpy_type(check.type))))
+            fault, type = self.checks[failed - 1]
+            raise RunError(*fault.explain(status[failed].astype(numpy_type(type))))
         return seconds
 
 

@@ -10,11 +10,13 @@ from __future__ import annotations
 
 from tekit.backends.cpu.polls import steps_between_polls
 from tekit.backends.python_source.statements import ModuleWriter
-from tekit.ir.expr import Checked
-from tekit.ir.stmt import For, Program, While
+from tekit.ir.dtypes import INDEX
+from tekit.ir.expr import Checked, Fault
+from tekit.ir.stmt import Allocate, For, Program, Stmt, While
 
 # A prange cannot be left early: once the call is stopped, each step that remains still has to return.
 _LONGEST_PRANGE = 1 << 22
+_SMALL_ALLOCATION = 1 << 20  # bytes; a process that cannot find so few is past saving
 
 
 class PollingWriter(ModuleWriter):
@@ -26,7 +28,7 @@ class PollingWriter(ModuleWriter):
         self.hidden = [self.status]
         self.imports = ["", "from tekit.backends.numba.status import fail, stopped"]
         self.options += ", nogil=True"  # so that the thread which sets the status can run
-        self.checks: list[Checked] = []  # check number 1 comes first
+        self.checks: list[tuple[Fault, str]] = []  # each with the type of its value; number 1 comes first
         self._polls_each_step: set[For] = set()
 
     def poll(self) -> None:
@@ -34,8 +36,22 @@ class PollingWriter(ModuleWriter):
             self.emit("return")
 
     def failure(self, check: Checked, value: str) -> str:
-        self.checks.append(check)
+        return self._fail(check.fault, value, check.type)
+
+    def _fail(self, fault: Fault, value: str, type: str) -> str:
+        self.checks.append((fault, type))
         return f"return fail({self.status}, {len(self.checks)}, {value})"
+
+    def statement(self, stmt: Stmt) -> None:
+        if not (self.in_task and isinstance(stmt, Allocate) and stmt.buffer.bytes.hi > _SMALL_ALLOCATION):
+            return super().statement(stmt)
+        # numba loses what its threads raise, a MemoryError too.
+        cause = f"there is not enough memory for each thread to have its own `{stmt.buffer.name}`."
+        fault = Fault(cause, "Attach it at an inner loop, or use fewer threads.", stmt.origin.location)
+        with self.block("try:"):
+            super().statement(stmt)
+        with self.block("except Exception:"):
+            self.emit(self._fail(fault, "0", INDEX))
 
     def can_outline(self, loop: For) -> bool:
         return True

@@ -33,7 +33,7 @@ HELPERS = {
     return type(most)(a) if a == a else type(most)(0)""",
 }
 _IMPORTED = ("math", "njit", "np", "prange", "fail", "stopped")
-_BUILT_IN = ("max", "min", "range", "type", "AssertionError", "ValueError")
+_BUILT_IN = ("max", "min", "range", "type", "AssertionError", "Exception", "ValueError")
 
 
 class PythonNames(Names):
