@@ -22,6 +22,7 @@ from tekit.viz.markup import Html, styled
 
 # A browser stalls on much more. Printing a program, or `get_source`, still gives all of it.
 MAX_LINES = 3000
+_MOST_PIECES = 300  # of two lines, to compare them word by word, which takes quadratic time
 
 _LOOP = token.Name.Loop
 _CLASSES = {
@@ -86,18 +87,13 @@ def highlight(text: str, before: str | None = None) -> str:
     old = _pieces(before)
     if len(old) == len(pieces):
         return "".join([new if new == was else f"<mark>{new}</mark>" for new, was in zip(pieces, old, strict=True)])
-    start = _common_start(pieces, old)
-    end = len(pieces) - _common_start(pieces[start:][::-1], old[start:][::-1])
-    middle = f"<mark>{''.join(pieces[start:end])}</mark>" if start < end else ""
-    return "".join([*pieces[:start], middle, *pieces[end:]])
-
-
-def _common_start(one: Sequence[str], other: Sequence[str]) -> int:
-    """How many pieces are the same before the first that is not."""
-    count = 0
-    while count < min(len(one), len(other)) and one[count] == other[count]:
-        count += 1
-    return count
+    if len(old) + len(pieces) > _MOST_PIECES:
+        return "".join(pieces)
+    parts = []
+    for verb, _, _, start, end in difflib.SequenceMatcher(None, old, pieces, autojunk=False).get_opcodes():
+        part = "".join(pieces[start:end])
+        parts.append(part if verb == "equal" or not part else f"<mark>{part}</mark>")
+    return "".join(parts)
 
 
 def changes(before: Sequence[Line], after: Sequence[Line]) -> dict[int, str | None]:

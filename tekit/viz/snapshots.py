@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tekit.ir.depth import recursive
 from tekit.ir.printer import Line
 from tekit.ir.stmt import Program
 from tekit.passes.lower import lowering_passes
@@ -32,6 +33,7 @@ class Snapshot:
         return self.before is not None and list(map(str, self.lines)) == list(map(str, self.before.lines))
 
 
+@recursive
 def snapshots_of(program: Program, pipeline: Sequence[NamedPass] = ()) -> list[Snapshot]:
     """Those that `program` holds, and one for each pass of `pipeline`, which is run here."""
     recorded = list(program.passes) or [("loop nest", program)]  # a saved function keeps no record
