@@ -2,11 +2,14 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 
 # Several test processes share the cores, so idle threads must sleep rather than spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# A shell starts a background job with interrupts ignored, and some tests send them.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

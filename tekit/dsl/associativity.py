@@ -90,7 +90,7 @@ def _differs(expected: Samples, found: Samples, rough_expected: Samples, rough_f
         rough_gap = np.subtract(rough_found, rough_expected)
         is_large = np.abs(gap) > 1e-4 * np.abs(expected)
         is_steady = np.abs(rough_gap - gap) < 1e-2 * np.abs(gap)
-    return np.logical_and(is_large, is_steady)
+    return np.asarray(is_large & is_steady)
 
 
 class _Evaluator:

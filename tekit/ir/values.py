@@ -197,7 +197,7 @@ def fused_product(a: Expr, b: Expr) -> Expr:
 
 
 def add_or_subtract(name: str, a: Expr, b: Expr) -> Expr:
-    """A sum or difference that stands in one rule, where a product on one side is fused with it.
+    """A sum or difference that stands in one compute body, where a product on one side is fused with it.
 
     With products on both sides, neither is: rounding only one would make `x * x - x * x` negative.
     """

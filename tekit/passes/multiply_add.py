@@ -1,4 +1,4 @@
-"""Turn each product that its rule adds to something into a fused multiply-add: one instruction, one rounding.
+"""Fuse each product with the addition that takes it: one instruction, and one rounding, in place of two.
 
 before:  C[i, j] += A[i, k] * B[k, j]
 after:   C[i, j] = fma(A[i, k], B[k, j], C[i, j])

@@ -98,7 +98,8 @@ class Signature:
         is_output = buffer in self.outputs
         if isinstance(value, nd.HostArray):
             value = value.memory
-        elif isinstance(value, np.ma.MaskedArray):
+        # NumPy imports `np.ma` on first use, and a fork by another thread during that would hang its child.
+        elif type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
             raise ArgumentError(f"`{buffer.name}` was given a masked array.", "Pass array.filled(value).")
         elif isinstance(value, np.ndarray) or (isinstance(value, np.generic) and not is_output):
             value = np.asarray(value)

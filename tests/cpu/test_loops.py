@@ -55,9 +55,7 @@ def test_ragged_tiles_of_symbolic_sizes():
 
 @pytest.mark.parametrize("cached", [True, False])
 @pytest.mark.parametrize(("machine", "register"), [(AVX2, "%ymm"), (AVX512, "%zmm"), (NEON, ".4s")])
-def test_the_reduction_loops_of_a_ragged_tile_that_fits_the_registers_neither_store_nor_branch(
-    machine, register, cached
-):
+def test_the_reduction_loops_of_a_ragged_register_tile_neither_store_nor_branch(machine, register, cached):
     columns = machine.vector_bytes // 2  # two vectors
     text = assembly(*matmul(67, 128, 100, 4, columns, cached), machine)
     loops = [loop for loop in innermost_loops(text) if re.search("vfmadd|fmla", loop)]

@@ -79,6 +79,7 @@ if __name__ == "__main__":
     interrupts()
     a_build()
     threads(["numba", "numba"])
+    threads(["numba", "cpu"])
     if hasattr(os, "fork"):
         a_fork()
     print("ended")

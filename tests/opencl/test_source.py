@@ -28,9 +28,9 @@ def test_a_product_reads_like_one_written_by_hand():
 def test_a_tile_that_fits_runs_with_no_guards():
     with tekit.Target("opencl"):
         text = source(*ops.templates.matmul((67, 64), (64, 61)))
-    fitting, ragged = re.findall(r"for \(int k_inner = 0.*?}", text, re.DOTALL)
+    fitting, *ragged = re.findall(r"for \(int k_inner = 0.*?}", text, re.DOTALL)
     assert "if" not in fitting
-    assert "if" in ragged
+    assert ["if" in loop for loop in ragged] == [True, True]  # short of rows or of columns
 
 
 @pytest.mark.parametrize(("rows", "is_wide"), [(48_000, False), (50_000, True), (te.var("n"), True)])

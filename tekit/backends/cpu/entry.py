@@ -10,6 +10,7 @@ from tekit.backends.cpu.machine import Machine
 from tekit.backends.cpu.ssa import Value
 from tekit.backends.cpu.statements import FunctionWriter
 from tekit.errors import TargetError
+from tekit.ir.depth import recursive
 from tekit.ir.dtypes import FLOATS
 from tekit.ir.expr import Call, Var
 from tekit.ir.stmt import TEXTURE_SCOPES, Allocate, Buffer, For, Kernel, Program, Stmt, Subroutine, While
@@ -78,6 +79,7 @@ class _Entry(FunctionWriter):
             )
 
 
+@recursive
 def translate(lowered: Program, sizes: Sequence[Var], machine: Machine) -> LlvmModule:
     """Run the CPU's passes and print the result, for a frame that holds its arrays and then `sizes`."""
     has_calls = contains(lowered, Call)

@@ -9,7 +9,7 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from importlib.resources import files
 from typing import Literal
@@ -83,20 +83,21 @@ def _compile_in_subprocess(source: LlvmSource, output: Output) -> bytes:
     command = [sys.executable, "-P", compiler.__file__]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     pipe = subprocess.PIPE
-    with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
-    ) as child:
-        try:
-            assert child.stdin
-            with suppress(OSError):  # it has died already, and its errors will say why
-                child.stdin.write(json.dumps([output, *source]).encode())
-            while True:
-                with suppress(subprocess.TimeoutExpired):
-                    result, errors = child.communicate(timeout=WAKE_SECONDS)
-                    break
-        finally:
-            child.kill()
-            child.wait()
+    with ExitStack() as cleanup:
+        with uninterrupted():  # or an interrupt could leave a process that nothing ends
+            child = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+            )
+            cleanup.enter_context(child)
+            cleanup.callback(child.wait)
+            cleanup.callback(child.kill)
+        assert child.stdin
+        with suppress(OSError):  # it has died already, and its errors will say why
+            child.stdin.write(json.dumps([output, *source]).encode())
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                result, errors = child.communicate(timeout=WAKE_SECONDS)
+                break
     if child.returncode:
         message = errors.decode(errors="replace")[-500:]
         raise LimitError(

@@ -2,12 +2,10 @@
 ;
 ; Each worker owns an equal share of the steps, so that it meets the same data on every call, and takes them in
 ; chunks. When its own are done it steals from the others', so one slow core does not hold up the rest.
-; internals.py defines @run_on_pool.
+; internals.py defines @run_on_pool, and threads.py @claim_pool and @release_pool.
 
 %job = type { ptr, ptr, i64, i64, ptr }  ; task, closure, steps in a chunk, workers, shares
 %share = type { i64, i64, [112 x i8] }   ; next step, end, and padding that keeps shares off each other's cache lines
-
-@busy = internal global i32 0
 
 declare i64 @llvm.smin.i64(i64, i64)
 
@@ -18,8 +16,7 @@ start:
   %several = icmp sgt i64 %workers, 1
   br i1 %several, label %claim, label %alone
 claim:  ; some of numba's pools end the process if two launches overlap, so the second runs alone
-  %was = atomicrmw xchg ptr @busy, i32 1 acquire
-  %free = icmp eq i32 %was, 0
+  %free = call i1 @claim_pool()
   br i1 %free, label %prepare, label %alone
 alone:
   call void %task(ptr %closure, i64 0, i64 %steps, i64 0)
@@ -50,7 +47,7 @@ run:
   %job.4 = insertvalue %job %job.3, ptr %shares, 4
   store %job %job.4, ptr %job
   call void @run_on_pool(ptr %job, i64 %threads)  ; all of them: OpenMP ends the threads that a launch leaves out
-  store atomic i32 0, ptr @busy release, align 4
+  call void @release_pool()
   ret void
 }
 

@@ -134,5 +134,5 @@ def _load(code: Builder, address: Address, mask: Value | None) -> Value:
         picks = [step - start if 0 <= step - start < width else -1 for step in steps]
         run = _run(code, address, start, width)
         part = code.shuffle(run, run, picks)
-        result = code.shuffle(result, part, [lane + lanes * (pick >= 0) for lane, pick in enumerate(picks)])
+        result = code.shuffle(result, part, [lane + lanes if pick >= 0 else lane for lane, pick in enumerate(picks)])
     return result

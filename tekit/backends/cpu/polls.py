@@ -11,6 +11,7 @@ for i in range(n):            for strip in range(ceil(n / 262144)):
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from tekit.ir.dtypes import BOOL
@@ -23,6 +24,7 @@ from tekit.ir.visit import accessed, children, expressions, walk
 # Work is counted in statements run. A vector statement counts as one.
 _WORK_BETWEEN_POLLS = 1 << 18  # a millisecond or so, and a fraction of a second at the very worst
 _SHORT_STEP, _LONG_STEP = 64, 256
+_MOST_LANES = 64  # of one vector; the "numba" target meets wider loops, which no pass has strip-mined
 
 
 def steps_between_polls(loop: For, is_nested: bool) -> int | None:
@@ -47,6 +49,8 @@ def _work(body: Body) -> int:
         inside = _work(children(stmt)) if children(stmt) else 1
         if isinstance(stmt, For) and stmt.kind != "vectorized":
             total += int(min(_most_steps(stmt) * inside, _WORK_BETWEEN_POLLS))
+        elif isinstance(stmt, For):
+            total += inside * math.ceil(stmt.extent.hi / _MOST_LANES)
         elif isinstance(stmt, While):
             total += _WORK_BETWEEN_POLLS
         else:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
 
 from tekit.errors import ArgumentError
@@ -15,6 +17,22 @@ from tekit.runtime.interrupts import delaying_forks, uninterrupted
 _SPINS = 2000  # some tens of microseconds
 _chosen = 0
 _forked = False
+
+# Only one launch may use the pool at a time, from this target or from "numba". It holds this flag meanwhile.
+_busy = ctypes.c_int32()
+_BUSY_ADDRESS = f"ptr inttoptr (i64 {ctypes.addressof(_busy)} to ptr)"
+_POOL_LOCK = f"""
+define zeroext i1 @claim_pool() {{
+  %was = atomicrmw xchg {_BUSY_ADDRESS}, i32 1 acquire
+  %free = icmp eq i32 %was, 0
+  ret i1 %free
+}}
+
+define void @release_pool() {{
+  store atomic i32 0, {_BUSY_ADDRESS} release, align 4
+  ret void
+}}
+"""
 
 
 def _pool_size() -> int:
@@ -68,7 +86,17 @@ def launcher() -> int:
         if is_unset:
             del os.environ["GOMP_SPINCOUNT"]
     get_num_threads.cache_clear()
-    return jit.load_file("launch", "launcher.ll", internals.RUN_ON_POOL)
+    return jit.load_file("launch", "launcher.ll", internals.RUN_ON_POOL + _POOL_LOCK)
+
+
+@cache
+def pool_lock() -> tuple[Callable[[], bool], Callable[[], None]]:
+    """The launcher's `claim_pool`, which says whether the pool was free, and its `release_pool`, for Python."""
+    from tekit.backends.cpu import jit
+
+    claim = ctypes.CFUNCTYPE(ctypes.c_bool)(jit.load("claim_pool", _POOL_LOCK))
+    release = ctypes.CFUNCTYPE(None)(jit.load("release_pool", _POOL_LOCK))
+    return claim, release
 
 
 def _pool_has_started() -> bool:

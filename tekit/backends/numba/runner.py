@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -21,8 +20,6 @@ from tekit.ir.stmt import Program
 from tekit.runtime.arguments import Arguments
 from tekit.runtime.function import Function
 from tekit.runtime.target import Target
-
-_pool = threading.Lock()
 
 
 class NumbaFunction(Function):
@@ -46,11 +43,12 @@ class NumbaFunction(Function):
 
     def measure(self, call: Arguments, number: int) -> float:
         # Some of numba's pools end the process if two launches overlap, so the second call runs alone.
-        if self._wants_threads() and _pool.acquire(blocking=False):
+        claim_pool, release_pool = threads.pool_lock()
+        if self._wants_threads() and claim_pool():
             try:
                 return self._repeat(call, number, one_thread=False)
             finally:
-                _pool.release()
+                release_pool()
         return self._repeat(call, number, one_thread=True)
 
     def _wants_threads(self) -> bool:

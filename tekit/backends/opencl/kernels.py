@@ -184,7 +184,8 @@ class KernelWriter(ExpressionPrinter):
             case Allocate(buffer) if self.memory[buffer].space == "private" and blocks.find(buffer) is None:
                 self.declare(self.memory[buffer])
             case Barrier():
-                blocks.write(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * self.shares_globals});")
+                fences = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE" if self.shares_globals else "CLK_LOCAL_MEM_FENCE"
+                blocks.write(f"barrier({fences});")
             case Intrinsic(name, body):
                 blocks.write(f"// {identifier(name)}")
                 self.body(body)

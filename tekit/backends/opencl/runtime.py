@@ -86,7 +86,7 @@ class Workspace:
 
 
 @dataclass(slots=True)
-class Run:
+class DeviceCall:
     """One call, with its arguments on the device."""
 
     workspace: Workspace
@@ -203,13 +203,13 @@ class OpenCLFunction(Function):
                     run.arrays[buffer].read_into(call.arrays[buffer])
             return run.seconds
 
-    def _prepared(self, call: Arguments) -> Run:
+    def _prepared(self, call: Arguments) -> DeviceCall:
         sizes = {var: value for var, value in call.sizes.items() if var in self._deciding}
         if self._workspace is None or self._workspace.sizes != sizes:
             self._workspace = None  # so that the old temporaries are freed before the new are made
             self._workspace = Workspace(self.module, self.device, sizes)
         workspace = self._workspace
-        run = Run(workspace, dict(workspace.arrays), dict(workspace.images), dict(call.sizes))
+        run = DeviceCall(workspace, dict(workspace.arrays), dict(workspace.images), dict(call.sizes))
         for buffer, given in call.arrays.items():
             if isinstance(given, DeviceArray):
                 array = given

@@ -1,4 +1,4 @@
-"""Walk an intrinsic's rule and a stage's together, trying commuted operands, to pair their reads and scalars."""
+"""Walk an intrinsic's compute body and a stage's together, commuting operands, to pair their reads and scalars."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Pairing:
 
 
 class Comparison:
-    """The ways in which two rules are the same. If there is none, `difference` is where the best attempt stopped."""
+    """The ways in which two bodies are the same. If there is none, `difference` is where the best attempt stopped."""
 
     def __init__(self, parameters: Set[Var], lanes: Set[Var]) -> None:
         self.parameters, self.lanes = parameters, lanes

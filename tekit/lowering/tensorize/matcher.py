@@ -1,4 +1,4 @@
-"""Match by meaning: pair the claimed loops with the intrinsic's axes, walk both rules, and check each operand.
+"""Match by meaning: pair the claimed loops with the intrinsic's axes, walk both bodies, and check each operand.
 
 Every pairing of equally long axes is tried. The first that passes is the match; if none does, the best explains.
 """
@@ -248,7 +248,7 @@ def _with_operands(
         if not (scope := windows.scope_condition(operand)).passed or operand.declared.scope:
             conditions.append(scope)
     if loose := [var for var in intrinsic.scalar_params if var not in scalars]:
-        detail = f"nothing in its rule gives the scalar `{loose[0].name}` a value."
+        detail = f"nothing in its compute body gives the scalar `{loose[0].name}` a value."
         conditions.append(Condition("scalars", False, detail, "Use each scalar parameter in the declaration."))
     if match.full is not TRUE:
         some = match.full is not FALSE

@@ -1,4 +1,4 @@
-"""The checklist's lines about what is computed: the reducer, the update, and the rule itself."""
+"""The checklist's lines about what is computed: the reducer, the update, and the compute body."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tekit.lowering.tensorize.record import Condition
 
 
 def parts_to_compare(plan: Plan, intrinsic: TensorIntrin) -> tuple[list[Expr], list[Expr], list[Expr]]:
-    """The parts of the stage's rule and of the intrinsic's that must agree, and its `where=` on mere indices."""
+    """The parts of the stage's body and of the intrinsic's that must agree, and its `where=` on mere indices."""
     mine, theirs = plan.reduction, intrinsic.op.reduction
     if mine is None or theirs is None:
         have, want = (
@@ -99,7 +99,7 @@ def _describe(expr: Expr) -> str:
 def rules_differ(have: Expr, want: Expr) -> Condition:
     kinds = (_describe(have), _describe(want)) if have.type == want.type else (have.dtype, want.dtype)
     detail = f"the stage computes `{have}` where the intrinsic computes `{want}`: {kinds[0]} against {kinds[1]}."
-    hint = "Use an intrinsic for this rule, or move the extra work to a stage of its own."
+    hint = "Use an intrinsic for this compute body, or move the extra work to a stage of its own."
     if have.type != want.type:
         hint = (
             f'Make the types agree. A Python number widens a narrow type, where te.const(n, "{want.dtype}") does not.'
