@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import linecache
 import os
 import sys
@@ -11,6 +13,7 @@ from types import FrameType
 _PACKAGE = os.path.dirname(__file__) + os.sep
 # The operator library is written on the public API, so its lines count as a user's.
 _LIBRARY = _PACKAGE + "ops" + os.sep
+_OURS = (_PACKAGE, contextlib.__file__, functools.__file__)  # those two stand between tekit's decorators and its code
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +48,7 @@ def caller(library: bool = True) -> Location | None:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         file = frame.f_code.co_filename
-        is_plumbing = frame.f_globals.get("__name__") in ("contextlib", "functools")  # tekit's own decorators
-        if not is_plumbing and (not file.startswith(_PACKAGE) or (library and file.startswith(_LIBRARY))):
+        if not file.startswith(_OURS) or (library and file.startswith(_LIBRARY)):
             return Location(file, frame.f_lineno)
         frame = frame.f_back
     return None

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tekit.dsl.reducers import Combiner
 from tekit.ir import dtypes, values
+from tekit.ir.depth import recursive
 from tekit.ir.dtypes import BOOL, FLOATS
 from tekit.ir.evaluate import evaluate, operate
 from tekit.ir.expr import Cast, Const, Expr, Reduce, Var
@@ -62,6 +63,7 @@ def _finite(value: Expr) -> Expr:
     return value
 
 
+@recursive
 def counterexample(reduce: Reduce, regrouped: bool) -> str | None:
     """Values whose result changes with their order, or with their grouping if that is asked, if any are found."""
     combiner, has_init = reduce.combiner, bool(reduce.init)

@@ -68,7 +68,7 @@ class Domain:
 
     def inside(self, var: Var, extent: Expr) -> Domain:
         if is_static(extent):
-            return replace(self, loops=self.loops | {var: extent})
+            return Domain(self.loops | {var: extent}, self.conditions, self.ranged, self.certain)
         widest = index.number(var.hi + 1) if not extent.reads and var.hi < 1 << 62 else None
         loops = self.loops | {var: widest} if widest is not None else self.loops
         below = index.less(var, extent)
@@ -250,7 +250,8 @@ def check_definition(
         start, extent = domain.ranged(start), domain.ranged(extent)
         counter = loop_variable(var.name, extent)
         counters[var] = index.add(start, counter)
-        return replace(domain.inside(counter, extent), ranged=substituter(counters))
+        inner = domain.inside(counter, extent)
+        return Domain(inner.loops, inner.conditions, substituter(counters), inner.certain)
 
     for number, axis in enumerate(axes):
         start = first_row if number == 0 else ZERO

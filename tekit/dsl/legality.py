@@ -167,7 +167,7 @@ def can_annotate(stage: StageState, axis: IterVar, new: Annotation) -> None:
     kind, verb = new.kind, _VERBS.get(new.kind, "bind")
     reshapeable_loop(stage, axis, verb)
     for other, old in stage.annotations.items():
-        if old.owner is not None and _compete(old, new):
+        if old.kind == kind and old.owner is not None and _compete(old, new):
             raise ScheduleError(
                 f"cannot {verb} `{axis.name}`: `{stage.name}` already gave `{other.name}` to `{old.owner.name}`.",
                 "Fuse the two loops and use the result." if kind != "tensorized" else "Tensorize a stage once.",
@@ -191,9 +191,7 @@ def can_annotate(stage: StageState, axis: IterVar, new: Annotation) -> None:
 
 
 def _compete(old: Annotation, new: Annotation) -> bool:
-    """A stage has one loop on each GPU thread, one on each virtual thread, and one that is tensorized."""
-    if old.kind != new.kind:
-        return False
+    """For two of a kind. A stage has one loop on each GPU thread and virtual thread, and one that is tensorized."""
     return old.thread is new.thread if new.kind == VTHREAD else old.tag == new.tag
 
 

@@ -13,6 +13,7 @@ from tekit.dsl.stage import Stage, StageGraph
 from tekit.dsl.steps import primitive
 from tekit.dsl.tensor import ComputeOp, Operation, Tensor
 from tekit.errors import ScheduleError
+from tekit.ir.depth import recursive
 from tekit.ir.expr import Load
 from tekit.ir.rewrite import loads
 
@@ -69,6 +70,7 @@ class Schedule(StageGraph):
         step.made += rest.reduce_axis
 
     @primitive
+    @recursive
     def cache_read(self, tensor: Tensor, scope: str, readers: object) -> Tensor:
         """Make a copy of `tensor` in `scope`, which `readers` then read instead. Place it with compute_at."""
         source = self[tensor]
@@ -92,6 +94,7 @@ class Schedule(StageGraph):
         return cache.output(0)
 
     @primitive
+    @recursive
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """Compute `tensor` into a new stage in `scope`, and leave its own stage to copy the result out.
 
@@ -108,6 +111,7 @@ class Schedule(StageGraph):
         return cache.output(getattr(tensor, "value_index", 0))
 
     @primitive
+    @recursive
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
         """Turn a reduction axis into dimension `factor_axis` of a new tensor of partial results.
 

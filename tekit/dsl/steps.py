@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, TypeVar
 
 from tekit.errors import Location, caller
-from tekit.ir.depth import recursive
 
 Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")
@@ -79,7 +78,6 @@ def primitive(
 ) -> Callable[Concatenate[Owner, Parameters], Result]:
     """Log each call that succeeds. A primitive made of others, as `tile` is, is one step."""
 
-    @recursive
     @functools.wraps(method)
     def logged(self: Owner, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         log = self.log

@@ -10,8 +10,9 @@ import itertools
 import operator
 import threading
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NoReturn, Protocol, TypeVar
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from tekit.errors import DefinitionError, Location
 from tekit.ir.arithmetic import Arithmetic
@@ -293,7 +294,8 @@ class Reduce(Expr):
 
 Node = TypeVar("Node", bound=Expr)
 
-_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+# Every live node by its parts. This is a WeakValueDictionary written out, since making nodes is most of lowering.
+_interned: dict[tuple[object, ...], ref[Any]] = {}
 _interning = threading.RLock()
 _serial = itertools.count(1)
 _SERIAL_BITS = 48
@@ -305,8 +307,9 @@ def intern(kind: type[Node], type: str, args: tuple[Expr, ...], lo: Bound, hi: B
     """The one node with these parts."""
     # 0.0 equals -0.0 and NaN equals nothing, so a constant is known by its spelling.
     key = (kind, type, args, fields) if args else (kind, type, repr(fields) if kind is Const else fields)
-    found: Node | None = _interned.get(key)
-    if found is not None:
+    found: Node | None
+    entry = _interned.get(key)
+    if entry is not None and (found := entry()) is not None:
         return found
     free, reads, depth, newest = _NO_VARIABLES, kind in _READERS, 0, 0
     for arg in args:
@@ -322,9 +325,19 @@ def intern(kind: type[Node], type: str, args: tuple[Expr, ...], lo: Bound, hi: B
         make_room(depth)
     order = newest >> _SERIAL_BITS << _SERIAL_BITS | next(_serial)
     made = kind(type, args, lo, hi, free, reads, depth + 1, order, *fields)
+    ours = ref(made, partial(_forget, key))
     with _interning:
-        made = _interned.setdefault(key, made)
+        entry = _interned.setdefault(key, ours)
+        if (found := entry()) is not None:  # another thread's, if it came first
+            return found
+        _interned[key] = ours
     return made
+
+
+def _forget(key: tuple[object, ...], dead: ref[Any]) -> None:
+    with _interning:
+        if _interned.get(key) is dead:
+            del _interned[key]
 
 
 def variable(name: str, type: str = INDEX, role: Role = "size", within: tuple[Bound, Bound] | None = None) -> Var:

@@ -95,7 +95,8 @@ def _longest_stride_first(term: tuple[Expr, int]) -> tuple[int, int]:
 def _repeated_indices(body: Body, axes: Mapping[Expr, str]) -> dict[Expr, tuple[str, set[Stmt]]]:
     """The indices among `axes` that many statements use, innermost first, each with its axis and those statements."""
     users: dict[Expr, set[Stmt]] = {}
-    for stmt in walk(body if axes else ()):
+    statements = [stmt for stmt in walk(body if axes else ()) if type(stmt) is not For and type(stmt) is not Allocate]
+    for stmt in statements if len(statements) >= _MANY_LINES else ():
         for node in nodes(expressions(stmt)):
             if node in axes:
                 users.setdefault(node, set()).add(stmt)

@@ -154,9 +154,13 @@ def call(name: str, *operands: object) -> Expr:
     return values.add_or_subtract(name, *typed) if name in ("add", "sub") else values.apply(name, *typed)
 
 
-@recursive
 def simplified(expr: Expr) -> Expr:
     """`expr` with the index arithmetic that was kept as written made canonical."""
+    return _simplified(expr) if expr.args else expr
+
+
+@recursive
+def _simplified(expr: Expr) -> Expr:
     done: dict[Expr, Expr] = {}
 
     def visit(node: Expr) -> Expr:

@@ -87,7 +87,7 @@ def all_nodes(body: Program | Iterable[Stmt]) -> list[Expr]:
 def contains(body: Program | Iterable[Stmt], kind: type[Stmt] | type[Expr]) -> bool:
     """Whether `body` holds a statement of this kind, or a node of it that reads: a Load, Call, Window or Checked."""
     if issubclass(kind, Stmt):
-        return any(isinstance(stmt, kind) for stmt in walk(body))
+        return any(issubclass(found, kind) for found in set(map(type, walk(body))))
     reading = [expr for stmt in walk(body) for expr in expressions(stmt) if expr.reads]
     return any(isinstance(node, kind) for node in nodes(reading))
 

@@ -33,7 +33,7 @@ def lowering_passes(own: Sequence[Pass] = ()) -> list[NamedPass]:
 def lower(schedule: Schedule, args: Iterable[object], name: str = "main", passes: Sequence[Pass] = ()) -> Program:
     """The program that `schedule` describes. The schedule itself is left as it was."""
     nest = loop_nest(schedule, checks.listed_arguments(schedule, args), str(name))
-    program = run_passes(replace(nest, passes=(("loop nest", nest),)), lowering_passes(passes))
+    program = run_passes(nest, [NamedPass("loop nest", lambda program: program), *lowering_passes(passes)])
     unrolled_size_is_bounded(program.body)
     checks.barriers_are_in_kernels(program.body)
     return program

@@ -29,7 +29,8 @@ class NamedPass:
 def run_passes(program: Program, passes: Iterable[NamedPass]) -> Program:
     """The program after all of `passes`. Its own `passes` gains `(name, program)` for each of them."""
     snapshots = list(program.passes)
-    program = replace(program, passes=())
+    if snapshots:
+        program = replace(program, passes=())
     for each in passes:
         program = each.run(program)
         snapshots.append((each.name, program))

@@ -25,13 +25,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tekit.analysis.code_size import code_size, has_rolled_loop, instructions_run
-from tekit.analysis.steady_state import ANY_TILE, LikelyCondition, SteadyState, steady_states
+from tekit.analysis.steady_state import ANY_TILE, LikelyCondition, SteadyState, likely_conditions, steady_states
 from tekit.ir import index
 from tekit.ir.expr import Const, Expr, Var
 from tekit.ir.index import ZERO
 from tekit.ir.rewrite import rebuild
 from tekit.ir.stmt import Allocate, Barrier, Body, For, If, Kernel, Let, Program, Stmt, Store, Subroutine
-from tekit.ir.visit import guarded, introduced, map_bodies, map_expressions, slice_of_loop, walk
+from tekit.ir.visit import contains, guarded, introduced, map_bodies, map_expressions, slice_of_loop, walk
 
 _HIDES_A_TEST = 64  # instructions run, beside which one more test is not noticed
 
@@ -42,8 +42,9 @@ def partition_loops(program: Program, budget: int, guards_only: bool) -> Program
     With `guards_only`, padding stays as it is and all ragged tiles share one copy. That suits a GPU, whose threads
     would otherwise diverge many ways.
     """
-    has_barriers = any(isinstance(stmt, Barrier) for stmt in walk(program))
-    partitioner = _Partitioner(budget, guards_only, has_barriers)
+    if not any(True for stmt in walk(program) for _ in likely_conditions(stmt)):
+        return program
+    partitioner = _Partitioner(budget, guards_only, has_kernels=contains(program, Kernel))
     return replace(program, body=partitioner.body(program.body, _Surroundings()))
 
 
@@ -63,10 +64,10 @@ class _WorthCopying(NamedTuple):
 
 
 class _Partitioner:
-    def __init__(self, budget: int, guards_only: bool, has_barriers: bool) -> None:
+    def __init__(self, budget: int, guards_only: bool, has_kernels: bool) -> None:
         self.full_budget = self.budget = budget
         self.guards_only = guards_only
-        self.has_barriers = has_barriers
+        self.has_kernels = has_kernels
 
     def body(self, body: Body, around: _Surroundings) -> Body:
         """Version the first run of statements that a steady state helps, and look inside all the others."""
@@ -96,7 +97,11 @@ class _Partitioner:
         """The first steady state whose copies the budget allows. One along the loop of `counter` is preferred."""
         if not around.is_in_copy:
             self.budget = self.full_budget
+        candidates = {at: stmt for at, stmt in enumerate(body) if not self._is_fixed(stmt) and not _tests_inside(stmt)}
+        if not candidates:
+            return None
         inner = introduced(body)
+        in_loops = set(walk([stmt for stmt in candidates.values() if isinstance(stmt, For)]))
 
         def is_wanted(stmt: Stmt, condition: LikelyCondition) -> bool:
             variables = condition.node.free
@@ -107,8 +112,6 @@ class _Partitioner:
             # A test around a lone statement spares nothing. It has to leave a loop.
             return counter in variables or stmt in in_loops or not variables.isdisjoint(inner)
 
-        candidates = {at: stmt for at, stmt in enumerate(body) if not self._is_fixed(stmt) and not _tests_inside(stmt)}
-        in_loops = set(walk([stmt for stmt in candidates.values() if isinstance(stmt, For)]))
         found = steady_states(candidates, inner, is_wanted)
         for steady in sorted(found, key=lambda steady: counter not in steady.position.free):
             start, stop = steady.places[0], self._end_of_run(body, steady.places)
@@ -120,8 +123,7 @@ class _Partitioner:
         """Whether `stmt` may not be copied: every thread of a block has to reach one and the same barrier."""
         if isinstance(stmt, Subroutine):
             return True
-        fixed = (Kernel, Barrier)
-        return (self.has_barriers or self.guards_only) and any(isinstance(each, fixed) for each in walk([stmt]))
+        return self.has_kernels and any(isinstance(each, Kernel | Barrier) for each in walk([stmt]))
 
     def _end_of_run(self, body: Body, places: list[int]) -> int:
         """Where a copy that starts at the first of `places` ends. It takes in the last of them if it can."""
