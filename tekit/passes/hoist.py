@@ -74,6 +74,8 @@ class _Hoister:
                 self.level_of[var] = len(self.loops)
             case For(lane, kind="vectorized"):
                 self.lane, self.level_of[lane] = lane, len(self.loops)
+            case For(counter, kind="unrolled" | "vthread"):  # it will be no loop, so there is nothing to leave
+                self.level_of[counter] = len(self.loops)
             case For(kind="parallel"):
                 return (self._on_other_threads(stmt),)
             case For() | While():
@@ -106,7 +108,8 @@ class _Hoister:
 
     def _rewrite(self, node: Expr, depth: int, buffer: str) -> Expr:
         """`node` for use inside `depth` loops, with names for its invariant parts. It may be an index into `buffer`."""
-        if not node.args or depth == 0 or type(node) is Checked:
+        is_guard = node.type == BOOL and not node.reads  # left whole, so that it can still fold once it is unrolled
+        if not node.args or depth == 0 or is_guard or type(node) is Checked:
             return node
         done = self.loops[depth - 1].rewritten
         if node not in done:

@@ -37,12 +37,12 @@ def cpu_passes(vector_bytes: int) -> list[NamedPass]:
         NamedPass("unroll short loops", partial(unroll_short_loops, vector_bytes=vector_bytes)),
         NamedPass("strip-mine vectors", partial(strip_mine, widths=cpu_widths(vector_bytes), most_unrolled=16)),
         NamedPass("partition loops", partial(partition_loops, budget=4000, guards_only=False)),
-        # Before unrolling, so that each offset is worked out once and not in every copy.
+        # These two come before unrolling, so that each offset is worked on once and not in every copy.
         NamedPass("flatten", flatten),
-        NamedPass("unroll", unroll),
-        # These three need the constants that unrolling leaves.
-        NamedPass("narrow vectors", narrow_vectors),
         NamedPass("hoist invariants", partial(hoist_invariants, target="cpu")),
+        NamedPass("unroll", unroll),
+        # These two need the constants that unrolling leaves.
+        NamedPass("narrow vectors", narrow_vectors),
         NamedPass("promote to registers", promote_to_registers),
     ]
 
@@ -53,9 +53,9 @@ GPU_PASSES = [
     NamedPass("strip-mine vectors", partial(strip_mine, widths=opencl_widths, most_unrolled=4)),
     NamedPass("partition loops", partial(partition_loops, budget=2000, guards_only=True)),
     NamedPass("flatten", flatten),
+    NamedPass("hoist invariants", partial(hoist_invariants, target="gpu")),
     NamedPass("unroll", unroll),
     NamedPass("distribute vectors", distribute_vectors),
-    NamedPass("hoist invariants", partial(hoist_invariants, target="gpu")),
 ]
 
 NPU_PASSES = [NamedPass("copies to DMA", copies_to_dma)]

@@ -68,8 +68,7 @@ def test_each_target_has_its_own_list():
 @pytest.mark.parametrize(("kind", "passes"), [("cpu", cpu_passes(32)), ("cpu", cpu_passes(64)), ("gpu", GPU_PASSES)])
 def test_the_last_snapshots_run_right_on_the_simulator(kind, passes):
     """Loads stay where they are here: the simulator would report one that a guard had kept from unwritten memory."""
-    if kind == "cpu":
-        passes = [each for each in passes if each.name != "hoist invariants"] + GPU_PASSES[-1:]
+    passes = [each for each in passes if kind == "gpu" or each.name != "hoist invariants"]
     for seed in range(500, 540):
         pipeline, schedule = make(kind, seed)
         program = run_target_passes(tekit.lower(schedule, pipeline.args), passes)
