@@ -36,7 +36,6 @@ class ExpressionWriter:
         self.varying: frozenset[Var] = frozenset()  # it, and each `Let` that depends on it
         self.mask: Value | None = None  # the lanes that are at work, if not all
         self.registers: dict[Footprint, Value] = {}  # what the open loops hold
-        self.depths: dict[Var, int] = {}  # how many scopes are around the place where each variable is set
         self.on_stack: set[Buffer] = set()
         self.done: list[dict[Expr, Value]] = [{}]  # of the current statement, a level for each open condition
 
@@ -228,14 +227,12 @@ class ExpressionWriter:
         hides_base, is_in_pairs = not (is_first or self.is_plain), steps[1:2] == (2,) and _is_in_pairs(footprint)
         return Address(buffer, buffer.dtype, base, start, steps, False, hides_base, is_in_pairs)
 
-    def _loop_depth(self, node: Expr) -> int:
-        return max([self.depths.get(var, 0) for var in node.free], default=0)
-
     def _advance(self, pointer: Value, kind: str, offset: Expr) -> Value:
         """A step for each term, so that LLVM sees which part of the address a loop moves."""
         terms = index.terms_of(offset)[0]
         scattered = {atom: terms.pop(atom) for atom in list(terms) if self.varies(atom)}
-        for atom in sorted(terms, key=self._loop_depth):
+        depths = {atom: self.value(atom).depth for atom in terms}  # not in the sort's key, which takes C stack
+        for atom in sorted(terms, key=depths.__getitem__):
             pointer = self.code.offset(pointer, kind, self._sum([(atom, terms[atom])], 0, "i64"))
         return self.code.offset(pointer, kind, self.value(index.from_terms(scattered))) if scattered else pointer
 

@@ -33,12 +33,13 @@ def suffix_of(kind: str, lanes: int) -> str:
 
 
 class Value:
-    """A register or a constant."""
+    """A register or a constant. `depth` is that of the scope which defines it."""
 
-    __slots__ = ("kind", "lanes", "name", "type")
+    __slots__ = ("depth", "kind", "lanes", "name", "type")
 
-    def __init__(self, name: str, kind: str, lanes: int = 1) -> None:
+    def __init__(self, name: str, kind: str, lanes: int = 1, depth: int = 0) -> None:
         self.name = name
+        self.depth = depth
         self.kind = kind
         self.lanes = lanes
         self.type = kind if lanes == 1 else f"<{lanes} x {kind}>"
@@ -120,7 +121,7 @@ class Builder:
 
     def here(self, text: str, kind: str, lanes: int = 1) -> Value:
         """An instruction that must run just here, and every time."""
-        value = Value(f"%v.{next(self._serial)}", kind, lanes)
+        value = Value(f"%v.{next(self._serial)}", kind, lanes, len(self.scopes) - 1)
         self.scopes[-1].lines.append(f"{value.name} = {text}")
         return value
 
@@ -194,7 +195,7 @@ class Builder:
     def loop(self, hint: str, first: Value, end: Value, writes: Collection[Hashable]) -> Iterator[Value]:
         """Count from `first` to below `end`, at least once. The body may change the memory in `writes`."""
         head, after, following = self._label("for_" + hint), self._label("end_" + hint), self.name()
-        counter = Value(self.name(hint), "i64")
+        counter = Value(self.name(hint), "i64", 1, len(self.scopes))
         with self._scope(head, writes) as body:
             yield counter
         more = self.name()
@@ -314,9 +315,13 @@ class Builder:
             return a
         if a.name[0] != "%":
             return Value(f"splat ({a})", a.kind, lanes)
+        # It is spread where it is defined. Short of registers, LLVM would leave that in the innermost loop.
+        inside = self.scopes[a.depth + 1 :]
+        del self.scopes[a.depth + 1 :]
         type = type_of(a.kind, lanes)
         first = self.pure(f"insertelement {type} poison, {a}, i32 0", a.kind, lanes)
         splat = self.pure(f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer", a.kind, lanes)
+        self.scopes += inside
         self.splats.add(splat)
         return splat
 

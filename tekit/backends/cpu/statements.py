@@ -122,7 +122,7 @@ class FunctionWriter(ExpressionWriter):
             case If():
                 self._if(stmt)
             case Let(var, value):
-                self.names[var], self.depths[var] = self.value(value), len(code.scopes)
+                self.names[var] = self.value(value)
                 self.bindings += 1
                 self.varying = self.varying | {var} if self.varies(value) else self.varying - {var}
             case Allocate(buffer, reuses):
@@ -179,7 +179,7 @@ class FunctionWriter(ExpressionWriter):
             self.registers[footprint] = code.allocate(type, footprint.buffer.name)
             memory.store(code, self.locate(footprint), memory.load(code, home))
         with self._counting(loop, first, end) as counter:
-            self.names[loop.var], self.depths[loop.var] = counter, len(code.scopes)
+            self.names[loop.var] = counter
             self.write(loop.body)
         self.names.pop(loop.var, None)
         for footprint, home in homes.items():
