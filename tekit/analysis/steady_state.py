@@ -37,14 +37,14 @@ class LikelyCondition(NamedTuple):
 
 
 class TileCondition(NamedTuple):
-    """A likely condition, with its margin as a line in the tile's position."""
+    """A likely condition, with its margin as a line in the tile's number."""
 
     condition: LikelyCondition
     slope: int  # what the margin gains from each tile to the next
-    best_margin: Bound  # the most that it can be anywhere in the tile at position 0
+    best_margin: Bound  # the most that it can be anywhere in tile 0
 
-    def fails_all_through(self, position: int) -> bool:
-        return bool(self.slope * position + self.best_margin < 0)
+    def fails_all_through(self, tile: int) -> bool:
+        return bool(self.slope * tile + self.best_margin < 0)
 
 
 class TileCase(NamedTuple):
@@ -59,13 +59,13 @@ ANY_TILE = TileCase(TRUE, {})
 
 @dataclass(slots=True)
 class SteadyState:
-    """In each tile whose `position` is from `first` to `last`, all of `conditions` have their likely values."""
+    """In each tile whose number, `tile`, is from `first` to `last`, all of `conditions` have their likely values."""
 
-    position: Expr  # usually the counter of the loop over the tiles
+    tile: Expr  # usually the counter of the loop over the tiles
     first: Bound = -math.inf
     last: Bound = math.inf
     conditions: list[TileCondition] = field(default_factory=list)
-    places: list[int] = field(default_factory=list)  # the statements that those are in
+    statement_numbers: list[int] = field(default_factory=list)  # the statements that those are in
 
     @property
     def likely_values(self) -> dict[Expr, Expr]:
@@ -74,49 +74,49 @@ class SteadyState:
     @property
     def case(self) -> TileCase:
         tests = []
-        if self.first > self.position.lo:
-            tests.append(index.less_equal(index.number(self.first), self.position))
-        if self.last < self.position.hi:
-            tests.append(index.less_equal(self.position, index.number(self.last)))
+        if self.first > self.tile.lo:
+            tests.append(index.less_equal(index.number(self.first), self.tile))
+        if self.last < self.tile.hi:
+            tests.append(index.less_equal(self.tile, index.number(self.last)))
         return TileCase(values.all_of(tests), self.likely_values)
 
     def edge_cases(self) -> list[TileCase]:
         """The tiles before the steady state and those after it. Each case applies if no earlier one does."""
         cases = []
-        if self.first > self.position.lo:
-            cases += self._edge(self.first - 1, direction=-1, end=self.position.lo)
-        if self.last < self.position.hi:
-            cases += self._edge(self.last + 1, direction=1, end=self.position.hi)
+        if self.first > self.tile.lo:
+            cases += self._edge(self.first - 1, direction=-1, end=self.tile.lo)
+        if self.last < self.tile.hi:
+            cases += self._edge(self.last + 1, direction=1, end=self.tile.hi)
         return cases
 
     def _edge(self, nearest: int, direction: int, end: Bound) -> list[TileCase]:
         """The cases for the tiles from `nearest` to `end`: one that straddles the edge, and those wholly outside it."""
-        position = self.position
+        tile = self.tile
         comparisons = [each for each in self.conditions if each.condition.node.type == BOOL]
         known = {each.condition.node: self._in_tile(each, nearest) for each in comparisons}
-        if type(position) is not Sum:  # a sum has merged into other sums, where it cannot be replaced
-            known[position] = index.number(nearest)
-        straddling = TileCase(index.equal(position, index.number(nearest)), known)
+        if type(tile) is not Sum:  # a sum has merged into other sums, where it cannot be replaced
+            known[tile] = index.number(nearest)
+        straddling = TileCase(index.equal(tile, index.number(nearest)), known)
         if nearest == end:
             return [straddling]
         failing = [each for each in self.conditions if each.slope * direction < 0]
         if not all(each.fails_all_through(nearest + direction) for each in failing):
             return [ANY_TILE]  # the edge is more than one tile wide
-        distance = index.scale(index.shift(position, -nearest), direction)
+        distance = index.scale(index.shift(tile, -nearest), direction)
         unlikely = {each.condition.node: each.condition.unlikely for each in failing}
         outside = TileCase(index.not_negative(distance), self.likely_values | unlikely)
         return [outside] if all(each.fails_all_through(nearest) for each in failing) else [straddling, outside]
 
-    def _in_tile(self, each: TileCondition, position: int) -> Expr:
-        """A comparison as it reads in the tile at `position`."""
-        shift = index.scale(index.sub(index.number(position), self.position), each.slope)
+    def _in_tile(self, each: TileCondition, tile: int) -> Expr:
+        """A comparison as it reads in this tile."""
+        shift = index.scale(index.sub(index.number(tile), self.tile), each.slope)
         is_likely = index.not_negative(index.add(each.condition.margin, shift))
         return is_likely if each.condition.likely is TRUE else values.apply("not", is_likely)
 
     def steps_of(self, counter: Var) -> tuple[Expr | None, Expr | None] | None:
         """The steady state as a range of a loop's steps, with None for an open end; or None if it is no such range."""
-        slope = index.terms_of(self.position)[0].get(counter, 0)
-        rest = index.sub(self.position, index.scale(counter, slope))
+        slope = index.terms_of(self.tile)[0].get(counter, 0)
+        rest = index.sub(self.tile, index.scale(counter, slope))
         if slope == 0 or counter in rest.free:
             return None
         # Solve first <= slope * counter + rest <= last. A negative slope turns it round.
@@ -156,26 +156,26 @@ def likely_conditions(stmt: Stmt) -> Iterator[LikelyCondition]:
 def steady_states(
     statements: Mapping[int, Stmt], inner: Set[Var], is_wanted: Callable[[Stmt, LikelyCondition], bool]
 ) -> list[SteadyState]:
-    """One steady state for each position that conditions in `statements` depend on, while the `inner` loops run."""
+    """One steady state for each tile number that conditions in `statements` depend on, while the `inner` loops run."""
     found: dict[Expr, SteadyState] = {}
-    for place, outermost in statements.items():
+    for number, outermost in statements.items():
         for stmt in walk([outermost]):
             for condition in likely_conditions(stmt):
                 if is_wanted(stmt, condition) and (tiled := _as_tile_condition(condition, inner)):
-                    position, worst_margin, each = tiled
-                    state = found.setdefault(position, SteadyState(position))
-                    # The condition is likely all through a tile if slope * position + worst_margin >= 0.
+                    tile, worst_margin, each = tiled
+                    state = found.setdefault(tile, SteadyState(tile))
+                    # The condition is likely all through a tile if slope * tile + worst_margin >= 0.
                     if each.slope > 0:
                         state.first = max(state.first, -(worst_margin // each.slope))
                     else:
                         state.last = min(state.last, worst_margin // -each.slope)
                     state.conditions.append(each)
-                    state.places.append(place)
+                    state.statement_numbers.append(number)
     return list(found.values())
 
 
 def _as_tile_condition(condition: LikelyCondition, inner: Set[Var]) -> tuple[Expr, int, TileCondition] | None:
-    """The tile's position, the least margin in the tile at position 0, and the condition in terms of the position."""
+    """The tile's number, the least margin in tile 0, and the condition in terms of that number."""
     variables = condition.node.free
     # A loop as long as a symbolic size is no tile: nearly all of its steps are likely, and seldom every one.
     if variables <= inner or any(var.hi == math.inf for var in variables & inner):
@@ -185,7 +185,7 @@ def _as_tile_condition(condition: LikelyCondition, inner: Set[Var]) -> tuple[Exp
         return None
     terms, worst_margin = index.terms_of(span.base)
     slope = math.gcd(*terms.values())
-    if next(iter(terms.values())) < 0:  # so that both edges of a dimension have the same position
+    if next(iter(terms.values())) < 0:  # so that both edges of a dimension have the same tile number
         slope = -slope
-    position = index.from_terms({atom: coefficient // slope for atom, coefficient in terms.items()})
-    return position, worst_margin, TileCondition(condition, slope, worst_margin + span.width.hi)
+    tile = index.from_terms({atom: coefficient // slope for atom, coefficient in terms.items()})
+    return tile, worst_margin, TileCondition(condition, slope, worst_margin + span.width.hi)

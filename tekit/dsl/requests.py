@@ -1,6 +1,7 @@
 """What a schedule has asked of a stage, beside the shape of its loops. Each request remembers the step that made it.
 
-One that names an axis follows it through later splits and fuses: see `Stage.follow`.
+Its axis may be split or fused later. `split` and `fuse` then hand an annotation on to the new loops. The other
+requests keep the old axis, and lowering asks `Stage.follow` which loop it became.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ Parent = TypeVar("Parent")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Annotation:
-    """How a loop runs."""
+    """How a loop runs. A loop has at most one, so what must combine with these needs a request of its own."""
 
     kind: AnnotationKind
     step: Step

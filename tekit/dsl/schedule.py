@@ -54,10 +54,7 @@ class Schedule(StageGraph):
         """Let a new stage do `stage`'s work, and start the loops of what is left afresh."""
         step = self.log.current
         kept = set(rest.axis) & set(stage.leaf_iter_vars)
-        requests = [(axis, annotation.step) for axis, annotation in stage.annotations.items()]
-        requests += [(pragma.axis, pragma.step) for pragma in stage.pragmas]
-        requests += [(prefetch.axis, prefetch.step) for prefetch in stage.prefetches]
-        for axis, earlier in requests:
+        for axis, earlier in stage.loop_requests:
             if axis not in kept:
                 raise ScheduleError(
                     f"{step.primitive} gives `{stage.name}` fresh loops, which would undo `{earlier}`.",
@@ -182,7 +179,7 @@ def _inline_where(schedule: Schedule, test: Callable[[ComputeOp, Iterable[Load]]
         op = stage.op
         if not isinstance(op, ComputeOp) or op.reduction is not None or stage.is_output:
             continue
-        untouched = not (stage.relations or stage.annotations or stage.attachment or stage.inlined or stage.scope)
+        untouched = not (stage.axis_steps or stage.attachment or stage.inlined or stage.scope)
         if untouched and stage.origin_op not in scanned and test(op, loads(op.body)):
             stage.compute_inline()
 

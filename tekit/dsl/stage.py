@@ -27,6 +27,7 @@ from tekit.ir.names import Names
 from tekit.ir.promote import to_condition
 
 _LONGEST_FUSED_NAME = 24
+_RESHAPING = ("split", "fuse", "reorder", "tile")
 
 
 class StageGraph(StepOwner):
@@ -127,6 +128,12 @@ class Stage(StepOwner):
         axis = self.tensorized_axis
         return Array() if axis is None else self.leaf_iter_vars[self.leaf_iter_vars.index(axis) :]
 
+    @property
+    def loop_requests(self) -> list[tuple[IterVar, Step]]:
+        """Each step that asked something of a loop, beyond its shape and place, with the loop that it now concerns."""
+        logged = [(leaf, step) for leaf in self.leaf_iter_vars for step in self.axis_steps.get(leaf, ())]
+        return [(leaf, step) for leaf, step in logged if step.owner is self and step.primitive not in _RESHAPING]
+
     def follow(self, axis: IterVar, part: int = -1) -> IterVar:
         """The loop that `axis` became: of a split, the inner (-1) or the outer (0) part."""
         for relation in self.relations:
@@ -145,6 +152,7 @@ class Stage(StepOwner):
         return self.spelling
 
     def _log(self, axes: Iterable[IterVar]) -> None:
+        """Note that the running primitive concerns these loops, and all that are later made from them."""
         for axis in axes:
             self.axis_steps[axis] = (*self.axis_steps.get(axis, ()), self.log.current)
 
@@ -284,6 +292,7 @@ class Stage(StepOwner):
         self.schedule[tensor]
         ahead = legality.count(offset, "a prefetch's offset", 0)
         self.prefetches.append(PrefetchRequest(var, tensor, ahead, self.log.current))
+        self._log([var])
 
     def _place(self, verb: str, attachment: Attachment[Stage] | None, inlined: bool) -> None:
         legality.is_computed(self, verb)

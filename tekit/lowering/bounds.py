@@ -3,12 +3,14 @@
     C[i] = P[i] + P[i + 2],  with i split by 4 and P computed at i.outer
 
 1. Write each index in the consumer's loops:     i.outer * 4 + i.inner   and   i.outer * 4 + i.inner + 2
-2. Relax the loops inside the site, which is to let them run through all their values while the others stand still.
+2. Relax the loops inside P's, which is to let them run through all their values while the others stand still.
    Each index becomes a span (`ir/spans.py`):    4 from i.outer * 4      and   4 from i.outer * 4 + 2
 3. Take the hull of the spans:                   6 from i.outer * 4
-4. Clip that to the producer's own shape.
+4. Let it be no larger than the producer. A region that slides with the outer loops keeps its size where it hangs
+   over an edge, and `loops.py` guards the overhang.
 
-Each dimension is taken alone, so a region is a box, and may hold elements that nobody reads.
+Those steps are `region_read`: start there. Each dimension is taken alone, so a region is a box, and may hold
+elements that nobody reads.
 """
 
 from __future__ import annotations
@@ -30,7 +32,7 @@ from tekit.lowering.plan import Consumers, Placement, Plan, Region
 
 
 def infer_region(producer: Placement, consumers: Consumers, is_wanted_whole: bool) -> Region:
-    """What `producer` computes each time that it runs."""
+    """What `producer` computes each time that it runs. Arguments and an extern's or scan's inputs are wanted whole."""
     shape = tuple(producer.stage.op.shape)
     if (row := _row_of_scan(producer)) is not None:
         return Region((row, *Region.whole(shape).start[1:]), (ONE, *shape[1:]))
@@ -44,12 +46,13 @@ def infer_region(producer: Placement, consumers: Consumers, is_wanted_whole: boo
 def region_read(shape: Sequence[Expr], consumers: Consumers, depth: int, scope: str) -> Region:
     """What `consumers` read of a tensor of `shape` in `scope`, during one step of their outermost `depth` loops."""
     spans: list[list[Span | None]] = [[] for _ in shape]  # for each dimension; None where an index has no span
-    for consumer, reads in consumers.items():
+    for consumer, its_loads in consumers.items():
         in_loops, relaxed = _in_loops(consumer, _relaxed_loops(consumer, depth, scope))
         for dimension, found in enumerate(spans):
-            for written in dict.fromkeys([read.args[dimension] for read in reads]):
+            for written in dict.fromkeys([load.args[dimension] for load in its_loads]):
                 position = in_loops(written)
-                found.append(None if position.reads else relax(position, relaxed))  # data may point anywhere
+                is_loaded = position.reads  # as in P[index[i]], which may be any element
+                found.append(None if is_loaded else relax(position, relaxed))
     sides = [_clipped(_hull_of_all(found), extent) for found, extent in zip(spans, shape, strict=True)]
     return Region(tuple([start for start, _ in sides]), tuple([size for _, size in sides]))
 
@@ -57,7 +60,9 @@ def region_read(shape: Sequence[Expr], consumers: Consumers, depth: int, scope: 
 def _relaxed_loops(consumer: Plan, depth: int, scope: str) -> set[Var]:
     """The counters whose every value one copy of the producer's buffer must serve.
 
-    Those are the loops inside the site. On a GPU it depends on the scope too, wherever the bound loops stand:
+    Those are the loops inside the one that it is attached to.
+
+    On a GPU it depends on the scope too, wherever the bound loops stand:
     a "local" buffer serves one thread, a "shared" one every thread of a block, and a "global" one every block.
     """
     inside = consumer.path[depth:]
@@ -109,10 +114,7 @@ def _hull_of_all(spans: list[Span | None]) -> Span | None:
 
 
 def _clipped(span: Span | None, extent: Expr) -> tuple[Expr, Expr]:
-    """The start and size of one side of a region, which is never larger than the tensor's own `extent`.
-
-    A span that slides with the outer loops keeps its size even where it hangs over an edge: guards trim it there.
-    """
+    """The start and size of one side of a region, which is never larger than the tensor's own `extent`."""
     if span is None:
         return ZERO, extent
     size = index.shift(span.width, 1)

@@ -41,6 +41,7 @@ class Loop:
 
     @property
     def value(self) -> Expr:
+        """The axis's value at this step, where `var` only counts the steps. All indices are built from these."""
         return ZERO if self.var is None else self.var
 
     @property

@@ -9,11 +9,14 @@ after:   for i.outer in range(16):                  the steady state
              if i.inner < 3:  ...
 
 Padding, as in `A[w - 1] if 1 <= w else 0`, and clamping, as in `min(w, 55)`, go the same way, and give a prologue too.
-`analysis/steady_state.py` finds the tiles that are full. This pass then does one of two things:
+`analysis/steady_state.py` finds the tiles that are full. This pass then does one of two things.
 
-- It splits a serial loop into prologue, steady state and epilogue, as above.
-- Where the loop cannot be split, being parallel or a GPU's thread, it versions the tile: `if` the tile is full, a copy
-  with no tests; `else` a copy for each edge.
+It splits a loop, as above, if that is serial, the tested statements are most of its body, and either the cuts fall at
+constants or the body is tiny. Otherwise it leaves the loop whole, and versions those statements:
+
+    for i.outer in parallel(17):
+        if i.outer < 16:  the tile with no guard
+        else:             the tile with `if i.inner < 3`
 
 Every copy costs time to compile, so each tile has a budget.
 """
@@ -33,7 +36,7 @@ from tekit.ir.rewrite import rebuild
 from tekit.ir.stmt import Allocate, Barrier, Body, For, If, Kernel, Let, Program, Stmt, Store, Subroutine
 from tekit.ir.visit import contains, guarded, introduced, map_bodies, map_expressions, slice_of_loop, walk
 
-_HIDES_A_TEST = 64  # instructions run, beside which one more test is not noticed
+_WORK_THAT_DWARFS_A_TEST = 64  # instructions run
 
 
 def partition_loops(program: Program, budget: int, guards_only: bool) -> Program:
@@ -105,16 +108,17 @@ class _Partitioner:
 
         def is_wanted(stmt: Stmt, condition: LikelyCondition) -> bool:
             variables = condition.node.free
-            if condition.node in around.tested or variables - inner <= around.unrolled:
+            folds_once_unrolled = around.unrolled.issuperset(variables.difference(inner))
+            if folds_once_unrolled or condition.node in around.tested:
                 return False
             if self.guards_only and not isinstance(stmt, If):
                 return False
-            # A test around a lone statement spares nothing. It has to leave a loop.
-            return counter in variables or stmt in in_loops or not variables.isdisjoint(inner)
+            # Testing first pays only if the test then runs less often: outside a loop that it is now inside.
+            return stmt in in_loops or counter in variables or not variables.isdisjoint(inner)
 
         found = steady_states(candidates, inner, is_wanted)
-        for steady in sorted(found, key=lambda steady: counter not in steady.position.free):
-            start, stop = steady.places[0], self._end_of_run(body, steady.places)
+        for steady in sorted(found, key=lambda steady: counter not in steady.tile.free):
+            start, stop = steady.statement_numbers[0], self._end_of_run(body, steady.statement_numbers)
             if steady.first <= steady.last and start < stop and code_size(body[start:stop]) <= self.budget:
                 return _WorthCopying(steady, start, stop)
         return None
@@ -125,9 +129,9 @@ class _Partitioner:
             return True
         return self.has_kernels and any(isinstance(each, Kernel | Barrier) for each in walk([stmt]))
 
-    def _end_of_run(self, body: Body, places: list[int]) -> int:
-        """Where a copy that starts at the first of `places` ends. It takes in the last of them if it can."""
-        start, stop = places[0], places[-1] + 1
+    def _end_of_run(self, body: Body, statement_numbers: list[int]) -> int:
+        """Where a copy that starts at the first of `statement_numbers` ends. It takes in the last of them if it can."""
+        start, stop = statement_numbers[0], statement_numbers[-1] + 1
         limit = next((at for at in range(start, len(body)) if self._is_fixed(body[at])), len(body))
         stop = min(stop, limit)
         # What a statement introduces lasts to the end of the body, so a copy holds all of that, or stops short of it.
@@ -141,12 +145,14 @@ class _Partitioner:
     def _split(self, loop: For, around: _Surroundings) -> Body:
         """Prologue, steady state and epilogue; or () if a test in each step would serve as well."""
         choice = None if self._is_fixed(loop) else self._choose(loop.body, around, loop.var)
-        if choice is None or 2 * code_size(loop.body[choice.start : choice.stop]) <= code_size(loop.body):
+        if choice is None:
             return ()
         steady, steps = choice.steady, choice.steady.steps_of(loop.var)
-        has_constant_ends = steady.position is loop.var and type(loop.extent) is Const
-        is_tight = not has_rolled_loop(loop.body) and instructions_run(loop.body) < _HIDES_A_TEST
-        if steps is None or not (has_constant_ends or (is_tight and not loop.extent.reads)):
+        is_most_of_the_body = 2 * code_size(loop.body[choice.start : choice.stop]) > code_size(loop.body)
+        has_constant_ends = steady.tile is loop.var and type(loop.extent) is Const
+        is_tiny = not has_rolled_loop(loop.body) and instructions_run(loop.body) < _WORK_THAT_DWARFS_A_TEST
+        is_worth_it = is_most_of_the_body and (has_constant_ends or (is_tiny and not loop.extent.reads))
+        if steps is None or not is_worth_it:
             return ()
         extent = index.maximum(loop.extent, ZERO)
         start = ZERO if steps[0] is None else _clamp(steps[0], ZERO, extent)
@@ -185,7 +191,7 @@ def _tests_inside(stmt: Stmt) -> bool:
     """Whether a loop is better left to test each of its steps, which copies less code than a test around it."""
     if not isinstance(stmt, For) or stmt.kind not in ("serial", "parallel"):
         return False
-    is_heavy = has_rolled_loop(stmt.body) and instructions_run(stmt.body) >= _HIDES_A_TEST
+    is_heavy = has_rolled_loop(stmt.body) and instructions_run(stmt.body) >= _WORK_THAT_DWARFS_A_TEST
     return stmt.kind == "parallel" or (is_heavy and not _accumulates(stmt))
 
 

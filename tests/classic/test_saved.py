@@ -15,8 +15,8 @@ from tekit.runtime.saved import checksum
 from tests.classic.running import numbers, same
 from tests.fuzz import trial
 
-# Saved from `sampler()` by the first release. Every later one must still read it.
-VERSION_1 = Path(__file__).with_name("version_1.json")
+# Saved from `sampler()` in each format. Every later release must still read them.
+VERSION_1, VERSION_2 = (Path(__file__).with_name(f"version_{number}.json") for number in (1, 2))
 TABLE = np.array([0.5, -np.inf, 3, -0.0], "float32")
 
 
@@ -66,8 +66,9 @@ def test_a_function_comes_back_with_its_name_and_constants(path):
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16"])
-def test_version_1_is_read_however_an_editor_saved_it(path, encoding):
-    path.write_text(json.dumps(json.loads(VERSION_1.read_text()), indent=2), encoding, newline="\r\n")
+@pytest.mark.parametrize("stored", [VERSION_1, VERSION_2], ids=lambda stored: stored.stem)
+def test_each_version_is_read_however_an_editor_saved_it(path, stored, encoding):
+    path.write_text(json.dumps(json.loads(stored.read_text()), indent=2), encoding, newline="\r\n")
     check_sampler(tekit.load(path, "sim"))
 
 
