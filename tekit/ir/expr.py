@@ -307,8 +307,7 @@ def intern(kind: type[Node], type: str, args: tuple[Expr, ...], lo: Bound, hi: B
     """The one node with these parts."""
     # 0.0 equals -0.0 and NaN equals nothing, so a constant is known by its spelling.
     key = (kind, type, args, fields) if args else (kind, type, repr(fields) if kind is Const else fields)
-    found: Node | None
-    entry = _interned.get(key)
+    entry: ref[Node] | None = _interned.get(key)
     if entry is not None and (found := entry()) is not None:
         return found
     free, reads, depth, newest = _NO_VARIABLES, kind in _READERS, 0, 0

@@ -79,7 +79,7 @@ def _for_region(plan: Plan, tensor: Tensor, plans: Plans) -> Place:
     varying = frozenset().union(*[base.free for base in plan.region.start])
     before = [(loop.value, loop.extent) for loop in plan.outer if loop.kind == "vthread" and loop.var in varying]
     after = [(loop.value, loop.extent) for loop in plan.outer if loop.kind == "vectorized" and loop.var in varying]
-    if is_double_buffered(plan, plans):
+    if is_double_buffered(plan, plans):  # one step and the next must get different halves
         before.insert(0, (index.floormod(plan.outer[-1].value, index.number(2)), index.number(2)))
     shape = (*[extent for _, extent in before], *plan.region.shape, *[extent for _, extent in after])
     buffer = Buffer(tensor.name, tensor.dtype, shape, plan.scope, _aligned_strides(plan, shape, len(before)), tensor)

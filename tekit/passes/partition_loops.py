@@ -11,8 +11,13 @@ after:   for i.outer in range(16):                  the steady state
 Padding, as in `A[w - 1] if 1 <= w else 0`, and clamping, as in `min(w, 55)`, go the same way, and give a prologue too.
 `analysis/steady_state.py` finds the tiles that are full. This pass then does one of two things.
 
-It splits a loop, as above, if that is serial, the tested statements are most of its body, and either the cuts fall at
-constants or the body is tiny. Otherwise it leaves the loop whole, and versions those statements:
+It splits a loop, as above, when all three of these hold:
+
+- the loop is serial;
+- the tested statements are most of its body;
+- the cuts fall at constants, or the body is tiny.
+
+Otherwise it leaves the loop whole, and versions those statements:
 
     for i.outer in parallel(17):
         if i.outer < 16:  the tile with no guard
