@@ -171,7 +171,14 @@ def test_a_new_body_stands_next_to_the_old_one():
 
 
 def test_a_change_to_every_copy_is_shown_twice():
-    page = step(compiled(*ragged()), "hoist invariants")
+    A = te.placeholder((8, 12), name="A")
+    B = te.compute((8, 12), lambda i, j: A[i, j] + 1, name="B")
+    s = te.create_schedule(B.op)
+    s[B].unroll(B.op.axis[0])
+    strip, lane = s[B].split(B.op.axis[1], factor=8)
+    s[B].unroll(strip)
+    s[B].vectorize(lane)
+    page = step(compiled(s, [A, B]), "narrow vectors")
     assert page.texts("tk-gap")[0] == "⋮ 8 like this in all, which differ only in their numbers"
     assert len(page.texts("tk-line")) < 50
 

@@ -32,6 +32,7 @@ HELPERS = {
         return least if a <= least else most
     return type(most)(a) if a == a else type(most)(0)""",
 }
+_LONGEST = 100  # letters of a name. LLVM cuts a local one at 1,024 bytes, which could make two the same.
 _IMPORTED = ("math", "njit", "np", "prange", "fail", "stopped")
 _BUILT_IN = ("max", "min", "range", "type", "AssertionError", "Exception", "ValueError")
 
@@ -44,7 +45,7 @@ class PythonNames(Names):
 
     def stem(self, wanted: str) -> str:
         normal = unicodedata.normalize("NFKC", wanted)  # as Python reads it: the ligature in "ﬁ" is "fi"
-        stem = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in normal).strip("_")
+        stem = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in normal[:_LONGEST]).strip("_")
         return stem if stem.isidentifier() else f"v{stem}"
 
 
