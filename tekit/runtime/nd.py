@@ -10,16 +10,18 @@ import math
 import operator
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
 
 from tekit.errors import ArgumentError, LimitError, Location, TargetError
 from tekit.ir import dtypes
 from tekit.runtime.target import Target
 
-Array = np.typing.NDArray[np.generic]  # NumPy's, as opposed to the `NDArray` below
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+Array = np.ndarray[Any, np.dtype[np.generic]]  # NumPy's, as opposed to the `NDArray` below
 
 ALIGNMENT = 64
 _ALWAYS_FITS = 1 << 26
