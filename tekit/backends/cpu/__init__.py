@@ -1,6 +1,6 @@
 """The CPU back end: loops become LLVM with explicit vectors, which llvmlite compiles and numba's threads run.
 
-To read it, start at `entry.translate`. `loops` reshapes each nest, `statements` and `expressions` write it out
+To read it, start at `entry.translate`. `tekit.passes` reshapes each nest, `statements` and `expressions` write it out
 through `ssa`, `jit` compiles the text, and `runner` calls the result.
 """
 
