@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from tekit.backends.build import build, is_back_end
 from tekit.backends.npu import Environment
 from tekit.backends.oracle.trial import make_trial
+from tekit.backends.sim.models import Model
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
 from tekit.dsl.steps import Step
@@ -50,6 +51,8 @@ class Scene:
     passes: Sequence[Pass] = ()  # the person's own
     flop: float = 0.0  # if the template states its arithmetic
     constants: Mapping[Tensor, ArrayLike] = field(default_factory=dict)  # as `build` takes them
+    inputs: Mapping[Tensor, ArrayLike] = field(default_factory=dict)  # to run on; the others are made up
+    model: Model | str | None = None  # as `trace` takes it
 
     @staticmethod
     @recursive
@@ -62,6 +65,11 @@ class Scene:
     def lines(self) -> Sequence[Line]:
         """The printed IR."""
         return printer.lines(self.program) if self.program else ()
+
+    @property
+    def given(self) -> dict[Tensor, ArrayLike]:
+        """All the arrays that the person supplied: what a trace of `program` takes as its inputs."""
+        return {**self.inputs, **self.constants}
 
     @property
     def steps_taken(self) -> int | None:
@@ -123,7 +131,7 @@ class Scene:
 
     def arguments(self, sizes: Mapping[Any, Any] | None = None) -> list[Any]:
         """Valid arguments to call `function` with."""
-        trial = make_trial(self.args, self.constants, sizes)
+        trial = make_trial(self.args, self.given, sizes)
         return trial.arguments([each for each in self.args if each not in self.constants])
 
     @property
