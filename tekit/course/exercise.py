@@ -18,6 +18,7 @@ from tekit.backends.verify import MismatchError
 from tekit.course import attempts
 from tekit.course.attempts import Answer, AnswerError, Argument, Attempt, Shape
 from tekit.course.goals import Goal
+from tekit.course.hints import Hint, choose_hint
 from tekit.course.results import Case, Reference, check_results, make_cases
 from tekit.course.verdicts import Finding, Verdict
 from tekit.dsl.axes import several
@@ -43,7 +44,7 @@ class Exercise:
     hidden: Sequence[object] = ()  # more shapes, which only `require` tries
     goals: Sequence[Goal] = ()
     writes: attempts.Writes = attempts.schedule  # or definition, intrinsic(...), pass_over(...), or your own
-    hint: str = ""  # for wrong results
+    hint: Hint = ""  # for wrong results
     target: str | Environment = "cpu"
     reference: Reference | None = None
     inputs: Callable[..., GivenInputs] | None = None  # inputs(rng, *shape): arrays by name, for special values
@@ -90,13 +91,15 @@ class Exercise:
         tried: list[Attempt] = []
         for shape in map(_as_shape, shapes):
             cases = self._cases(shape)  # outside the `try`: a fault here is the author's
+            attempt = None
             try:
-                tried.append(self.attempt(answer, shape))
-                check_results(tried[-1], cases)
+                attempt = self.attempt(answer, shape)
+                check_results(attempt, cases)
             except Exception as error:
                 what = "wrong results" if isinstance(error, MismatchError) else "it fails"
-                finding = Finding(False, f"{what}{self._at(shape)}:\n{_explained(error)}", self.hint)
-                return Verdict(self.title, (finding,))
+                text = f"{what}{self._at(shape)}:\n{_explained(error)}"
+                return Verdict(self.title, (Finding(False, text, choose_hint(self.hint, attempt)),))
+            tried.append(attempt)
         right = Finding(True, f"right results at {len(tried)} shapes" if len(tried) > 1 else "right results")
         return Verdict(self.title, (right, *[self._check_goal(goal, tried) for goal in self.goals]))
 
@@ -122,9 +125,10 @@ class Exercise:
 
 def _finding(goal: Goal, attempt: Attempt) -> Finding:
     try:
-        return goal.check(attempt)
+        finding = goal.check(attempt)
     except Exception as error:  # such as a count of a buffer that this answer does not have
-        return Finding(False, f"{goal.wording(attempt.shape)}\n{_explained(error)}", goal.hint)
+        finding = Finding(False, f"{goal.wording(attempt.shape)}\n{_explained(error)}")
+    return replace(finding, hint="" if finding.met else choose_hint(goal.hint, attempt))
 
 
 def _as_shape(shape: object) -> Shape:

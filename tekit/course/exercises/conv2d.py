@@ -1,6 +1,7 @@
 """Lesson 6: a stride, a separable filter, and im2col in little memory."""
 
 from tekit import course, te
+from tekit.course.hints import called, held, unless
 
 
 def halved(height: int, width: int) -> list[te.Tensor]:
@@ -68,7 +69,11 @@ little_memory = course.Exercise(
         course.at_most(
             "scratch bytes",
             lambda height, width: 4 * 36 * 4,
-            hint="Split `x`, and compute the patches inside the outer of the two loops.",
+            hint=[
+                unless(called("split", "x"), "Split `x`, and compute the patches inside the outer of the two loops."),
+                unless(called("compute_at", "patches"), "Compute the patches inside the outer loop of `x`."),
+                held("There is room for 4 patches of 36."),
+            ],
         ),
         course.at_most(
             "loads of X",

@@ -1,6 +1,7 @@
 """Lesson 1: a definition, and two schedules of the blur."""
 
 from tekit import course, te
+from tekit.course.hints import called, held, nested, unless
 
 TAPS = 9
 
@@ -42,7 +43,13 @@ strips = course.Exercise(
         course.at_most(
             "scratch bytes",
             6400,
-            hint="Compute `across` at the loop over strips. A strip of n rows then needs n + 8 rows of 256 bytes.",
+            hint=[
+                unless(
+                    called("compute_at", "across"),
+                    "Compute `across` at the loop over strips. A strip of n rows then needs n + 8 rows of 256 bytes.",
+                ),
+                held("A strip of n rows needs n + 8 rows of 256 bytes, so try shorter strips."),
+            ],
         ),
         course.at_most(
             "recomputed", 1600, hint="Two strips that touch both compute the same 8 rows. Try fewer, taller strips."
@@ -56,16 +63,37 @@ no_waste = course.Exercise(
     shapes=[(72, 72), (31, 45)],
     hidden=[(9, 57), (50, 33)],
     goals=[
-        course.at_most("scratch bytes", 4800, hint="`across` must be computed a piece at a time, with `compute_at`."),
+        course.at_most(
+            "scratch bytes",
+            4800,
+            hint=[
+                unless(
+                    called("compute_at", "across"), "`across` must be computed a piece at a time, with `compute_at`."
+                ),
+                held("There is room for 1,200, so make the pieces smaller."),
+            ],
+        ),
         course.at_most(
             "recomputed",
             lambda height, width: 0,
-            hint="Pieces overlap only above and below, so try upright strips: split `x`, and then reorder.",
+            hint=[
+                unless(
+                    called("split", "x"),
+                    "Pieces overlap only above and below, so try upright strips: split `x`, and then reorder.",
+                ),
+                unless(
+                    nested("x", "y"), "Reorder, so that the loop over upright strips is outside the loop over rows."
+                ),
+                "A piece still ends above the bottom of its strip. No loop over `y` may lie around `across`.",
+            ],
         ),
         course.must(
             "the pieces run in parallel",
             lambda attempt: any(len(attempt.loops_around(loop)) == 0 for loop in attempt.loops("parallel")),
-            hint="Call `parallel` on the outermost loop of `blurred`.",
+            hint=[
+                unless(called("parallel", "blurred"), "Call `parallel` on the outermost loop of `blurred`."),
+                "Your parallel loop is inside another, or has just one step. It must be the loop over pieces.",
+            ],
         ),
     ],
 )

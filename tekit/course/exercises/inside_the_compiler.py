@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tekit import course, ir, te
 from tekit.backends.sim import Model
+from tekit.course.hints import unless
 
 
 def quotients(length: int) -> list[te.Tensor]:
@@ -42,7 +43,13 @@ cheap_division = course.Exercise(
             "divisions by a power of two",
             lambda length: 0,
             _divisions(lambda value: value != 3),
-            hint='Look for an `ir.Op` named "div" whose second operand is an `ir.Const`, such as 4 or 0.5.',
+            hint=[
+                unless(
+                    lambda attempt: _divisions(lambda value: value != 3)(attempt) < 2,
+                    'Look for an `ir.Op` named "div" whose second operand is an `ir.Const`, such as 4 or 0.5.',
+                ),
+                "One is left. Both 4 and 0.5 are powers of two.",
+            ],
         ),
         course.must(
             "the division by 3 is left alone",

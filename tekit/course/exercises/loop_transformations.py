@@ -2,6 +2,7 @@
 
 from tekit import course, ir, te
 from tekit.backends.sim import Model
+from tekit.course.hints import called, nested, unless
 
 
 def transpose(rows: int, columns: int) -> list[te.Tensor]:
@@ -28,7 +29,15 @@ cache_friendly = course.Exercise(
         course.at_most(
             "cache misses",
             1300,
-            hint="No order of two loops suits both `A` and `T`. A line holds 16 values: tile so that each is used up.",
+            hint=[
+                unless(
+                    called("split"),
+                    "No order of two loops suits both `A` and `T`. "
+                    "A line holds 16 values: tile so that each is used up.",
+                ),
+                unless(nested("j", "i"), "Splitting alone changes no order. Put an outer loop outside the other axis."),
+                "A line holds 16 values, and the cache 64 lines. Size the tile to use up whole lines, and yet fit.",
+            ],
         )
     ],
 )
@@ -40,7 +49,15 @@ full_vectors = course.Exercise(
     hidden=[(3, 40), (16, 16)],
     goals=[
         course.at_least(
-            "lanes", lambda *shape: 8, lanes, hint="Three colours fill only 3 lanes. Fuse `c` with `x`, then split."
+            "lanes",
+            lambda *shape: 8,
+            lanes,
+            hint=[
+                unless(called("fuse", "c"), "Three colours fill only 3 lanes. Fuse `c` with `x`, then split."),
+                unless(called("split"), "Split the fused loop, so that its inner part is as long as a vector."),
+                unless(called("vectorize"), "Vectorize the inner part of the split."),
+                "The vectorized loop is too short: its steps are the lanes.",
+            ],
         ),
         course.must(
             "no guard",

@@ -4,6 +4,7 @@ import math
 
 from tekit import course, ir, te
 from tekit.backends.sim import Model
+from tekit.course.hints import called, held, unless
 
 
 def product(rows: int, depth: int, columns: int) -> list[te.Tensor]:
@@ -38,6 +39,11 @@ def sums(attempt: course.Attempt) -> int:
     return math.prod(int(loop.extent) for loop in _tile(attempt)[0])
 
 
+def _larger_tile(attempt: course.Attempt) -> str:
+    sides = " × ".join(str(loop.extent) for loop in reversed(_tile(attempt)[0]))
+    return f"Your tile is {sides}. In one of r × c, r + c values feed r * c multiply-adds: go squarer, or larger."
+
+
 _STORED_ONCE = course.at_most(
     "stores to C",
     lambda rows, depth, columns: rows * columns,
@@ -48,7 +54,17 @@ _REUSED = course.at_most(
     "values fetched per multiply-add",
     0.4,
     values_fetched,
-    hint="Inside `k`, unroll r rows and vectorize c columns: r + c values then feed r * c multiply-adds.",
+    hint=[
+        unless(
+            lambda attempt: called("unroll")(attempt) and called("vectorize")(attempt),
+            "Inside `k`, unroll r rows and vectorize c columns: r + c values then feed r * c multiply-adds.",
+        ),
+        unless(
+            lambda attempt: len(_tile(attempt)[0]) > 1,
+            "The unrolled and vectorized loops must be those of the stage that adds up, and both inside `k`.",
+        ),
+        _larger_tile,
+    ],
 )
 
 small_registers = course.Exercise(
@@ -60,11 +76,21 @@ small_registers = course.Exercise(
         _STORED_ONCE,
         _REUSED,
         course.at_most("sums in the tile", 32, sums, hint="They must fit in 8 registers of 4 lanes."),
-        course.at_most("scratch bytes", 128, hint="Compute the tile of sums at the innermost loop over tiles."),
+        course.at_most(
+            "scratch bytes",
+            128,
+            hint=[
+                unless(called("compute_at"), "Compute the tile of sums at the innermost loop over tiles."),
+                held("There is room for one tile of 32."),
+            ],
+        ),
         course.must(
             "the columns are vectorized",
             lambda attempt: any(loop.kind == "vectorized" for loop in _tile(attempt)[0]),
-            hint="Vectorize the last axis of the stage that adds up.",
+            hint=[
+                unless(called("vectorize", "local"), "Vectorize the last axis of the stage that adds up."),
+                "The vectorized loop must have several steps, and hold the multiply-add.",
+            ],
         ),
     ],
 )
@@ -81,7 +107,17 @@ pack = course.Exercise(
         course.at_most(
             "cache misses",
             2500,
-            hint="A panel's rows lie 512 bytes apart, so they evict each other. Copy it once, for all its tiles.",
+            hint=[
+                unless(
+                    called("cache_read", "B"),
+                    "A panel's rows lie 512 bytes apart, so they evict each other. Copy it once, for all its tiles.",
+                ),
+                unless(
+                    called("compute_at", "B"),
+                    "A copy of all of `B` has rows just as far apart. Compute it a panel at a time.",
+                ),
+                "Each panel should be copied once, so its loop goes outermost, and be a whole line of 16 values wide.",
+            ],
         ),
     ],
 )

@@ -8,6 +8,7 @@ from tekit import course, ir, te, tir
 from tekit.backends.inputs.sizes import Data
 from tekit.course.attempts import Answer, Scheduled
 from tekit.course.boxes import DROPPED, KEPT, WAITING
+from tekit.course.hints import unless
 from tekit.dsl.buffers import DeclaredBuffer
 
 
@@ -59,6 +60,17 @@ def _grids(attempt: course.Attempt) -> list[tuple[int, int]]:
     return [(count(kernel, True), count(kernel, False)) for kernel in attempt.statements(ir.Kernel)]
 
 
+def _skips_dropped_boxes(attempt: course.Attempt) -> bool:
+    """Whether the inner loop asks about a box's state."""
+    tests = [stmt for stmt in attempt.statements(ir.If) if len(attempt.loops_around(stmt)) > 1]
+    reads = ir.nodes([test.condition for test in tests])
+    return any(isinstance(node, ir.Load) and node.source.name == "state" for node in reads)
+
+
+def _host_loops(attempt: course.Attempt) -> bool:
+    return any(attempt.loops_around(kernel) for kernel in attempt.statements(ir.Kernel))
+
+
 _RULE = "Only a box that is kept may drop others, and only later ones, at an IoU of 0.5 or more."
 
 fewer_tests = course.Exercise(
@@ -75,7 +87,10 @@ fewer_tests = course.Exercise(
             "loads of boxes",
             800,
             lambda attempt: attempt.trace.of("boxes").loads,
-            hint="Skip a box that is already dropped, and read the kept box's corners just once, before the loop.",
+            hint=[
+                unless(_skips_dropped_boxes, "A box that is already dropped need not be tested again."),
+                "The kept box's corners are the same at every step of the inner loop. How often are they read?",
+            ],
         )
     ],
 )
@@ -89,7 +104,13 @@ many_blocks = course.Exercise(
     target="sim",
     reference=_greedy,
     inputs=_crowds,
-    hint=f"Blocks can wait for each other only at the end of a kernel, so let the host run the loop over `i`. {_RULE}",
+    hint=[
+        unless(
+            _host_loops,
+            "Blocks can wait for each other only at the end of a kernel, so let the host run the loop over `i`.",
+        ),
+        _RULE,
+    ],
     goals=[
         course.at_most(
             "threads in a block",

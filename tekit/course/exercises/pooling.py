@@ -1,6 +1,7 @@
 """Lesson 11: pooling on an NPU with small scratchpads."""
 
 from tekit import course, npu, te
+from tekit.course.hints import called, nested, unless
 from tekit.dsl.reducers import Reducer
 
 env = npu.Environment(scratchpads=dict.fromkeys(npu.Environment().scratchpads, 4096))
@@ -29,7 +30,19 @@ no_stalls = course.Exercise(
     shapes=[(8, 12), (6, 10)],
     hidden=[(2, 22)],
     target=env,
-    goals=[course.at_most("stalls", 0, hint="Different cells are independent. Move a loop over cells inside `x`.")],
+    goals=[
+        course.at_most(
+            "stalls",
+            0,
+            hint=[
+                unless(
+                    lambda attempt: nested("x", "i")(attempt) or nested("x", "j")(attempt),
+                    "Different cells are independent. Move a loop over cells inside `x`.",
+                ),
+                "Too few other cells come between two merges into the same one. Put more of them inside `x`.",
+            ],
+        )
+    ],
 )
 
 mean_that_fits = course.Exercise(
@@ -38,12 +51,28 @@ mean_that_fits = course.Exercise(
     shapes=[(16, 32), (8, 20)],
     hidden=[(4, 44)],
     target=env,
-    hint="One cell of 64 channels takes 2 KiB. Compute the stages at the loop over the result's columns.",
+    hint=[
+        unless(
+            called("compute_at", "image"),
+            "One cell of 64 channels takes 2 KiB. Compute the stages at the loop over the result's columns.",
+        ),
+        "One cell of 64 channels takes 2 KiB, and each scratchpad holds 4.",
+    ],
     goals=[
         course.at_most(
             "cycles",
             6500,
-            hint="Open the timeline. Does the vector unit stall? Does DMA wait for it? There is room for two cells.",
+            hint=[
+                unless(
+                    called("double_buffer"),
+                    "Open the timeline. Does the vector unit stall? Does DMA wait for it? There is room for two cells.",
+                ),
+                unless(
+                    nested("x", "c"),
+                    "Each sum waits for the one before. Groups of channels are independent: move them inside.",
+                ),
+                "Open the timeline. Where does DMA still wait? It fetches ahead only along one loop.",
+            ],
         )
     ],
 )

@@ -5,6 +5,7 @@ import numpy as np
 from tekit import course, ir, te
 from tekit.backends.inputs.sizes import Data
 from tekit.course.exercises.first_schedule import picture
+from tekit.course.hints import called, held, unless
 
 
 def pipeline(height: int, width: int) -> list[te.Tensor]:
@@ -16,6 +17,16 @@ def pipeline(height: int, width: int) -> list[te.Tensor]:
 
 def _tone(value: ir.Expr) -> ir.Expr:
     return ((value * 2 - 3) * value + 2) * value + 1
+
+
+def _is_stored(attempt: course.Attempt, name: str) -> bool:
+    return any(stmt.buffer.name == name for stmt in attempt.statements(ir.Allocate))
+
+
+def _clamps_below(attempt: course.Attempt) -> bool:
+    computed = [stage.op for stage in attempt.schedule.stages if isinstance(stage.op, te.ComputeOp)]
+    bodies = [value for op in computed for value in op.body]
+    return any(isinstance(node, ir.Op) and node.name == "max" for node in ir.nodes(bodies))
 
 
 def _with_borders(image: Data) -> Data:
@@ -33,12 +44,25 @@ place_stages = course.Exercise(
         course.at_most(
             "operations",
             42_000,
-            hint="`toned` is costly and each value is read twice, so store it, in pieces that overlap little.",
+            hint=[
+                unless(
+                    lambda attempt: _is_stored(attempt, "toned"),
+                    "`toned` is costly and each value is read twice, so store it, in pieces that overlap little.",
+                ),
+                "Two pieces of `toned` that touch both compute the same 2 rows. Make them taller.",
+            ],
         ),
         course.at_most(
             "scratch bytes",
             3000,
-            hint="Each value of `slope` is read once, so it needs no memory. Compute `toned` a piece at a time.",
+            hint=[
+                unless(
+                    lambda attempt: not _is_stored(attempt, "slope"),
+                    "Each value of `slope` is read once, so it needs no memory.",
+                ),
+                unless(called("compute_at", "toned"), "Compute `toned` a piece at a time."),
+                held("There is room for 750, so make the pieces smaller."),
+            ],
         ),
     ],
 )
@@ -50,7 +74,13 @@ same_size = course.Exercise(
     hidden=[(2, 1), (17, 23)],
     writes=course.definition,
     reference=_with_borders,
-    hint="Clamp the index: `te.max(x - 1, 0)` is never left of the image. What is the last column's number?",
+    hint=[
+        unless(
+            _clamps_below,
+            "Clamp the index: `te.max(x - 1, 0)` is never left of the image. What is the last column's number?",
+        ),
+        "The columns are numbered from 0 to `width - 1`. Do both neighbours stay within them?",
+    ],
     goals=[
         course.at_most(
             "scratch bytes",

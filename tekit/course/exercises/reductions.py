@@ -2,6 +2,7 @@
 
 from tekit import course, te
 from tekit.backends.sim import Model
+from tekit.course.hints import called, nested, unless
 
 
 def column_maxima(rows: int, columns: int) -> list[te.Tensor]:
@@ -28,9 +29,25 @@ along_rows = course.Exercise(
     hidden=[(1, 3), (37, 41)],
     model=Model(cache_bytes=4096, ways=64),
     goals=[
-        course.at_most("cache misses", 600, hint="The inner loop walks down a column. Move `k` outside `j`."),
         course.at_most(
-            "steps", 1000, steps, hint="Columns do not depend on each other. Split `j` by 8 or more, and vectorize."
+            "cache misses",
+            600,
+            hint=[
+                unless(nested("k", "j"), "The inner loop walks down a column. Move `k` outside `j`."),
+                "Too few columns are inside `k` to use up a line, which holds 16.",
+            ],
+        ),
+        course.at_most(
+            "steps",
+            1000,
+            steps,
+            hint=[
+                unless(
+                    called("split", "j"), "Columns do not depend on each other. Split `j` by 8 or more, and vectorize."
+                ),
+                unless(called("vectorize"), "Vectorize the inner part of `j`."),
+                "The vectorized loop needs 8 steps or more.",
+            ],
         ),
     ],
 )
@@ -45,7 +62,15 @@ fast_dot = course.Exercise(
             "steps",
             300,
             steps,
-            hint="Split `k` by 16, `rfactor` the inner part, and vectorize the new stage's first axis.",
+            hint=[
+                unless(
+                    called("split", "k"),
+                    "Split `k` by 16, `rfactor` the inner part, and vectorize the new stage's first axis.",
+                ),
+                unless(called("rfactor"), "`rfactor` the inner part of `k`, to give each lane a sum of its own."),
+                unless(called("vectorize"), "Vectorize the first axis of the stage that `rfactor` returned."),
+                "There is a lane for each partial sum, and 2,048 values need 8 lanes or more.",
+            ],
         ),
         course.at_most("scratch bytes", 512, hint="A few partial sums are enough. Did you factor the long part?"),
     ],

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tekit import course, ir, te, tir
+from tekit.course.hints import Hint, called, nested, unless
 from tekit.dsl.buffers import DeclaredBuffer
 
 
@@ -72,7 +73,7 @@ def _in_tiles(s: te.Schedule, A: te.Tensor, bias: te.Tensor, C: te.Tensor, intri
     s[C].tensorize(s[C].tile(C.op.axis[0], C.op.axis[1], 4, 8)[2], intrinsic)
 
 
-def _left_to_loops(unit: te.TensorIntrin, hint: str) -> course.Goal:
+def _left_to_loops(unit: te.TensorIntrin, hint: Hint) -> course.Goal:
     def count(attempt: course.Attempt) -> int:
         calls = [call for call in attempt.statements(ir.Intrinsic) if call.name == unit.name]
         inside = {stmt for call in calls for stmt in ir.walk(call.body)}
@@ -85,7 +86,13 @@ def _left_to_loops(unit: te.TensorIntrin, hint: str) -> course.Goal:
     return course.at_most(f"statements that do arithmetic outside {unit.name}", 0, count, hint=hint)
 
 
-_TILE_IT = "The three innermost loops must have 4, 8 and 2 steps. Split `k` too, and move its outer part outside them."
+_STEPS = "The three innermost loops must have 4, 8 and 2 steps."
+_TILE_IT: Hint = [
+    unless(called("split", "k"), f"{_STEPS} Split `k` too, and move its outer part outside them."),
+    unless(nested("k", "i"), f"{_STEPS} Move `k.outer` outside them."),
+    unless(called("tensorize"), "Tensorize the first of the three innermost loops with `matrix_unit`."),
+    _STEPS,
+]
 
 feed_the_unit = course.Exercise(
     "Feed a matrix unit",
@@ -121,7 +128,15 @@ short_rows = course.Exercise(
     writes=course.definition,
     hint="Output `j` of row `i` lies at `i * width + j` of the long line. Is the line long enough for the last stripe?",
     goals=[
-        _left_to_loops(filter_unit, "A tail runs as ordinary loops. Pad, so that every stripe is whole."),
+        _left_to_loops(
+            filter_unit,
+            [
+                unless(
+                    called("tensorize"), "Tensorize stripes of 16 outputs with `filter_unit`, and return `(s, result)`."
+                ),
+                "A tail runs as ordinary loops. Pad, so that every stripe is whole.",
+            ],
+        ),
         course.at_most(
             "operations", 1800, hint="Rows padded to 32 waste too much. Filter the image as one long line, then crop."
         ),
