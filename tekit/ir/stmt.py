@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from operator import is_
 from typing import Any, Literal, NamedTuple
 
 from tekit.errors import Location
@@ -130,6 +131,14 @@ class If(Stmt):
     otherwise: Body = ()
 
 
+class RegionRead(NamedTuple):
+    """A load from a buffer that holds a region, with the element of the whole tensor that it gets."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    element: tuple[Expr, ...]
+
+
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Store(Stmt):
     """Write one element. Indices are as a `Load`'s."""
@@ -138,6 +147,14 @@ class Store(Stmt):
     indices: tuple[Expr, ...]
     value: Expr
     element: tuple[Expr, ...] = ()  # its place in the whole tensor, when the buffer holds only a region
+    region_reads: tuple[RegionRead, ...] = ()  # the same for the loads in `value`. Only views and counts use these two.
+
+    def element_at(self, buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...] | None:
+        """The place in the whole tensor of an element that it writes or reads, if that is recorded."""
+        for read in RegionRead(self.buffer, self.indices, self.element), *self.region_reads:
+            if read.buffer is buffer and len(read.indices) == len(indices) and all(map(is_, read.indices, indices)):
+                return read.element or None
+        return None
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

@@ -22,6 +22,7 @@ from tekit.ir.stmt import (
     Pragma,
     Prefetch,
     Program,
+    RegionRead,
     Stmt,
     Store,
     While,
@@ -139,7 +140,11 @@ def with_expressions(stmt: Stmt, change: Rewriter) -> Stmt:
     match stmt:
         case Store():
             indices, place = tuple([change(at) for at in stmt.indices]), tuple([change(at) for at in stmt.element])
-            return Store(stmt.buffer, indices, change(stmt.value), place, origin=stmt.origin)
+            reads = [
+                RegionRead(of, tuple(map(change, at)), tuple(map(change, in_tensor)))
+                for of, at, in_tensor in stmt.region_reads
+            ]
+            return Store(stmt.buffer, indices, change(stmt.value), place, tuple(reads), origin=stmt.origin)
         case For():
             extent = change(stmt.extent)
             return stmt if extent is stmt.extent else For(stmt.var, extent, stmt.kind, stmt.body, origin=stmt.origin)

@@ -29,6 +29,10 @@ class Place:
     before: tuple[Expr, ...] = ()  # which half of a double buffer, and which virtual thread
     after: tuple[Expr, ...] = ()  # which lane of a vectorized loop around the stage
 
+    @property
+    def holds_a_region(self) -> bool:
+        return bool(self.base or self.before or self.after) or self.buffer.tensor.shape != self.buffer.shape
+
     def indices(self, element: Sequence[Expr]) -> tuple[Expr, ...]:
         if not self.base:
             return (*self.before, *element, *self.after)

@@ -10,7 +10,7 @@ from tekit.ir import values
 from tekit.ir.expr import Expr, Load, Var, variable
 from tekit.ir.index import ZERO
 from tekit.ir.rewrite import substituter
-from tekit.ir.stmt import UNROLL_PRAGMAS, Body, Buffer, For, Let, LoopKind, Pragma, Stmt, Store
+from tekit.ir.stmt import UNROLL_PRAGMAS, Body, Buffer, For, Let, LoopKind, Pragma, RegionRead, Stmt, Store
 from tekit.ir.visit import guarded
 from tekit.lowering.plan import SUNK, Loop, Plan, origin_of
 from tekit.lowering.storage import Place
@@ -35,6 +35,7 @@ class StageWriter:
             loop.var: ZERO for loop in plan.outer if loop.kind in SUNK and loop.var is not None and loop not in used
         }
         self._first_copy = substituter(unused)
+        self._region_reads: dict[Expr, RegionRead] = {}
         # `stored` is for expressions already in the loops' counters; `lowered` is for the definition's.
         self.stored = substituter(unused, self._load)
         self.lowered = substituter({var: self.stored(at) for var, at in plan.bindings.items()}, self._load)
@@ -43,7 +44,11 @@ class StageWriter:
 
     def _load(self, load: Load, element: list[Expr]) -> Expr:
         place = self.places[load.source]
-        return values.load(place.buffer, map(self._first_copy, place.indices(element)))
+        indices = tuple(map(self._first_copy, place.indices(element)))
+        result = values.load(place.buffer, indices)
+        if not any(at.reads for at in element) and place.holds_a_region:
+            self._region_reads[result] = RegionRead(place.buffer, indices, tuple(element))
+        return result
 
     def assign(self, targets: Sequence[Target], results: Sequence[Expr]) -> Body:
         """Store all the results, each worked out before any is written."""
@@ -52,8 +57,9 @@ class StageWriter:
             names = [variable(f"v{number}", value.type, "loop") for number, value in enumerate(results)]
             lets = [Let(name, value, origin=self.origin) for name, value in zip(names, results, strict=True)]
             results = names
+        reads = tuple(self._region_reads.values())
         stores = [
-            Store(buffer, indices, value, self.element, origin=self.origin)
+            Store(buffer, indices, value, self.element, reads, origin=self.origin)
             for (buffer, indices), value in zip(targets, results, strict=True)
         ]
         return (*lets, *stores)
