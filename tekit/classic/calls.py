@@ -9,6 +9,8 @@ from tekit.dsl import functions
 from tekit.dsl.axes import Array
 from tekit.errors import DefinitionError
 
+_MATRIX_CALLS = ("tvm_fill_fragment", "tvm_load_matrix_sync", "tvm_mma_sync", "tvm_store_matrix_sync")
+
 
 def convert(value: object) -> object:
     """An expression from a number, and an array from a list. A string stays as it is."""
@@ -20,6 +22,9 @@ def convert(value: object) -> object:
 def call_pure(dtype: str | None, func_name: str, *args: object) -> ir.Expr:
     """A math function in any spelling, such as "tir.exp", "expf" or CUDA's "__expf"; otherwise `call_extern`."""
     name = func_name.removeprefix("tir.")
+    if name in _MATRIX_CALLS:
+        matrix_call: ir.Expr = getattr(tir, name)(*args)
+        return matrix_call
     bare = name.removeprefix("__")
     for spelling in bare, bare.removesuffix("f"):
         if (known := "abs" if spelling == "fabs" else spelling) in functions.__all__:

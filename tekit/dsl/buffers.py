@@ -8,7 +8,7 @@ from typing import Any
 
 from tekit.dsl.axes import Array, several, to_shape
 from tekit.errors import DefinitionError, caller
-from tekit.ir import dtypes, index, values
+from tekit.ir import builtins, dtypes, index, values
 from tekit.ir.dtypes import HANDLE, LIMITS, UNBOUNDED
 from tekit.ir.expr import Call, Expr, Text, Window, intern, variable
 from tekit.ir.index import ZERO
@@ -115,8 +115,15 @@ def call_extern(dtype: object, func_name: str, *args: object) -> Expr:
 
     It gets numbers as numbers, a pointer as a flat array, and a whole buffer as an array of its shape.
     """
+    if func_name in builtins.NAMES:
+        raise DefinitionError(f"`{func_name}` is built in.", "Call it through the ir_builder, or through tir.wmma.")
     type = "int32" if dtype in ("", "void", None) else dtypes.parse(dtype)
     return intern(Call, type, tuple(map(_argument, args)), *LIMITS[type], str(func_name))
+
+
+def builtin_call(name: str, type: str, *args: Expr) -> Call:
+    """One of the calls of `ir/builtins.py`."""
+    return intern(Call, type, args, *LIMITS[type], name)
 
 
 def call_packed(func_name: str, *args: object) -> Expr:

@@ -9,12 +9,13 @@ from typing import get_args
 from tekit.dsl.bounds_check import BoundsChecker, Domain
 from tekit.errors import DefinitionError
 from tekit.ir import index, values
+from tekit.ir.builtins import call_in
 from tekit.ir.dtypes import INDEX
 from tekit.ir.expr import Call, Const, Expr, Load, Var, Window, loop_variable, variable
 from tekit.ir.promote import convert, to_condition, to_index, to_type
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import Allocate, Body, Buffer, For, If, Intrinsic, Kernel, Let, LoopKind, Stmt, Store, While
-from tekit.ir.visit import children, expressions, map_bodies, substitute_in, walk, with_expressions
+from tekit.ir.visit import accessed, children, expressions, map_bodies, substitute_in, walk, with_expressions
 
 
 def _given(domain: Domain, condition: Expr) -> Domain:
@@ -134,9 +135,10 @@ def check_names(body: Body, owner: str, known: frozenset[Buffer | Var], read_onl
                     "and use a counter or an allocation only inside its own block.",
                     stmt.origin.location,
                 )
-        if isinstance(stmt, Store) and stmt.buffer in read_only:
+        written = [stmt.buffer] if isinstance(stmt, Store) else [] if call_in(stmt) is None else accessed([stmt])[1]
+        for buffer in read_only.intersection(written):
             raise DefinitionError(
-                f"`{owner}` writes to its input `{stmt.buffer.name}`, which other stages rely on.",
+                f"`{owner}` writes to its input `{buffer.name}`, which other stages rely on.",
                 "Write to an output, or to memory from ib.allocate.",
                 stmt.origin.location,
             )

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from tekit.dsl.axes import THREAD_TAGS, IterVar, to_shape
-from tekit.dsl.buffers import DeclaredBuffer
+from tekit.dsl.buffers import DeclaredBuffer, builtin_call, window
 from tekit.dsl.handwritten import check_loop
-from tekit.dsl.scopes import known_scope
+from tekit.dsl.scopes import KERNEL_SCOPES, known_scope
 from tekit.errors import DefinitionError, caller
-from tekit.ir import dtypes, index, printer, promote
+from tekit.ir import builtins, dtypes, index, printer, promote
 from tekit.ir.depth import make_room, recursive
-from tekit.ir.expr import Call, Expr, Var, is_static, loop_variable, variable
+from tekit.ir.expr import Call, Expr, Load, Var, is_static, loop_variable, variable
 from tekit.ir.stmt import (
     Allocate,
     Barrier,
@@ -29,7 +29,7 @@ from tekit.ir.stmt import (
     Thread,
     While,
 )
-from tekit.ir.visit import substitute_in
+from tekit.ir.visit import all_nodes, substitute_in, transform
 
 _KINDS: dict[str, LoopKind] = {
     "serial": "serial",
@@ -88,6 +88,24 @@ def _as_counter_type(position: Expr, type: str, name: str) -> Expr:
     return promote.astype(position, type)
 
 
+@recursive
+def _without_unused_results(body: Body) -> Body:
+    """An atomic whose result nobody looks at is only run for its effect."""
+    used = set(all_nodes(body))
+
+    def rule(stmt: Stmt) -> Stmt | None:
+        if isinstance(stmt, Let) and builtins.call_in(stmt) is not None and stmt.var not in used:
+            return Evaluate(stmt.value, origin=stmt.origin)
+        return None
+
+    return transform(body, rule)
+
+
+def _check_word(name: str, type: str) -> None:
+    if type not in builtins.WORD_TYPES:
+        raise DefinitionError(f"`{name}` cannot work on {type}.", f"Use {', '.join(builtins.WORD_TYPES)}.")
+
+
 def _here() -> Origin:
     return Origin(location=caller())
 
@@ -139,7 +157,7 @@ class IRBuilder:
         if len(self._scopes) > 1:
             raise DefinitionError("ib.get() was called inside a `with` block.", "Call it after the last block ends.")
         self._close_launch()
-        return StatementSequence(tuple(self._scopes[0]))
+        return StatementSequence(_without_unused_results(tuple(self._scopes[0])))
 
     @contextmanager
     def _nested(self) -> Iterator[list[Stmt]]:
@@ -239,7 +257,7 @@ class IRBuilder:
     def allocate(self, dtype: object, shape: object, name: str = "buf", scope: str | None = None) -> BufferVar:
         """Unwritten memory that lasts to the end of the block. In a kernel it is "local" unless it is "shared"."""
         memory = known_scope(scope or ("local" if self._launch else "global"))
-        if self._launch and memory not in ("local", "shared"):
+        if self._launch and memory not in KERNEL_SCOPES:
             raise DefinitionError(
                 f"a kernel cannot allocate {memory} memory.", "Allocate it before the thread extents."
             )
@@ -281,6 +299,54 @@ class IRBuilder:
     def barrier(self) -> None:
         """Make every thread of the block wait here, and then see what the others wrote."""
         self.emit(Barrier(origin=_here()))
+
+    def atomic_add(self, element: object, value: object) -> Expr:
+        """Add to an element such as `counts[i]`, with no other thread in between. It returns what was there."""
+        return self._atomic("add", element, value)
+
+    def atomic_max(self, element: object, value: object) -> Expr:
+        """As `atomic_add`, keeping the larger."""
+        return self._atomic("max", element, value)
+
+    def atomic_min(self, element: object, value: object) -> Expr:
+        """As `atomic_add`, keeping the smaller."""
+        return self._atomic("min", element, value)
+
+    def _atomic(self, operator: str, element: object, value: object) -> Expr:
+        name = f"atomic_{operator}"
+        if not isinstance(element, Load) or not isinstance(element.source, DeclaredBuffer):
+            raise DefinitionError(
+                f"`{name}` needs an element of a buffer, not `{element!r:.60}`.", f"Write ib.{name}(counts[i], 1)."
+            )
+        _check_word(name, element.type)
+        place = window(element.source, element.source.offset(element.args), [index.ONE], [index.ONE], "rw")
+        return self.let(
+            "old", builtin_call(f"atomic.{operator}", element.type, place, promote.to_type(value, element.type))
+        )
+
+    def shuffle(self, value: object, lane: object) -> Expr:
+        """The `value` of thread `lane` of this warp. All 32 of its threads must come here together."""
+        return self._shuffle("shuffle", value, lane)
+
+    def shuffle_down(self, value: object, distance: object) -> Expr:
+        """The `value` of the thread that far above this one in the warp, or its own if there is none."""
+        return self._shuffle("shuffle_down", value, distance)
+
+    def shuffle_up(self, value: object, distance: object) -> Expr:
+        """The `value` of the thread that far below this one in the warp, or its own if there is none."""
+        return self._shuffle("shuffle_up", value, distance)
+
+    def shuffle_xor(self, value: object, mask: object) -> Expr:
+        """The `value` of the thread whose lane differs from this one's in the bits of `mask`."""
+        return self._shuffle("shuffle_xor", value, mask)
+
+    def _shuffle(self, name: str, value: object, operand: object) -> Expr:
+        data, lane = promote.to_data(value), promote.to_index(operand, f"the second operand of `{name}`")
+        _check_word(name, data.type)
+        if lane.hi < 0 or lane.lo >= builtins.WARP:
+            raise DefinitionError(f"`{name}` was given {lane}, and a warp's lanes are 0 to {builtins.WARP - 1}.")
+        lane = index.floormod(lane, index.number(builtins.WARP))
+        return self.let("other", builtin_call(f"warp.{name}", data.type, data, lane))
 
     def likely(self, expr: object) -> Expr:
         """`expr` itself, as a condition."""

@@ -20,6 +20,7 @@ from collections.abc import Sequence
 from tekit.dsl.axes import IterVar
 from tekit.dsl.relations import Split, descendants, values_up
 from tekit.dsl.scan import ScanOp
+from tekit.dsl.scopes import PRIVATE_SCOPES
 from tekit.dsl.stage import Stage
 from tekit.ir import index
 from tekit.ir.expr import Const, Expr, Var, is_static, loop_variable
@@ -67,7 +68,7 @@ def _relaxed_loops(consumer: Plan, depth: int, scope: str) -> set[Var]:
     """
     inside = consumer.path[depth:]
     relaxed = {loop.var for loop in inside if loop.var is not None and loop.kind != "thread"}
-    if consumer.grid is not None and scope != "local":
+    if consumer.grid is not None and scope not in PRIVATE_SCOPES:
         relaxed |= {loop.var for loop in consumer.path if loop.var is not None and loop.kind == "vthread"}
         relaxed |= {thread.var for thread in consumer.grid if scope != "shared" or not thread.is_block}
     return relaxed

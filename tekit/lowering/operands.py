@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from tekit.dsl.axes import Array
 from tekit.dsl.buffers import DeclaredBuffer, pointer, window
 from tekit.ir import index, values
 from tekit.ir.expr import Expr, Load, Var, Window
@@ -106,4 +107,5 @@ def _real_window(declared: Window, args: list[Expr], operand: OperandWindow) -> 
     offset = index.add(operand.offset, args[0])
     if declared.is_pointer:
         return pointer(operand.buffer, offset, declared.access)
-    return window(operand.buffer, offset, args[1::2], operand.strides, declared.access)
+    is_whole = Array(declared.strides) == declared.source.steps  # else it is a part, or a transposed view
+    return window(operand.buffer, offset, args[1::2], operand.strides if is_whole else args[2::2], declared.access)

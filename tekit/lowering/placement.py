@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tekit.dsl.scan import ScanOp, cell_of
+from tekit.dsl.scopes import KERNEL_SCOPES
 from tekit.dsl.stage import Stage, StageGraph
 from tekit.dsl.tensor import ComputeOp
 from tekit.errors import ScheduleError
@@ -86,7 +87,7 @@ def _scope_in_kernel(stage: Stage, outer: tuple[Loop, ...]) -> str:
 
 def _scope_suits_the_site(placement: Placement, has_kernels: bool) -> None:
     name, scope = placement.name, placement.scope
-    lasts_one_kernel = scope in ("shared", "local")
+    lasts_one_kernel = scope in KERNEL_SCOPES
     if placement.is_top:
         if has_kernels and lasts_one_kernel:
             raise ScheduleError(

@@ -11,6 +11,7 @@ from typing import Literal
 
 from tekit.dsl.axes import THREAD_TAGS, IterVar
 from tekit.dsl.requests import AnnotationKind
+from tekit.dsl.scopes import PRIVATE_SCOPES
 from tekit.dsl.stage import Stage
 from tekit.dsl.steps import Step
 from tekit.dsl.tensor import Operation
@@ -100,6 +101,11 @@ class Placement:
     def is_top(self) -> bool:
         """Whether it stands outside every other stage, but for a scan. On a GPU it starts a kernel."""
         return self.site is None or self.site.kind == "time"
+
+    @property
+    def is_private(self) -> bool:
+        """Whether each thread of a kernel, or each warp, has a copy of its own."""
+        return self.scope in PRIVATE_SCOPES
 
     @property
     def reduction(self) -> Reduce | None:

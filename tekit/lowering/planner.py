@@ -11,9 +11,10 @@ from collections.abc import Collection
 from tekit.dsl.axes import IterVar, Range
 from tekit.dsl.stage import Stage, StageGraph
 from tekit.dsl.tensor import Operation, PlaceholderOp
+from tekit.ir.builtins import FRAGMENT_SCOPES, WARP
 from tekit.ir.depth import recursive
 from tekit.ir.expr import Load
-from tekit.ir.index import ZERO
+from tekit.ir.index import ZERO, number
 from tekit.ir.rewrite import loads, substitute
 from tekit.lowering import checks
 from tekit.lowering.bounds import infer_region
@@ -49,6 +50,9 @@ def plan_stages(schedule: StageGraph, arguments: Collection[Operation] = ()) -> 
             for tensor in stage.op.input_tensors:
                 consumers_of[tensor.op][plan] = []
         plans[stage] = plan
+    for plan in plans.values():
+        if plan.scope in FRAGMENT_SCOPES and plan.grid is not None:  # a schedule need not name the lanes of its warps
+            plan.grid.thread("threadIdx.x", number(WARP), plan.origin)
     return Plans(dict(reversed(plans.items())))
 
 

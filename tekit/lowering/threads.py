@@ -61,7 +61,7 @@ def _readers_can_see_it(plan: Placement, axis: IterVar, count: Expr, annotation:
     if tag.startswith("block") and not plan.is_top:
         cause = f"{spread}, so each block would hold only a part of what it reads."
         remedy = f"Bind only threadIdx inside another stage, or give `{plan.name}` its own kernel with compute_root."
-    elif plan.scope == "local" and not is_single and (region_differs or not axis.is_reduction):
+    elif plan.is_private and not is_single and (region_differs or not axis.is_reduction):
         cause = f"{spread}, so each thread would hold only a part of what it reads."
         remedy = 'Set its scope to "shared", or leave the loop unbound.'
     elif axis.is_reduction and type(count) is not Const:
@@ -89,14 +89,15 @@ def check_threads(plan: Plan) -> None:
             )
 
 
-def writers(plan: Plan, alone: bool) -> list[Expr]:
+def writers(plan: Plan, alone: bool, by_warps: bool = False) -> list[Expr]:
     """Conditions that pick which threads store an element, among all that work it out alike.
 
     Just one may, if the store adds to what is there (`alone`); else any that the schedule's predicate allows.
+    If it is stored `by_warps`, all the threads of a warp must take part.
     """
     if plan.grid is None:
         return []
-    busy = {loop.tag for loop in plan.loops if not loop.axis.is_reduction}
+    busy = {loop.tag for loop in plan.loops if not loop.axis.is_reduction} | ({"threadIdx.x"} if by_warps else set())
     spare = [each for each in plan.grid if not each.is_block and each.tag not in busy]
     chosen = {thread.var: 0 for thread in spare if thread.extent is not ONE}
     if plan.stage.store_predicate:
@@ -104,7 +105,7 @@ def writers(plan: Plan, alone: bool) -> list[Expr]:
         chosen |= point
         if not alone:
             return [predicate]
-    if not alone or plan.scope == "local":
+    if not alone or plan.is_private:
         return []
     return [index.equal(var, index.number(at)) for var, at in chosen.items()]
 
@@ -123,7 +124,7 @@ def _store_predicate(plan: Plan, spare: list[Thread]) -> tuple[Expr, dict[Var, i
     }
     decidable = not predicate.reads and predicate.free == extents.keys()
     point = find_point(predicate, grid(extents)[0]) if decidable else None
-    if point is None or (plan.scope == "local" and predicate is not index.TRUE):
+    if point is None or (plan.is_private and predicate is not index.TRUE):
         raise ScheduleError(
             f"the store predicate `{given}` of `{plan.name}` could leave elements unwritten.",
             "It may only choose among threads that hold the same result, and not in local memory, "

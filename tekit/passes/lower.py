@@ -13,6 +13,7 @@ from tekit.ir.depth import recursive
 from tekit.ir.stmt import Buffer, Program
 from tekit.lowering import checks
 from tekit.lowering.program import loop_nest
+from tekit.lowering.warps import builtins_are_used_rightly
 from tekit.passes.bounds_checks import check_intrinsics, with_bounds_checks
 from tekit.passes.manager import NamedPass, Pass, run_passes
 from tekit.passes.unroll_pragmas import apply_unroll_pragmas
@@ -36,6 +37,7 @@ def lower(schedule: Schedule, args: Iterable[object], name: str = "main", passes
     program = run_passes(nest, [NamedPass("loop nest", lambda program: program), *lowering_passes(passes)])
     unrolled_size_is_bounded(program.body)
     checks.barriers_are_in_kernels(program.body)
+    builtins_are_used_rightly(program)
     return program
 
 

@@ -9,6 +9,8 @@ from functools import partial
 
 from tekit.passes.distribute_vectors import distribute_vectors
 from tekit.passes.dma import copies_to_dma
+from tekit.passes.emulate_matrices import emulate_matrices
+from tekit.passes.emulate_shuffles import emulate_shuffles
 from tekit.passes.flatten import flatten
 from tekit.passes.hoist import hoist_invariants
 from tekit.passes.host_and_device import split_host_and_device
@@ -49,6 +51,8 @@ def cpu_passes(vector_bytes: int) -> list[NamedPass]:
 
 GPU_PASSES = [
     NamedPass("split host and device", split_host_and_device),
+    NamedPass("emulate tensor cores", emulate_matrices),
+    NamedPass("emulate shuffles", emulate_shuffles),
     NamedPass("fuse multiply-adds", fuse_multiply_adds),
     NamedPass("strip-mine vectors", partial(strip_mine, widths=opencl_widths, most_unrolled=4)),
     NamedPass("partition loops", partial(partition_loops, budget=2000, guards_only=True)),

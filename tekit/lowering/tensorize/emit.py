@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from tekit.dsl.extern import signed
 from tekit.ir import values
+from tekit.ir.builtins import FRAGMENT_SCOPES
 from tekit.ir.expr import Expr
 from tekit.ir.stmt import Body, Intrinsic
 from tekit.ir.visit import guarded
@@ -32,7 +33,8 @@ def tensorized_loops(writer: StageWriter) -> Guarded:
     if not match.ok:
         raise with_remedies(match, plan.stage).error()
     intrinsic, claimed, outside = match.intrinsic, match.claimed, plan.loops[: plan.first_tensorized]
-    guards = plan.spatial_guards + threads.writers(plan, alone=True)
+    by_warps = any(buffer.scope in FRAGMENT_SCOPES for buffer in intrinsic.buffers)
+    guards = plan.spatial_guards + threads.writers(plan, alone=True, by_warps=by_warps)
 
     def loops(some: Sequence[Loop], inner: Guarded) -> Guarded:
         return writer.nest(some, writer.sink(inner, among=claimed), main=False)
