@@ -9,7 +9,7 @@ from tekit.tune.history import ApplyHistoryBest, apply_history_best
 from tekit.tune.knobs import DeclaredKnob
 from tekit.tune.options import LocalBuilder, LocalRunner, measure_option
 from tekit.tune.results import MeasureErrorNo, MeasureInput, MeasureResult
-from tekit.tune.simple import Search, search
+from tekit.tune.simple import Interrupted, Search, search
 from tekit.tune.space import ConfigSpace
 from tekit.tune.task import Task
 
@@ -20,6 +20,7 @@ __all__ = [
     "ConfigSpace",
     "DeclaredKnob",
     "InstantiationError",
+    "Interrupted",
     "LocalBuilder",
     "LocalRunner",
     "MeasureErrorNo",

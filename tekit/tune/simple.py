@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -89,6 +88,18 @@ class Search:
         return "\n".join(lines)
 
 
+class Interrupted(KeyboardInterrupt):
+    """An interrupt during `search`. It ends the cell like any other, and `found` is the search so far."""
+
+    def __init__(self, found: Search) -> None:
+        super().__init__(found)
+        self.found = found
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback through the tuner."""
+        return [repr(self.found), "That is not the final result. To keep it: import sys; found = sys.last_value.found"]
+
+
 def search(
     template: Template,
     *args: object,
@@ -110,7 +121,7 @@ def search(
 
     `strategy` is "guided", "random" or "grid". Those of the `trials` that `log` already holds are not repeated.
     A candidate gets `timeout` seconds to build, and again to run. `constants` names inputs that never change, such as
-    weights. `cost(schedule, args)` replaces the clock. Interrupting returns the best so far.
+    weights. `cost(schedule, args)` replaces the clock. An interrupt raises `Interrupted`, with the trials so far.
     """
     require_positive(Integral, trials=trials)
     if strategy not in _STRATEGIES:
@@ -128,7 +139,8 @@ def search(
             callback.progress_bar(min(trials, made.config_space.range_length), made.name),
             callback.live_plot(),
         ]
-    with contextlib.suppress(KeyboardInterrupt):
+    try:
         tuner.tune(trials, option, callbacks=callbacks, total=True)
-        return Search(made, tuner.records, False)
-    return Search(made, tuner.records, True)
+    except KeyboardInterrupt:
+        raise Interrupted(Search(made, tuner.records, True)) from None
+    return Search(made, tuner.records, False)

@@ -77,8 +77,10 @@ def test_an_interrupted_search_resumes_from_its_log(tmp_path, capsys):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     threading.Thread(target=interrupt_after_two, daemon=True).start()
     options = {"target": "sim", "log": log, "cost": cost, "strategy": "random", "trials": 6}
-    first = tune.search(double, 24, **options)
-    assert first.interrupted and len(first.records) == 2 and "Interrupted after 2 of 6" in repr(first)
+    with pytest.raises(KeyboardInterrupt, match="Interrupted after 2 of 6") as caught:
+        tune.search(double, 24, **options)
+    first = caught.value.found
+    assert first.interrupted and len(first.records) == 2 and isinstance(caught.value, tune.Interrupted)
 
     (tmp_path / "resumed").touch()
     with log.open("a") as file:
