@@ -149,6 +149,20 @@ def test_an_overfull_scratchpad_is_named():
         tekit.build(*pooling(ENV, (64, 64, 256), 2, "max")[:2], ENV)
 
 
+@pytest.mark.parametrize("halves", [1.5, 0.5])
+def test_an_overfull_scratchpad_says_what_double_buffer_did_and_whether_dropping_it_helps(halves):
+    s, args, staged = pooling(ENV, (16, 16, 64), 2, "max", False, tiled=True)
+    allocations = [stmt for stmt in tekit.ir.walk(tekit.lower(s, args)) if isinstance(stmt, tekit.ir.Allocate)]
+    (half,) = [int(stmt.buffer.bytes) for stmt in allocations if stmt.buffer.name == staged.name]
+    s[staged].double_buffer()
+    small = npu.Environment(scratchpads={"buffer0": int(half * halves)})
+    with pytest.raises(
+        tekit.LimitError, match=f"needs {2 * half:,}, which is {half:,} doubled by `double_buffer`"
+    ) as caught:
+        tekit.build(s, args, small)
+    assert ("fits without" in caught.value.remedy) == (halves > 1) and "compute_at" not in caught.value.remedy
+
+
 def test_untensorized_arithmetic_is_named():
     A = te.placeholder((16,), "int16", "A")
     B = te.compute((16,), lambda i: A[i] + A[i], "Twice")
