@@ -6,6 +6,7 @@ output shares memory with anything else. An array that is not like that is copie
 
 from __future__ import annotations
 
+import contextlib
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from tekit.ir.dtypes import BOOL, FLOATS, LIMITS
 from tekit.ir.expr import Const, Var
 from tekit.ir.stmt import Buffer, Program, Store
 from tekit.ir.visit import accessed, walk
-from tekit.runtime import nd
+from tekit.runtime import dlpack, nd
 from tekit.runtime.sizes import Sizes, Solver
 
 HostMemory = NDArray[np.generic]
@@ -103,9 +104,18 @@ class Signature:
             raise ArgumentError(f"`{buffer.name}` was given a masked array.", "Pass array.filled(value).")
         elif isinstance(value, np.ndarray) or (isinstance(value, np.generic) and not is_output):
             value = np.asarray(value)
+        elif _is_foreign(value):
+            value = dlpack.view(value, f"the tensor given for `{buffer.name}`")
+            if is_output and not value.flags.writeable:
+                raise ArgumentError(
+                    f"`{buffer.name}` is an output, but the tensor given is read-only, or its library's DLPack is "
+                    "older than 1.0 and cannot say that it is not.",
+                    "Pass tekit.nd.empty(shape, dtype), and view that with the library's from_dlpack.",
+                )
         elif not isinstance(value, nd.NDArray):
             raise ArgumentError(
-                f"`{buffer.name}` must be a NumPy array or a tekit.nd array, not {type(value).__name__}.",
+                f"`{buffer.name}` must be a NumPy array, a tekit.nd array or a tensor with DLPack, such as PyTorch's, "
+                f"not {type(value).__name__}.",
                 f"Make one with np.{'empty(shape' if is_output else 'asarray(values'}, {buffer.dtype!r}).",
             )
         # A byte-swapped float32 is another dtype, with the same name.
@@ -136,6 +146,23 @@ class Signature:
         copy: HostMemory = nd.aligned(array.shape, buffer.dtype)
         copy[...] = array
         return copy
+
+
+def unwrapped(args: Sequence[object]) -> list[object]:
+    """`args`, with NumPy views in place of other arrays on the host. What `bind` may have to refuse stays as it is."""
+    views = list(args)
+    for place, value in enumerate(args):
+        if type(value) is nd.HostArray:
+            views[place] = value.memory
+        elif _is_foreign(value):
+            with contextlib.suppress(ArgumentError):
+                view = dlpack.view(value, "")
+                views[place] = view if view.flags.writeable else value
+    return views
+
+
+def _is_foreign(value: object) -> bool:
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | nd.NDArray)
 
 
 def is_input(buffer: Buffer) -> bool:

@@ -16,6 +16,7 @@ import numpy as np
 
 from tekit.errors import ArgumentError, LimitError, Location, TargetError
 from tekit.ir import dtypes
+from tekit.runtime import dlpack
 from tekit.runtime.target import Target
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ class Device:
     @property
     def device_type(self) -> int:
         """DLPack's number for this kind of device."""
-        return 1 if self.kind == "cpu" else 4
+        return dlpack.HOST if self.kind == "cpu" else dlpack.OPENCL
 
     def allocate(self, shape: tuple[int, ...], dtype: str) -> NDArray:
         """An unwritten array."""
@@ -139,6 +140,17 @@ class NDArray:
             raise ValueError(f"an array on {self.device} can only reach NumPy as a copy")
         return np.asarray(self.read(), dtype)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.device_type, self.device.device_id
+
+    def __dlpack__(self, *, dl_device: tuple[int, int] | None = None, copy: bool | None = None, **options: Any) -> Any:
+        if dl_device != (dlpack.HOST, 0) or copy is False:
+            raise BufferError(
+                f"an array on {self.device} can only reach another library as a copy on the host. "
+                'Call its numpy(), or from_dlpack(array, device="cpu").'
+            )
+        return self.read().__dlpack__(copy=copy, **options)
+
     def __repr__(self) -> str:
         return f"<tekit.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
 
@@ -147,7 +159,7 @@ class NDArray:
 
 
 class HostArray(NDArray):
-    """An array in the host's memory. `np.asarray` views it without a copy."""
+    """An array in the host's memory. `np.asarray` and any library's `from_dlpack` view it without a copy."""
 
     def __init__(self, memory: Array) -> None:
         super().__init__(memory.shape, memory.dtype.name, HOST)
@@ -157,10 +169,15 @@ class HostArray(NDArray):
         return self.memory.copy()
 
     def write(self, values: Array) -> None:
+        if not self.memory.flags.writeable:
+            raise ArgumentError("this array shares memory that is read-only.", "Copy it with nd.array.")
         self.memory[...] = values
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.memory.view(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.memory.__dlpack__(**options)
 
 
 def cpu(dev_id: int = 0) -> Device:
@@ -200,7 +217,16 @@ def array(arr: ArrayLike, device: Device | Target | str = HOST) -> NDArray:
     return empty(values.shape, values.dtype.name, device).copyfrom(values)
 
 
+def from_dlpack(tensor: object) -> NDArray:
+    """An array that shares the memory of a tensor on the host, from PyTorch or any other library that has DLPack."""
+    if not hasattr(tensor, "__dlpack__"):
+        raise ArgumentError(f"a {type(tensor).__name__} cannot be shared through DLPack.", "Copy it with nd.array.")
+    return HostArray(_numbers(dlpack.view(tensor, "this tensor")))
+
+
 def _numbers(source: ArrayLike) -> Array:
+    if hasattr(source, "__dlpack__") and not hasattr(source, "__array__"):
+        source = dlpack.view(source, "this tensor")
     try:
         values = np.asarray(source)
     except ValueError as error:
