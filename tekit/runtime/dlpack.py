@@ -1,4 +1,4 @@
-"""View another library's tensor as a NumPy array, through DLPack, the protocol by which array libraries share memory."""
+"""View another library's tensor as a NumPy array, through DLPack, by which array libraries share memory."""
 
 from __future__ import annotations
 

@@ -6,7 +6,9 @@ threads too, and none is broken by a crash.
 
 from __future__ import annotations
 
+import contextlib
 import math
+import multiprocessing
 import os
 import threading
 import time
@@ -19,7 +21,7 @@ from multiprocessing.util import Finalize
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tekit.backends import cpu
-from tekit.errors import TargetError
+from tekit.errors import ArgumentError, TargetError
 from tekit.runtime.interrupts import WAKE_SECONDS
 from tekit.tune import worker
 from tekit.tune.config import Config
@@ -94,7 +96,11 @@ def _step(plan: TrialPlan, name: str, limit: float, *args: bytes) -> tuple[Measu
         for earlier in [each for each in list(_workers) if each[1:] == key[1:]]:
             _stop(earlier)
         _end_workers_at_exit(os.getpid())
-        _workers[key] = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=worker.start)
+        # Dask's processes are daemons, which may have no children lest those be orphaned. Ours end with their parent.
+        multiprocessing.current_process().daemon = False
+        _workers[key] = loky.ProcessPoolExecutor(
+            1, timeout=_IDLE_SECONDS, initializer=worker.start, initargs=(os.getpid(),)
+        )
     running = name in ("run", "cost")
     try:
         answer: tuple[MeasureErrorNo, Any] = _result(_workers[key].submit(worker.step, name, limit, *args), limit)
@@ -153,22 +159,35 @@ class Bench:
         )
         limits = option.builder.timeout, option.runner.timeout, option.runner.cooldown_interval
         self.plan = TrialPlan(uuid.uuid4().hex, pack(self.assignment, task.name), *limits, option.cost is not None)
-        self.width: int = (
-            1 if self.executor is None else option.builder.n_parallel or getattr(self.executor, "_max_workers", 1)
-        )
         self.metric, self.method = option.metric(task.target), option.method(task.func)
         self.pending: dict[Future[tuple[MeasureResult, Setting | None]], Config] = {}
 
+    @property
+    def width(self) -> int:
+        """How many trials may be under way at once. The interface of executors has no call that says."""
+        if self.executor is None:
+            return 1
+        cluster = getattr(self.executor, "_client", None)  # Dask's, whose workers come and go
+        threads: int = sum(cluster.nthreads().values()) if cluster else getattr(self.executor, "_max_workers", 1)
+        return self.option.builder.n_parallel or max(threads, 1)
+
     def start(self) -> str:
         """Start a worker with the same code as this process has, and return the device that it runs on."""
-        loaded, code = self._load(), self.assignment.users_code
-        if loaded.method != fingerprint(*code):
+        if self.executor is not None:
+            # Another machine may not have the user's modules. One that cannot be sent must be installed there.
+            with contextlib.suppress(ArgumentError):
+                self._send_modules()
+        loaded = self._load()
+        if loaded.method != fingerprint(*self.assignment.users_code):
             # The worker imported the user's modules afresh, and they have changed, here or on the disk.
-            with sent_by_value(modules_used(*code)):
-                self.plan = replace(self.plan, assignment=pack(self.assignment, self.task.name))
+            self._send_modules()
             loaded = self._load()
         self.device: str = loaded.device
         return self.device
+
+    def _send_modules(self) -> None:
+        with sent_by_value(modules_used(*self.assignment.users_code)):
+            self.plan = replace(self.plan, assignment=pack(self.assignment, self.task.name))
 
     def _load(self) -> MeasureResult:
         result, _ = _result(self.executor.submit(_try, self.plan, None)) if self.executor else _try(self.plan, None)

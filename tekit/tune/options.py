@@ -107,8 +107,11 @@ def measure_option(
 ) -> MeasureOption:
     """How a tuner measures. `cost(schedule, args)`, such as a count from `tekit.trace`, replaces the clock.
 
-    A `concurrent.futures` executor runs several trials at once, or elsewhere. Each still gets a process of its own.
+    A `concurrent.futures` executor, or a Dask client, runs several trials at once, or elsewhere. Each still gets a
+    process of its own.
     """
+    if executor is not None and hasattr(executor, "get_executor"):  # a Dask client's own futures are of another kind
+        executor = executor.get_executor()
     builder = LocalBuilder() if builder == "local" else builder
     runner = LocalRunner() if runner == "local" else runner
     if not isinstance(builder, LocalBuilder) or not isinstance(runner, LocalRunner):

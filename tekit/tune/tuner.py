@@ -151,15 +151,27 @@ class Tuner:
                 if hasattr(callback, "watching"):
                     stack.enter_context(callback.watching(self, start if total else 0))
 
+            elsewhere: list[Record] = []  # measured on another kind of device, so not to be compared with the rest
+
             def left() -> float:
                 since = max(start, self.best_iter + 1)
-                return min(end, since + (early_stopping or math.inf)) - len(self.records)
+                return min(end, since + (early_stopping or math.inf)) - len(self.records) - len(elsewhere)
 
             while left() > 0 and (configs := self.next_batch(int(min(bench.width, left())))):
                 for inp, result in bench.measure(configs):
-                    self.update([inp], [result])
+                    if result.device == bench.device:
+                        self.update([inp], [result])
+                    else:
+                        elsewhere.append((inp, result))
                     for callback in callbacks:
                         callback(self, [inp], [result])
+        if elsewhere:
+            others = "; ".join(sorted({result.device for _, result in elsewhere}))
+            warnings.warn(
+                f"this search is of {bench.device}, so it leaves out {len(elsewhere)} trials that the executor ran on "
+                f"{others}. A log has them under that name. Give an executor whose workers are alike.",
+                stacklevel=2,
+            )
         if self.records and self.best_measure_pair is None:
             warnings.warn(
                 f"every trial of `{self.task.name}` failed. The last: {self.records[-1][1].message}", stacklevel=2

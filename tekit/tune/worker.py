@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import math
 import os
 import pickle
 import signal
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -112,16 +114,25 @@ _assignment = lru_cache(maxsize=1)(unpack)
 _candidate = Candidate()  # the one that this process is working on
 
 
-def start() -> None:
-    """An interrupt is for the search to handle."""
+def start(parent: int) -> None:
+    """An interrupt is for the search to handle. If the parent is killed, nobody is left to end this process."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    import psutil
+
+    with contextlib.suppress(psutil.NoSuchProcess):
+        psutil.Process(parent).wait()
+    os._exit(1)
 
 
 def step(name: str, limit: float, *args: bytes) -> tuple[MeasureErrorNo, object]:
     """Take a step. The answer is its result, or else the kind of failure and a message."""
     faulthandler.disable()  # the search reports a crash
     with open(os.devnull, "w") as nowhere:
-        # If the search itself is killed, nobody else is left to end a step that hangs.
+        # If the search itself is killed while a step hangs with the GIL held, `_end_with` cannot run.
         faulthandler.dump_traceback_later(limit + _GRACE_SECONDS, exit=True, file=nowhere)
         try:
             return MeasureErrorNo.NO_ERROR, getattr(_candidate, name)(*args)
