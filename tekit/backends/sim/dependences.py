@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 
-from tekit.ir import index, values
+from tekit.ir import builtins, index, values
 from tekit.ir.dtypes import size_of
 from tekit.ir.expr import Call, Const, Expr, Load, Op, Var, Window
 from tekit.ir.rewrite import nodes, substituter
@@ -135,6 +135,8 @@ class DependenceAnalysis:
 
     def _statement(self, stmt: Stmt, effects: Effects, in_kernel: bool) -> None:
         self.own[stmt] = 1 if isinstance(stmt, Store) else 0
+        call = builtins.call_in(stmt)
+        sharers = builtins.WARP if call is not None and call.name in builtins.MATRIX_CALLS else 1  # of its windows
         for node in nodes([expr for expr in expressions(stmt) if expr.reads]):
             if isinstance(node, Load):
                 effects.places.setdefault(node.source, []).append(node.args)
@@ -145,7 +147,7 @@ class DependenceAnalysis:
                     effects.writers.setdefault(node.source, []).append(stmt)
                 count = math.prod(map(self.most, node.shape))
                 if count < math.inf and not any(extent.reads for extent in node.shape):
-                    self.own[stmt] += int(count) * len(node.access)
+                    self.own[stmt] += int(count) * len(node.access) // sharers
             effects.ordered |= isinstance(node, Call)
         match stmt:
             case Store(buffer, indices):
@@ -155,7 +157,8 @@ class DependenceAnalysis:
                 effects.shared.add(buffer)
             case Allocate(buffer):
                 effects.private.add(buffer)
-                effects.bytes += self.bytes_of(buffer)
+                is_fragment = buffer.scope in builtins.FRAGMENT_SCOPES
+                effects.bytes += self.bytes_of(buffer) // (builtins.WARP if is_fragment else 1)
             case For() | Let():
                 effects.counters.add(stmt.var)
             case While():

@@ -12,11 +12,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tekit.backends.sim.builtins import compile_builtin
 from tekit.backends.sim.calls import WindowArgument, compile_call
 from tekit.backends.sim.faults import Halt
 from tekit.backends.sim.lanes import Getter, Lanes, LaneValue, anywhere, at_lane
 from tekit.backends.sim.state import RunState
 from tekit.errors import DefinitionError
+from tekit.ir import builtins
 from tekit.ir.dtypes import INDEX, LIMITS, numpy_type, wrap
 from tekit.ir.evaluate import operate
 from tekit.ir.expr import Call, Cast, Checked, Const, Expr, Load, Op, Select, Sum, Text, Var, Window
@@ -109,6 +111,8 @@ class ExpressionCompiler:
                 return lambda lanes: _unboxed(convert_array(inner(lanes), dtype))
             case Checked():
                 return self._checked(node)
+            case Call(name) if name in builtins.NAMES:
+                return compile_builtin(self.state, self.stmt, node, self.getter)
             case Call():
                 return self._call(node)
         raise DefinitionError(f"`{node}` has no value that the simulator could work out.")

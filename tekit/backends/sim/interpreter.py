@@ -21,6 +21,7 @@ from tekit.backends.sim.loops import compile_for, compile_while
 from tekit.backends.sim.memory import BufferMemory
 from tekit.backends.sim.state import RunState
 from tekit.errors import DefinitionError
+from tekit.ir.builtins import FRAGMENT_SCOPES, WARP
 from tekit.ir.expr import Expr, Op
 from tekit.ir.operators import OPERATORS
 from tekit.ir.stmt import (
@@ -158,7 +159,10 @@ def _place_in_tensor(state: RunState, stmt: Store) -> Expr | None:
 
 def _allocate(state: RunState, memory: BufferMemory, lanes: Lanes) -> None:
     in_kernel = state.thread_races is not None
-    if not in_kernel or memory.buffer.scope != "shared":
+    if memory.buffer.scope in FRAGMENT_SCOPES:  # a copy for each warp
+        memory.allocate(-(-lanes.count // WARP))
+        lanes[memory] = lanes.numbers() // WARP * memory.size
+    elif not in_kernel or memory.buffer.scope != "shared":
         memory.allocate(lanes.count)
         lanes[memory] = lanes.numbers() * memory.size
     elif memory.written is not None:

@@ -1,10 +1,10 @@
 """Find data races: two tasks access one element, at least one writes it, and nothing puts them in order.
 
 The tasks are the threads of a block between two barriers, the blocks of a launch, the steps of a parallel loop or the
-lanes of a vector. Writes of one and the same value do not conflict.
+lanes of a vector. Writes of one and the same value do not conflict, and nor do two atomic updates.
 
 Each group of tasks gets a fresh range of ids, above all earlier ones. Shadow memory keeps, for each element, the
-highest and the lowest task that has read it, and likewise written it:
+highest and the lowest task that has read it, and likewise written it, or updated it atomically:
 
     a block's 4 threads have ids 9 to 12       threads 0 and 2 read x: its readers run from 9 to 11
     thread 2 (id 11) writes x                  the lowest reader is another task, so this is a race
@@ -25,6 +25,7 @@ from tekit.backends.sim.records import AccessSite
 
 _SITE_BITS = 22  # the low bits of a shadow word say which load or store it was, and the rest which task
 _MOST_PENDING = 1 << 21  # lanes of reads
+_READ, _WRITE, _ATOMIC = "reads", "writes", "atomically updates"
 _PENDING_OVERHEAD = 32  # the memory that a pending read takes beside its lanes, in lanes
 
 
@@ -72,19 +73,23 @@ class RaceDetector:
             shadow.clear()
 
 
+def _kind(site: AccessSite) -> str:
+    return _ATOMIC if site.is_atomic else _WRITE if site.writes else _READ
+
+
 class ShadowMemory:
     """Which of a detector's tasks have accessed each element of one memory."""
 
     def __init__(self, detector: RaceDetector, memory: BufferMemory) -> None:
         self.detector = detector
         self.memory = memory
-        # By whether they are of writes: a row for each element's highest task, and one for its lowest. The
+        # For each kind of access: a row for each element's highest task, and one for its lowest. The
         # second row numbers a group's tasks backwards, so that both rows are kept up to date by `maximum`.
-        self.words: dict[bool, Integers] = {}
+        self.words: dict[str, Integers] = {}
         self.clear()
 
     def clear(self) -> None:
-        self.current: set[bool] = set()  # those of `words` that may hold accesses of this epoch
+        self.current: set[str] = set()  # those of `words` that may hold accesses of this epoch
         # Most reads are followed by a barrier before any write, so they are entered only when a write comes.
         self.pending: list[tuple[AccessSite, LaneIndex, LaneIndex, LaneIndex]] = []
         self.pending_lanes = 0
@@ -95,8 +100,11 @@ class ShadowMemory:
         return detector.first_ids[lanes[detector]], lanes[detector.task_key]
 
     def read(self, site: AccessSite, lanes: Lanes, address: LaneIndex) -> None:
+        if site.is_atomic:  # its write stands for both halves
+            return
         first_id, task = self._tasks(lanes)
-        self._check(site, lanes, address, first_id, task, against_writes=True, where=True)
+        for kind in _WRITE, _ATOMIC:
+            self._check(site, lanes, address, first_id, task, against=kind, where=True)
         self.pending.append((site, address, first_id, task))
         self.pending_lanes += lanes.count + _PENDING_OVERHEAD
         if self.pending_lanes > _MOST_PENDING:
@@ -105,11 +113,13 @@ class ShadowMemory:
     def write(self, site: AccessSite, lanes: Lanes, address: LaneIndex, changed: LaneTruth, lost: LaneTruth) -> None:
         first_id, task = self._tasks(lanes)
         self._enter_pending()
-        self._check(site, lanes, address, first_id, task, against_writes=False, where=True)
-        self._check(site, lanes, address, first_id, task, against_writes=True, where=changed)
+        self._check(site, lanes, address, first_id, task, against=_READ, where=True)
+        self._check(site, lanes, address, first_id, task, against=_WRITE, where=changed)
         self._enter(site, address, first_id, task)
-        # Lanes of this very store may conflict with each other.
-        self._check(site, lanes, address, first_id, task, against_writes=True, where=lost)
+        if not site.is_atomic:
+            self._check(site, lanes, address, first_id, task, against=_ATOMIC, where=True)
+            # Lanes of this very store may conflict with each other.
+            self._check(site, lanes, address, first_id, task, against=_WRITE, where=lost)
 
     def _enter_pending(self) -> None:
         for read in self.pending:
@@ -118,10 +128,11 @@ class ShadowMemory:
         self.pending_lanes = 0
 
     def _enter(self, site: AccessSite, address: LaneIndex, first_id: LaneIndex, task: LaneIndex) -> None:
-        words = self.words.get(site.writes)
+        kind = _kind(site)
+        words = self.words.get(kind)
         if words is None or words.shape[1] != len(self.memory.data):
-            words = self.words[site.writes] = np.zeros((2, len(self.memory.data)), np.int64)
-        self.current.add(site.writes)
+            words = self.words[kind] = np.zeros((2, len(self.memory.data)), np.int64)
+        self.current.add(kind)
         backwards = self.detector.group_size - 1 - task
         for row, number in zip(words, (task, backwards), strict=True):
             word = (first_id + number) << _SITE_BITS | site.number
@@ -134,14 +145,14 @@ class ShadowMemory:
         address: LaneIndex,
         first_id: LaneIndex,
         task: LaneIndex,
-        against_writes: bool,
+        against: str,
         where: LaneTruth,
     ) -> None:
         """Report a conflicting access: one of this epoch, by another task of the same group."""
-        if against_writes not in self.current or not anywhere(where):
+        if against not in self.current or not anywhere(where):
             return
         last = self.detector.group_size - 1
-        for row, is_backwards in zip(self.words[against_writes], (False, True), strict=True):
+        for row, is_backwards in zip(self.words[against], (False, True), strict=True):
             word = row[address]
             number = (word >> _SITE_BITS) - first_id
             other = last - number if is_backwards else number
@@ -157,14 +168,10 @@ class ShadowMemory:
     def _report(self, site: AccessSite, earlier: AccessSite, address: int, one: str, other: str) -> None:
         faults = self.memory.faults
         name, element = site.buffer.name, self.memory.element(address)
-        if not earlier.writes:
-            conflict = "reads it"
-        elif site.writes:
-            conflict = "writes another value there"
-        else:
-            conflict = "writes it"
+        both_write = _kind(site) == _kind(earlier) == _WRITE
+        conflict = "writes another value there" if both_write else f"{_kind(earlier)} it"
         cause = (
-            f"a race: {one} {'writes' if site.writes else 'reads'} {spelled(name, element)} while {other} {conflict} "
+            f"a race: {one} {_kind(site)} {spelled(name, element)} while {other} {conflict} "
             f"(IR line {faults.lines[earlier.stmt][0]}), and nothing says which goes first."
         )
         faults.add("race", site.stmt, cause, self.detector.remedy, (one, other), name, element)

@@ -35,6 +35,7 @@ class AccessSite:
     buffer: Buffer
     stmt: Stmt
     writes: bool
+    is_atomic: bool = False  # it is one half of an atomic update
 
 
 class RecordedLaunch(NamedTuple):

@@ -57,8 +57,8 @@ class RunState:
             self.memories[buffer] = BufferMemory(buffer, self.analysis.sizes, self.faults, self.recorder)
         return self.memories[buffer]
 
-    def new_site(self, buffer: Buffer, stmt: Stmt, writes: bool) -> AccessSite:
-        site = AccessSite(len(self.sites), buffer, stmt, writes)
+    def new_site(self, buffer: Buffer, stmt: Stmt, writes: bool, is_atomic: bool = False) -> AccessSite:
+        site = AccessSite(len(self.sites), buffer, stmt, writes, is_atomic)
         self.sites.append(site)
         return site
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tekit.backends.sim.dependences import DependenceAnalysis
 from tekit.backends.sim.interpreter import interpret
 from tekit.backends.sim.sampling import Workload
 from tekit.backends.sim.state import Lookup, RunState
+from tekit.ir import builtins
 from tekit.ir.depth import recursive
 from tekit.ir.expr import Call
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import Program
 from tekit.ir.visit import expressions, walk
+from tekit.lowering.warps import builtins_are_used_rightly
 from tekit.runtime import externs
 from tekit.runtime.arguments import Arguments
 from tekit.runtime.function import Function
@@ -25,17 +29,23 @@ def simulate(program: Program, call: Arguments, lookup: Lookup = externs.lookup)
     interpret(RunState(program, analysis, lookup=lookup), call.arrays)
 
 
+def checked_functions(program: Program) -> dict[str, Callable[..., object]]:
+    """The Python function behind each of a program's calls. One that the simulator could not make is refused."""
+    builtins_are_used_rightly(program)  # it may have been edited since it was lowered
+    return {
+        node.name: externs.lookup(node.name, stmt.origin.location)
+        for stmt in walk(program)
+        for node in nodes([expr for expr in expressions(stmt) if expr.reads])
+        if isinstance(node, Call) and node.name not in builtins.NAMES
+    }
+
+
 class SimFunction(Function):
     """A program on the simulator. A race, a divergent barrier or a read of unwritten memory raises a `RunError`."""
 
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
-        self.functions = {
-            node.name: externs.lookup(node.name, stmt.origin.location)
-            for stmt in walk(program)
-            for node in nodes([expr for expr in expressions(stmt) if expr.reads])
-            if isinstance(node, Call)
-        }
+        self.functions = checked_functions(program)
 
     def run(self, call: Arguments) -> None:
         simulate(self.program, call, lambda name, location: self.functions[name])

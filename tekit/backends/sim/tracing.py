@@ -16,6 +16,7 @@ from tekit.backends.sim.models import Model
 from tekit.backends.sim.records import MOST_RECORDS, Recorder, too_many
 from tekit.backends.sim.sampling import Workload
 from tekit.backends.sim.state import RunState
+from tekit.backends.sim.target import checked_functions
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError
 from tekit.ir.depth import recursive
@@ -122,6 +123,7 @@ def trace(
         raise ArgumentError("model must be a tekit.backends.sim.Model, and iterations a dictionary by loops' names.")
     program = schedule if isinstance(schedule, Program) else lower(schedule, args or ())
     checks.pragmas_are_handled(program)
+    checked_functions(program)
     for call in trial_calls(program, inputs, sizes):
         workload = Workload(program, DependenceAnalysis(program, call.sizes))
         workload.choose(blocks, iterations or {})
