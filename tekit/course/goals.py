@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Literal
 
 from tekit.course.attempts import Attempt, Shape
+from tekit.course.hints import Hint
 from tekit.course.verdicts import Finding
 from tekit.errors import ArgumentError
 
@@ -33,7 +34,7 @@ class Goal:
 
     what: str
     measure: Measure
-    hint: str = ""
+    hint: Hint = ""
     side: Literal["at most", "at least", ""] = ""  # "" for a plain condition
     limit: Limit = 0
 
@@ -50,17 +51,17 @@ class Goal:
         """Whether an attempt meets this goal, and by how much."""
         found = self.measure(attempt)
         if not self.side:
-            return Finding(bool(found), self.what, self.hint)
+            return Finding(bool(found), self.what)
         limit = self._limit(attempt.shape)
         met = found <= limit if self.side == "at most" else found >= limit
         text = f"{self.what}: {_number(found)} (the goal is {self.side} {_number(limit)})"
-        return Finding(bool(met), text, self.hint)
+        return Finding(bool(met), text)
 
     def _limit(self, shape: Shape) -> float:
         return self.limit(*shape) if callable(self.limit) else self.limit
 
 
-def at_most(what: str, limit: Limit, measure: Measure | None = None, *, hint: str = "") -> Goal:
+def at_most(what: str, limit: Limit, measure: Measure | None = None, *, hint: Hint = "") -> Goal:
     """A count must not pass `limit`: a number, for the exercise's first shape, or a function of any shape.
 
         at_most("cache misses", 1200, hint="Which loop walks along a row?")
@@ -72,12 +73,12 @@ def at_most(what: str, limit: Limit, measure: Measure | None = None, *, hint: st
     return Goal(what, measure or _count(what), hint, "at most", limit)
 
 
-def at_least(what: str, limit: Limit, measure: Measure | None = None, *, hint: str = "") -> Goal:
+def at_least(what: str, limit: Limit, measure: Measure | None = None, *, hint: Hint = "") -> Goal:
     """Like `at_most`, for a count that must reach `limit`."""
     return Goal(what, measure or _count(what), hint, "at least", limit)
 
 
-def must(what: str, condition: Callable[[Attempt], object], *, hint: str = "") -> Goal:
+def must(what: str, condition: Callable[[Attempt], object], *, hint: Hint = "") -> Goal:
     """A condition on the attempt, at every shape: `must("a loop is parallel", lambda a: a.loops("parallel"))`."""
     return Goal(what, lambda attempt: bool(condition(attempt)), hint)
 

@@ -3,6 +3,7 @@
 import math
 
 from tekit import course, te
+from tekit.course.hints import called, unless
 
 
 def balanced(rows: int, columns: int, colours: int) -> list[te.Tensor]:
@@ -31,7 +32,13 @@ def _fills_blocks(attempt: course.Attempt) -> bool:
 IN_BLOCKS = course.must(
     "all the work is in blocks of 32 to 256 threads",
     _fills_blocks,
-    hint="Split a loop by a number in that range, and bind the parts to blockIdx.x and threadIdx.x.",
+    hint=[
+        unless(
+            called("bind", "threadIdx"),
+            "Split a loop by a number in that range, and bind the parts to blockIdx.x and threadIdx.x.",
+        ),
+        "A block has as many threads as its threadIdx loops have steps together. Every stage needs to be in one.",
+    ],
 )
 
 white_balance = course.Exercise(
@@ -45,7 +52,14 @@ white_balance = course.Exercise(
         course.at_most(
             "transactions",
             400,
-            hint="Neighbouring pixels are 3 floats apart. Fuse all three axes, and split that loop into whole warps.",
+            hint=[
+                unless(
+                    called("fuse", "c"),
+                    "Neighbouring pixels are 3 floats apart. Fuse all three axes, "
+                    "and split that loop into whole warps.",
+                ),
+                "A warp's 32 threads should take 32 neighbours. Is threadIdx.x the inner part, and a multiple of 32?",
+            ],
         ),
     ],
 )
@@ -61,10 +75,29 @@ dense = course.Exercise(
         course.at_most(
             "transactions",
             400,
-            hint='For each operand, compute s.cache_read(operand, "shared", [sums]) at `k_outer`. Bind its columns '
-            "to threadIdx.x, and its rows, split by 8, to threadIdx.y.",
+            hint=[
+                unless(
+                    called("compute_at", "shared"),
+                    'For each operand, compute s.cache_read(operand, "shared", [sums]) at `k_outer`. Bind its columns '
+                    "to threadIdx.x, and its rows, split by 8, to threadIdx.y.",
+                ),
+                unless(
+                    called("bind", "shared"),
+                    "Each thread fetches the whole tile. Bind the copy's loops, so that they share the work.",
+                ),
+                "Both operands need a tile, and in each fetch threadIdx.x should run along a row.",
+            ],
         ),
-        course.at_most("bank conflicts", 0, hint="A warp reads a column of B's tile. Pad its rows with storage_align."),
+        course.at_most(
+            "bank conflicts",
+            0,
+            hint=[
+                unless(
+                    called("storage_align", "B"), "A warp reads a column of B's tile. Pad its rows with storage_align."
+                ),
+                "A column meets all 32 banks only if the stride of the rows is odd.",
+            ],
+        ),
     ],
 )
 
@@ -79,7 +112,13 @@ row_sums = course.Exercise(
         course.at_most(
             "transactions",
             300,
-            hint="Bind `i` to blocks. Split `k` by 32, and bind the part whose steps are neighbours in memory.",
+            hint=[
+                unless(
+                    called("bind", "k"),
+                    "Bind `i` to blocks. Split `k` by 32, and bind the part whose steps are neighbours in memory.",
+                ),
+                "A warp's 32 threads should read 32 neighbours. Which part of `k` moves one element at each step?",
+            ],
         ),
     ],
 )

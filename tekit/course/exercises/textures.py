@@ -4,6 +4,7 @@ import math
 
 from tekit import course, ir, te
 from tekit.course.exercises.gpu_threads import IN_BLOCKS
+from tekit.course.hints import called, unless
 from tekit.runtime import texture
 
 
@@ -56,7 +57,13 @@ def _texels_of_b(attempt: course.Attempt) -> int:
 THROUGH_TEXTURES = course.must(
     "the last kernel reads its inputs from textures",
     _reads_only_textures,
-    hint="Copy each input with cache_read and a texture's scope, and give the copy a kernel of its own.",
+    hint=[
+        unless(
+            called("cache_read"),
+            "Copy each input with cache_read and a texture's scope, and give the copy a kernel of its own.",
+        ),
+        "An input is still read from a buffer. Each needs a copy in a texture's scope, with a kernel of its own.",
+    ],
 )
 
 fold_to_fit = course.Exercise(
@@ -106,7 +113,14 @@ reuse = course.Exercise(
             "texels of B fetched",
             2048,
             _texels_of_b,
-            hint='Compute s.cache_read(right, "local", [sums]) at `k_lane`, outside the rows, and vectorize its lanes.',
+            hint=[
+                unless(
+                    called("cache_read", "B", "local"),
+                    'Compute s.cache_read(right, "local", [sums]) at `k_lane`, outside the rows, '
+                    "and vectorize its lanes.",
+                ),
+                "The local copy saves fetches only if it is vectorized, and several rows are computed inside its loop.",
+            ],
         ),
     ],
 )
