@@ -58,22 +58,25 @@ def explore_boxes(template: Callable[..., object], boxes: Data, **ranges: Any) -
     """`tekit.explore`, opened on a tab that runs a program from `boxes` to an int32 state for each, and draws them."""
     from tekit.viz.explorer import explore
 
-    def applies(scene: Scene) -> bool:
-        return [getattr(arg, "name", "") for arg in scene.args] == ["boxes", "state"]
-
-    def draw(scene: Scene, options: Options) -> str:
-        states, picture = np.zeros(len(boxes), np.int32), io.BytesIO()
-        scene.function(boxes, states)
-        kept, waiting, dropped = (np.count_nonzero(states == state) for state in (KEPT, WAITING, DROPPED))
-        title = f"{kept} kept, {waiting} waiting, {dropped} dropped"
-        _figure({title: (boxes, states)}, 4).savefig(picture, format="jpeg", dpi=100)
-        image = f'<img alt="{title}" src="data:image/jpeg;base64,{base64.b64encode(picture.getvalue()).decode()}">'
-        return styled(image + note("Each move compiles the program anew, and runs it on the boxes."), "parts")
-
-    register_view(View("Boxes", draw, applies=applies, slow=True))
-    explorer = explore(template, **ranges)
+    register_view(View("Boxes", _draw, applies=_takes_boxes, slow=True))
+    explorer = explore(template, inputs={"boxes": boxes}, **ranges)
     explorer.show("Boxes")
     return explorer
+
+
+def _takes_boxes(scene: Scene) -> bool:
+    return [arg.name for arg in scene.args] == ["boxes", "state"] and bool(scene.inputs)
+
+
+def _draw(scene: Scene, options: Options) -> str:
+    (boxes,) = map(np.asarray, scene.inputs.values())
+    states, picture = np.zeros(len(boxes), np.int32), io.BytesIO()
+    scene.function(boxes, states)
+    kept, waiting, dropped = (np.count_nonzero(states == state) for state in (KEPT, WAITING, DROPPED))
+    title = f"{kept} kept, {waiting} waiting, {dropped} dropped"
+    _figure({title: (boxes, states)}, 4).savefig(picture, format="jpeg", dpi=100)
+    image = f'<img alt="{title}" src="data:image/jpeg;base64,{base64.b64encode(picture.getvalue()).decode()}">'
+    return styled(image + note("Each move compiles the program anew, and runs it on the boxes."), "parts")
 
 
 def _figure(panels: Panels, height: float) -> Figure:
@@ -85,7 +88,11 @@ def _figure(panels: Panels, height: float) -> Figure:
     figure = Figure(figsize=(len(panels) * height * columns / rows, height + 0.3), layout="constrained")
     for axes, (name, panel) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         boxes, states = panel if isinstance(panel, tuple) else (panel, [WAITING] * len(panel))
-        axes.imshow(dimmed, extent=(0, 1, 1, 0), aspect=rows / columns)
+        if np.max(boxes, initial=0) < 2:
+            axes.imshow(dimmed, extent=(0, 1, 1, 0), aspect=rows / columns)
+        else:  # these are in other units, and not of the photograph
+            (left, top), (right, bottom) = boxes[:, :2].min(axis=0) - 1, boxes[:, 2:].max(axis=0) + 1
+            axes.imshow([[0.2]], cmap="gray", vmin=0, vmax=1, extent=(left, right, bottom, top))
         for (x1, y1, x2, y2), state in zip(boxes, states, strict=True):
             axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, zorder=1 + state, **_STYLES[state]))
         axes.set_title(name, fontsize=10, parse_math=False)

@@ -76,11 +76,14 @@ class Exercise:
         return Attempt(shape, made, list(args), passes[0] if passes else (), self.target, self.model)
 
     def explore(self, answer: Answer, shape: object = None) -> Explorer:
-        """The explorer, on an answer."""
+        """The explorer on an answer, with the inputs and the model that it is graded with."""
         from tekit.viz.explorer import explore
 
         attempt = self.attempt(answer, shape)
-        return explore(attempt.schedule, attempt.args, target=self.target, passes=attempt.passes)
+        inputs = self._inputs(attempt.shape)
+        return explore(
+            attempt.schedule, attempt.args, target=self.target, passes=attempt.passes, inputs=inputs, model=self.model
+        )
 
     def __repr__(self) -> str:
         shape = _as_shape(self.shapes[0])
@@ -105,8 +108,10 @@ class Exercise:
 
     def _cases(self, shape: Shape) -> list[Case]:
         """The tests at one shape, from a copy of the problem that no answer ever sees."""
-        given = self.inputs(np.random.default_rng(0), *shape) if self.inputs else None
-        return make_cases(attempts.arguments(self.problem(*shape)), given, self.reference)
+        return make_cases(attempts.arguments(self.problem(*shape)), self._inputs(shape), self.reference)
+
+    def _inputs(self, shape: Shape) -> GivenInputs | None:
+        return self.inputs(np.random.default_rng(0), *shape) if self.inputs else None
 
     def _check_goal(self, goal: Goal, tried: Sequence[Attempt]) -> Finding:
         """The finding at the first shape, unless the goal is met there and missed at another."""

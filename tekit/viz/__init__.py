@@ -16,6 +16,7 @@ _MEMBERS = {
     "diff_html": "diff",
     "gpu_html": "gpu",
     "hot_loop": "assembly",
+    "kept": "copying",
     "match_html": "matching.view",
     "matcher": "matching.view",
     "measure": "measuring",

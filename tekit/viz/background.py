@@ -10,12 +10,12 @@ import threading
 import traceback
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tekit.errors import LimitError, TekitError
 from tekit.ir.depth import recursive
 from tekit.runtime.interrupts import Stop, Stopped
-from tekit.viz.markup import error_html
+from tekit.viz.markup import error_html, note, plural
 from tekit.viz.runs import RunHistory, RunRecord
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options, View
@@ -70,6 +70,7 @@ class Painter:
                 self._skip_waiting_job()
                 self._jobs.append(_drawing.submit(drawing.html))
             else:
+                self.html = note("Interrupted before this was drawn.")  # what stays, if it is
                 self.html = drawing.html()
         # An earlier setting's picture is shown too: in a long drag, that beats a frozen one.
         while self._jobs and self._jobs[0].done():
@@ -88,41 +89,54 @@ class Painter:
             self._jobs.pop()
 
 
+@dataclass(eq=False)
+class _Press:
+    """One press of Run."""
+
+    scene: Scene
+    stop: Stop = field(default_factory=Stop)
+    step: str = "Waiting for its turn"
+
+    def report(self, step: str) -> None:
+        self.step = step
+
+
 class Runner:
     """One explorer's runs, which wait their turn and then join its `history`."""
 
     def __init__(self) -> None:
         self.history = RunHistory()
-        self._jobs: dict[Future[RunRecord], Stop] = {}
-        self._step = ""
+        self._jobs: dict[Future[RunRecord], _Press] = {}
 
     @property
     def progress(self) -> str:
-        """What the latest run is doing; empty once it has ended."""
-        stops = [stop for job, stop in self._jobs.items() if not job.done()]
-        if not stops:
+        """What the oldest unfinished run is doing, and how many wait behind it; empty once all have ended."""
+        presses = [press for job, press in self._jobs.items() if not job.done()]
+        if not presses:
             return ""
-        return "Stopping" if stops[-1].requested else self._step
+        first, *waiting = presses
+        step = "Stopping" if first.stop.requested else first.step
+        return f"{step} ({plural(len(waiting), 'more run')} to come)" if waiting else step
 
     def start(self, scene: Scene) -> Future[RunRecord]:
         """The future raises what went wrong, or `Stopped`, or is cancelled if it was stopped before its turn."""
-        self._report("Waiting for its turn")
-        stop = Stop()
-        job = _running.submit(self._run, scene, stop)
-        self._jobs = {each: its_stop for each, its_stop in self._jobs.items() if not each.done()} | {job: stop}
+        press = _Press(scene)
+        job = _running.submit(self._run, press)
+        self._jobs = {each: its_press for each, its_press in self._jobs.items() if not each.done()} | {job: press}
         return job
 
     def stop(self) -> None:
-        for job, stop in self._jobs.items():
+        for job, press in reversed(self._jobs.items()):  # those that wait first, or the next would start
             if not job.cancel():
-                stop.request()
+                press.stop.request()
 
-    def _run(self, scene: Scene, stop: Stop) -> RunRecord:
+    def _run(self, press: _Press) -> RunRecord:
         """Only measuring can be stopped. Imports, the history and matplotlib are never left half way."""
         from tekit.viz import measuring
 
+        scene, stop = press.scene, press.stop
         try:
-            measurement = stop.run(measuring.measure, scene, self._report)
+            measurement = stop.run(measuring.measure, scene, press.report)
         except Exception as error:
             if stop.requested:  # a library may turn the interrupt into an error of its own
                 raise Stopped from error
@@ -130,7 +144,7 @@ class Runner:
             raise
         run = self.history.add(scene, measurement)
         if measurement.gflops:
-            self._report("Drawing the roofline")
+            press.report("Drawing the roofline")
             try:
                 self.history.plot_under(stop.run(measuring.measure_roof, scene.target, measurement.gflops))
             except TekitError as error:  # a device too small for the probes still runs schedules
@@ -138,9 +152,6 @@ class Runner:
             except Stopped:  # the run itself is whole, so it stays, without a plot that lacks it
                 self.history.set_plot("")
         return run
-
-    def _report(self, step: str) -> None:
-        self._step = step
 
 
 class LimitCheck:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from IPython.core.getipython import get_ipython
 from ipywidgets import Widget
 
@@ -9,11 +11,19 @@ from ipywidgets import Widget
 _made: dict[str, tuple[str, list[Widget]]] = {}
 
 
+def _request() -> dict[str, Any]:
+    return getattr(get_ipython(), "parent_header", None) or {}
+
+
+def metadata() -> dict[str, Any]:
+    """What the front end says about the cell that is running."""
+    return dict(_request().get("metadata", {}))
+
+
 def close_with_cell(widget: Widget) -> None:
     """Note that the running cell made `widget`, and close those from its earlier runs."""
-    request = getattr(get_ipython(), "parent_header", None) or {}
-    metadata = request.get("metadata", {})
-    cell = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
+    request = _request()
+    cell = metadata().get("cellId") or metadata().get("colab", {}).get("cell_id")
     if not cell:
         return
     run, widgets = _made.get(cell, ("", []))

@@ -38,13 +38,14 @@ def asset(name: str) -> str:
 
 
 @functools.cache
-def _sheet(name: str) -> str:
+def sheet(name: str) -> str:
+    """A style sheet of `static/`, on one line."""
     return " ".join(re.sub(r"/\*.*?\*/", "", asset(f"{name}.css"), flags=re.DOTALL).split())
 
 
 def styled(body: str, *sheets: str) -> Html:
     """`body` with the colours and the named style sheets of `static/`, so that it looks right anywhere."""
-    return Html(f'<div class="tk"><style>{" ".join(map(_sheet, ("colours", *sheets)))}</style>{body}</div>')
+    return Html(f'<div class="tk"><style>{" ".join(map(sheet, ("colours", *sheets)))}</style>{body}</div>')
 
 
 def note(text: str) -> str:

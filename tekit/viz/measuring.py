@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from tekit.backends import cpu, sim
 from tekit.backends.build import build
 from tekit.backends.verify import Report, verify
 from tekit.dsl.axes import IterVar
+from tekit.dsl.extern import ExternOp
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
 from tekit.dsl.tensor import Tensor
 from tekit.errors import TargetError
 from tekit.ir.depth import recursive
-from tekit.ir.stmt import Allocate, Buffer
+from tekit.ir.stmt import Allocate, Buffer, For
 from tekit.runtime import nd
 from tekit.runtime.function import Function
 from tekit.runtime.sizes import value_of
@@ -59,14 +61,19 @@ class Measurement:
 @recursive
 def measure(scene: Scene, progress: Callable[[str], None] = lambda text: None) -> Measurement:
     """Build a scene, check it against its definition, and then time it or count what it does."""
-    assert scene.schedule is not None
+    assert scene.schedule is not None and scene.program is not None
     progress("Building")
     function = scene.function
+    if _may_race_unseen(scene):
+        progress("Looking for races")
+        for fault in sim.trace(scene.program, inputs=scene.given).faults:
+            raise fault.error()
     progress("Checking against the definition")
+    given: dict[str, Any] = {"inputs": scene.inputs, "constants": scene.constants}
     if any(step.primitive == "tensorize" for step in scene.schedule.steps):  # then its intrinsics are tried alone too
-        report = verify(scene.schedule, scene.args, scene.target, passes=scene.passes, constants=scene.constants)
+        report = verify(scene.schedule, scene.args, scene.target, passes=scene.passes, **given)
     else:
-        report = verify(function, constants=scene.constants)
+        report = verify(function, **given)
     arguments = scene.arguments(dict(report.sizes))
     call = function.bind([nd.array(each, function.device) if np.ndim(each) else each for each in arguments])
     whole = [param for param in function.program.params if isinstance(param, Buffer)]
@@ -80,7 +87,7 @@ def measure(scene: Scene, progress: Callable[[str], None] = lambda text: None) -
         return Measurement(report, timeline.cycles, "cycles", flop, traffic, tuple(counts.items()))
     if str(scene.target) == "sim":
         progress("Counting accesses")
-        trace = sim.trace(function.program, sizes=dict(report.sizes))
+        trace = sim.trace(function.program, inputs=scene.inputs, sizes=dict(report.sizes), model=scene.model)
         counts = {name.replace("_", " ").replace("footprint", "bytes touched"): n for name, n in trace.tally().items()}
         cost, unit = (
             (trace.gpu_time, "estimated seconds") if scene.has_kernels else (trace.cache_misses, "cache misses")
@@ -88,6 +95,14 @@ def measure(scene: Scene, progress: Callable[[str], None] = lambda text: None) -
         return Measurement(report, cost, unit, flop, traffic, tuple(counts.items()))
     progress("Timing")
     return Measurement(report, best_seconds(functools.partial(function.measure, call)), "seconds", flop, traffic)
+
+
+def _may_race_unseen(scene: Scene) -> bool:
+    """Hand-written IR with threads can race, and a device may give the right results by luck."""
+    assert scene.schedule is not None
+    is_parallel = any(isinstance(line.node, For) and line.node.kind == "parallel" for line in scene.lines)
+    is_hand_written = any(isinstance(stage.op, ExternOp) for stage in scene.schedule.stages)
+    return is_hand_written and (is_parallel or scene.has_kernels) and str(scene.target) != "sim"
 
 
 def best_seconds(repeat: Callable[[int], float]) -> float:

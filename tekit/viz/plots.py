@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
@@ -28,6 +27,7 @@ from tekit.viz.subjects import as_made
 _INK = "#010101"  # as good as black, and easy to find in an SVG, where it becomes the page's text colour
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _MARKERS = "os^Dv"
+_MOST_LABELS, _LABEL_HEIGHT = 12, 0.06  # of the roofline's latest dots; the height is a share of the plot's
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,27 +95,36 @@ def roofline(measurements: Mapping[str, Measurement], roof: Roof) -> Plot:
     label(f"peak: {number_text(roof.gflops)} GFLOP/s", (ridge, roof.gflops), (0, 9), "left")
     slope = (left * ridge) ** 0.5 / 1.5
     label(f"memory: {number_text(roof.gigabytes)} GB/s", (slope, slope * roof.gigabytes), (9, -5), "left")
-    latest = [*points][-1]
-    labelled: list[tuple[float, float]] = []
-    for name in sorted(points, key=lambda name: (name != latest, -points[name][1])):
-        intensity, rate = point = points[name]
-        if name == latest:
-            axes.plot(*point, "D", color=_COLOURS[1], zorder=4)
-        else:
-            axes.plot(*point, "o", color=_COLOURS[0], zorder=3)
-        if any(_labels_collide(point, other) for other in labelled):
-            continue
-        if rate > intensity * roof.gigabytes:  # above the slope
-            label(name, point, (-7, 2), "right")
-        else:
-            label(name, point, (7, -6), "left")
-        labelled.append(point)
+    for name, point in points.items():
+        axes.plot(*point, "o", color=_COLOURS[0], markeredgecolor="none", zorder=3, gid=f"dot {name}")
+    _label_dots(axes, dict([*points.items()][-_MOST_LABELS:]), roof.gflops)
     return Plot(figure, {name: rate for name, (_, rate) in points.items()})
 
 
-def _labels_collide(point: tuple[float, float], other: tuple[float, float]) -> bool:
-    across, up = np.abs(np.log(np.divide(point, other)))
-    return bool(across < 1 and up < 0.3)
+def _label_dots(axes: Axes, points: Mapping[str, tuple[float, float]], peak: float) -> None:
+    """Labels go under the peak and never overlap, so each has a line to its dot."""
+    to_fraction = (axes.transScale + axes.transLimits).transform  # of the axes' width and height
+    places = {name: to_fraction(point) for name, point in points.items()}
+    ceiling = to_fraction((1, peak))[1]
+    for rank, name in enumerate(sorted(places, key=lambda name: -places[name][1])):
+        across, up = places[name]
+        floor = _LABEL_HEIGHT * (len(places) - rank - 0.5)  # leaves room for those below
+        ceiling = max(min(up, ceiling - _LABEL_HEIGHT), floor)
+        is_left = across > 0.75
+        line = {"arrowstyle": "-", "color": _INK, "alpha": 0.5, "linewidth": 0.6, "relpos": (int(is_left), 0.5)}
+        axes.annotate(
+            name,
+            points[name],
+            (across + (-0.1 if is_left else 0.1), ceiling),
+            textcoords="axes fraction",
+            arrowprops=line | {"patchA": None, "shrinkA": 2, "shrinkB": 2},
+            ha="right" if is_left else "left",
+            va="center",
+            color=_INK,
+            fontsize=8,
+            parse_math=False,
+            gid=f"label {name}",
+        )
 
 
 @recursive

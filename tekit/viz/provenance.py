@@ -10,9 +10,9 @@ from tekit.dsl.steps import Step
 from tekit.dsl.tensor import PlaceholderOp
 from tekit.errors import Location
 from tekit.ir.printer import Line
-from tekit.ir.stmt import Store
+from tekit.ir.stmt import For, Store
 from tekit.viz.code import MAX_LINES, changes, highlight, line_html, listing
-from tekit.viz.markup import Html, styled
+from tekit.viz.markup import Html, styled, with_code
 from tekit.viz.nest import boxes
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options
@@ -31,15 +31,31 @@ def draw(scene: Scene, options: Options) -> Html:
         for at, line in enumerate(lines[:MAX_LINES])
     ]
     code = listing(rows, len(lines), ' tabindex="0" data-walk aria-label="Lowered IR"')
+    sunk = "".join(f'<p class="tk-note">{with_code(text)}</p>' for text in _sunk_vectors(scene.schedule, lines))
     calls = "".join(_calls(scene.schedule, scene.steps, stages))
     return styled(
-        f'<div class="tk-provenance"><section class="tk-ir"><h6>Lowered IR</h6>{code}</section>'
+        f'<div class="tk-provenance"><section class="tk-ir"><h6>Lowered IR</h6>{sunk}{code}</section>'
         f'<section class="tk-loops"><h6>Loop nest</h6>{boxes(scene.program, lines, links.__getitem__)}</section>'
         '<section class="tk-schedule"><h6>Schedule <span>point at a call or a line to see what made what</span></h6>'
         f'<div class="tk-calls" tabindex="0" data-walk aria-label="Schedule calls"><ol>{calls}</ol></div>'
         "</section></div>",
-        *("code", "lines", "nest", "provenance"),
+        *("parts", "code", "lines", "nest", "provenance"),
     )
+
+
+def _sunk_vectors(schedule: Schedule, lines: Sequence[Line]) -> Iterable[str]:
+    """A sentence for each vectorized loop that the IR has further in than the schedule's order does."""
+    written = {line.origin.axis for line in lines if isinstance(line.node, For)}
+    for stage in schedule.stages:
+        vectors = [axis for axis, each in stage.annotations.items() if each.kind == "vectorized"]
+        loops = [axis for axis in stage.leaf_iter_vars if axis in written] if vectors else []
+        for at, axis in enumerate(loops):
+            passed = [f"`{each.name}`" for each in loops[at:] if each not in vectors]
+            if axis in vectors and passed:
+                yield (
+                    f"`{axis.name}` is ordered outside {', '.join(passed)}, but a vectorized loop always moves inward: "
+                    "its steps are the lanes of one instruction. It stays where it is put only without `vectorize`."
+                )
 
 
 def _makers(line: Line, stages: dict[str, int]) -> str:

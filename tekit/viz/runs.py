@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 from tekit.ir.depth import recursive
 from tekit.ir.stmt import Program
 from tekit.viz.code import ir_html
+from tekit.viz.invented import invented_note
 from tekit.viz.knobs import caption_of, position_of
 from tekit.viz.markup import Html, chooser, error_html, figures, note, number_text, styled
 from tekit.viz.scene import Scene
@@ -33,6 +35,7 @@ class RunRecord:
     program: Program = field(repr=False)
     measurement: Measurement | None = None
     error: Exception | None = None
+    caution: str = field(default="", repr=False)  # as HTML, if invented data decided the result
 
     @property
     def summary(self) -> str:
@@ -54,13 +57,19 @@ class RunHistory:
         self.version = 0
         self.plot = ""
         self.numbers = itertools.count(1)
+        self.chosen: RunRecord | None = None  # by a click, among runs of one setting
 
     def add(self, scene: Scene, measurement: Measurement | None = None, error: Exception | None = None) -> RunRecord:
         assert scene.program is not None
-        run = RunRecord(next(self.numbers), scene.values, scene.steps_taken, scene.program, measurement, error)
+        caution = invented_note(scene)
+        run = RunRecord(next(self.numbers), scene.values, scene.steps_taken, scene.program, measurement, error, caution)
         self.runs.append(run)
-        self.version += 1
+        self.choose(run)
         return run
+
+    def choose(self, run: RunRecord) -> None:
+        self.chosen = run
+        self.version += 1
 
     def plot_under(self, roof: Roof) -> None:
         """Draw the roofline again, with every run so far."""
@@ -78,10 +87,10 @@ class RunHistory:
         return next((run for run in list(self.runs) if run.number == number), None)
 
     def of(self, scene: Scene) -> RunRecord | None:
-        """The latest run of a scene's setting."""
+        """The run of a scene's setting that was chosen, or else the latest."""
         setting = [scene.steps_taken, *scene.values.items()]
         alike = [run for run in list(self.runs) if position_of([run.steps, *run.values.items()], [setting]) == 0]
-        return alike[-1] if alike else None
+        return self.chosen if self.chosen in alike else alike[-1] if alike else None
 
     def draw(self, scene: Scene, options: Options) -> Html:
         runs = list(self.runs)
@@ -97,9 +106,10 @@ class RunHistory:
             return styled(modes + _side_by_side(*pair, runs), "parts", "results")
         current = self.of(scene)
         table = f"<h6>History <span>click a run to go back to it</span></h6>{_table(runs, current)}"
-        body = (
-            f'<div class="tk-results"><section>{_result(current)}{table}</section><section>{self.plot}</section></div>'
-        )
+        plot = self.plot
+        if current:  # drawing it again would take matplotlib a good part of a second
+            plot = re.sub(rf'id="(dot|label) run {current.number}"', r'class="tk-current-\1"', plot)
+        body = f'<div class="tk-results"><section>{_result(current)}{table}</section><section>{plot}</section></div>'
         return styled(modes + body, "parts", "results")
 
 
@@ -117,8 +127,8 @@ def _result(run: RunRecord | None) -> str:
         return error_html(run.error)
     report = run.measurement.report
     sizes = "".join(f", with {name} = {value}" for name, value in report.sizes)
-    check = f"✓ Matches its definition{sizes}. {'; '.join(map(str, report.outputs))}."
-    return figures(run.measurement.figures()) + note(check)
+    check = f"✓ Matches its definition on {report.kinds[0]}{sizes}. {'; '.join(map(str, report.outputs))}."
+    return figures(run.measurement.figures()) + note(check) + run.caution
 
 
 def _setting(run: RunRecord, among: Sequence[RunRecord]) -> str:
@@ -165,6 +175,6 @@ def _side_by_side(left: RunRecord, right: RunRecord, runs: Sequence[RunRecord] =
             is_time = run.measurement.unit == other.measurement.unit != "cache misses"
             if is_time and _speed(run) > 1.02 * _speed(other):
                 shown.append((f"{number_text(_speed(run) / _speed(other))}×", "as fast"))
-            result = figures(shown)
+            result = figures(shown) + run.caution
         sides.append(f"<section>{title}{result}{ir_html(run.program, other.program)}</section>")
     return f'<div class="tk-results tk-compare">{"".join(sides)}</div>'

@@ -1,25 +1,20 @@
-"""A schedule's step log as the Python that would make it again: the explorer's "Copy as code"."""
+"""A schedule's step log as the Python that would make it again."""
 
 from __future__ import annotations
 
-import builtins
-import keyword
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from tekit.backends.inputs.sizes import variables_of
 from tekit.dsl.axes import IterVar, several
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
 from tekit.dsl.steps import Step
-from tekit.dsl.tensor import Operation, Tensor, upstream
+from tekit.dsl.tensor import Operation, PlaceholderOp, Tensor, upstream
 from tekit.ir.depth import recursive
-from tekit.ir.expr import Const, Expr, Op, variable
-from tekit.ir.names import Names
-from tekit.ir.rewrite import substitute
-
-_PREDICATES = {"and": "te.all({}, {})", "or": "te.any({}, {})", "eq": "({}).equal({})"}
+from tekit.ir.expr import Const, Expr, Var
+from tekit.viz.definitions import Listing, formula, tuple_of
 
 
 def variable_names(namespace: Mapping[str, object], things: Iterable[object]) -> dict[int, str]:
@@ -47,8 +42,7 @@ def literal(value: object, names: Mapping[int, str] | None = None) -> str:
         case list():
             return f"[{', '.join([literal(each, names) for each in value])}]"
         case tuple():
-            items = _commas([literal(each, names) for each in value])
-            return f"({items},)" if len(value) == 1 else f"({items})"
+            return tuple_of([literal(each, names) for each in value])
         case np.generic():
             return repr(value.item())
         case None | bool() | int() | float() | str():
@@ -58,37 +52,36 @@ def literal(value: object, names: Mapping[int, str] | None = None) -> str:
 
 @recursive
 def schedule_code(schedule: Schedule, names: Mapping[int, str] | None = None) -> str:
-    """The calls that make `schedule`. A tensor goes by its variable in `names`, or is reached from a reader."""
-    return _Script(schedule, names or {}).text()
+    """The calls that make `schedule`. Unless `names` has a variable for each output, the definitions come first."""
+    script = Script(schedule, names or {})
+    script.write()
+    return "\n".join(script.lines)
 
 
-class _Variables(Names):
-    def stem(self, wanted: str) -> str:
-        plain = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")
-        if plain.isidentifier():
-            return plain
-        return wanted if wanted.isidentifier() else f"v{plain}"
+class Script(Listing):
+    """The lines that make one schedule."""
 
-
-class _Script:
     def __init__(self, schedule: Schedule, names: Mapping[int, str]) -> None:
-        self.schedule, self.names = schedule, dict(names)
-        self.supply = _Variables(["s", "te", "args", *names.values(), *dir(builtins), *keyword.kwlist])
-        self.lines: list[str] = []
+        super().__init__(names)
+        self.schedule = schedule
         self.readers = {tensor: op for op in upstream(schedule.outputs) for tensor in op.input_tensors}
         self.owners = {axis: stage for stage in schedule.stages for axis in stage.all_iter_vars}
 
-    def text(self) -> str:
-        outputs = [f"{self.tensor(op.output(0))}.op" for op in self.schedule.outputs]
+    def write(self, args: Sequence[Tensor | Var] = ()) -> None:
+        """The schedule as `s`, and its arguments, if given, as `args`."""
+        ops = self.schedule.outputs
+        if not all(any(id(tensor) in self.names for tensor in op.outputs) for op in ops):
+            for var in variables_of(upstream(ops), args):  # oldest first, since that orders the terms of an index
+                self.size(var)
+            for op in upstream(ops):
+                if not (isinstance(op, PlaceholderOp) and id(op.output(0)) in self.names):
+                    self.define(op)
+        outputs = [f"{self.tensor(op.output(0))}.op" for op in ops]
         self.lines.append(f"s = te.create_schedule({outputs[0] if len(outputs) == 1 else f'[{_commas(outputs)}]'})")
         for step in self.schedule.steps:
             self.step(step)
-        return "\n".join(self.lines)
-
-    def fresh(self, thing: object, wanted: str) -> str:
-        name = self.supply.fresh(wanted)
-        self.names[id(thing)] = name
-        return name
+        if args:
+            self.lines.append(f"args = {self.spell(args)}")
 
     def tensor(self, tensor: Tensor) -> str:
         """A tensor's variable. One with none is reached from a consumer, as in `B = C.op.input_tensors[1]`."""
@@ -101,7 +94,7 @@ class _Script:
             elif reader:
                 path.append((tensor, reader.output(0), f"input_tensors[{reader.input_tensors.index(tensor)}]"))
             else:
-                self.fresh(tensor, tensor.name)
+                self.define(tensor.op)  # an argument that nothing reads
                 break
             tensor = path[-1][1]
         for tensor, source, way in reversed(path):
@@ -149,12 +142,15 @@ class _Script:
         return self.names.get(id(value)) or getattr(value, "name", None) or literal(value)
 
     def expression(self, value: Expr) -> str:
-        if isinstance(value, Op) and value.name in _PREDICATES:
-            return _PREDICATES[value.name].format(*map(self.spell, value.args))
         threads = [each.thread for stage in self.schedule.stages for each in stage.annotations.values()]
         known = {each.var: each for each in (*self.owners, *threads) if isinstance(each, IterVar)}
-        named = {var: variable(f"{self.axis(known[var], None)}.var") for var in value.free if var in known}
-        return str(substitute(value, named))
+
+        def name(thing: Var | Tensor) -> str:
+            if isinstance(thing, Tensor):
+                return self.tensor(thing)
+            return f"{self.axis(known[thing], None)}.var" if thing in known else self.size(thing)
+
+        return formula(value, name)
 
     def step(self, step: Step) -> None:
         stage = step.owner if isinstance(step.owner, Stage) else self.schedule[several(step.call.args[0])[0]]

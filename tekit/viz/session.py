@@ -3,30 +3,64 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-from tekit.backends.inputs.sizes import by_key
-from tekit.dsl.schedule import Schedule
+from tekit.backends.inputs.sizes import by_key, read_given
+from tekit.backends.sim.models import Model
 from tekit.dsl.tensor import PlaceholderOp, Tensor
 from tekit.errors import ArgumentError
 from tekit.ir.depth import recursive
 from tekit.passes.lower import lower
 from tekit.passes.manager import Pass
 from tekit.viz.knobs import Choice, Control, LoopOrder, slider
-from tekit.viz.scene import AnyTarget, Scene
+from tekit.viz.scene import AnyTarget, Argument, Scene
 from tekit.viz.subjects import Made, Subject
+
+Arrays = Mapping[Any, Any]  # by placeholder or by name
+Inputs = Arrays | Callable[[Sequence[Argument]], Arrays] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What `explore` was told that no knob changes."""
+
+    target: AnyTarget = "cpu"
+    passes: Sequence[Pass] = ()
+    constants: Arrays | None = None
+    inputs: Inputs = None
+    model: Model | str | None = None
+
+    def arrays(self, args: Sequence[Argument]) -> dict[str, dict[Tensor, Any]]:
+        """A scene's `constants` and `inputs`, for these arguments."""
+        sources = [each for each in args if isinstance(each, Tensor) and isinstance(each.op, PlaceholderOp)]
+        constants = by_key(self.constants, sources, "constants=")
+        inputs = self.inputs(args) if callable(self.inputs) else self.inputs
+        inputs = by_key(inputs, [each for each in sources if each not in constants], "inputs=")
+        return {"constants": constants, "inputs": read_given(inputs, {})[0] if inputs else {}}
 
 
 class Session:
     """`scene` is the current setting's; `good` is the latest that was not refused."""
 
-    def __init__(self, subject: Subject, target: AnyTarget, passes: Sequence[Pass] = (), constants: Any = None) -> None:
-        self.subject, self.target, self.passes, self.constants = subject, target, tuple(passes), constants
+    def __init__(self, subject: Subject, setup: Setup) -> None:
+        self.subject, self.setup = subject, setup
         self.count: int | None = None  # of the steps to take; None is all
         self.good: Scene | None = None
-        self.scene = Scene(target)
+        self.scene = Scene(setup.target)
         self.update({})
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Undo a change that is cut short, as by an interrupt, so that the knobs never run ahead of the scene."""
+        before = self.subject.knobs, self.count, self.scene, self.good
+        try:
+            yield
+        except BaseException:
+            self.subject.knobs, self.count, self.scene, self.good = before
+            raise
 
     @property
     def values(self) -> dict[str, Any]:
@@ -42,17 +76,18 @@ class Session:
             if self.count is not None and self.count < len(schedule.steps):
                 schedule = schedule.replay(self.count)
             found["schedule"] = schedule
-            found["constants"] = by_key(self.constants, [each for each in args if _is_input(each)], "constants=")
-            found["program"] = lower(schedule, args, passes=self.passes)
+            found |= self.setup.arrays(args)
+            found["program"] = lower(schedule, args, passes=self.setup.passes)
         except Exception as error:
             found["error"] = error
-        self.scene = Scene(self.target, values=self.values, passes=self.passes, **found)
+        setup = self.setup
+        self.scene = Scene(setup.target, values=self.values, passes=setup.passes, model=setup.model, **found)
         if self.scene.error is None:
             self.good = self.scene
 
     def set(self, wanted: Mapping[str, object]) -> None:
-        """Give knobs new values, all or none. One knob's value may be what makes another's possible."""
-        before, good, left = self.values, self.good, dict(wanted)
+        """Give knobs new values. One knob's value may be what makes another's possible."""
+        good, left = self.good, dict(wanted)
         while left:
             taken, refusal = {}, None
             for name, value in left.items():
@@ -62,8 +97,6 @@ class Session:
                     refusal = error
             self.good = good
             if refusal and not taken:
-                if len(left) < len(wanted):
-                    self.update(before)
                 raise refusal
             self.update(self.values | taken)
             left = {name: value for name, value in left.items() if name not in taken}
@@ -112,10 +145,6 @@ class Session:
         return f'<label class="tk-slider tk-replay" title="{hint}"><span>calls</span>{control}</label>'
 
 
-def _is_input(arg: object) -> bool:
-    return isinstance(arg, Tensor) and isinstance(arg.op, PlaceholderOp)
-
-
 class Nothing:
     """The subject of a view that draws a record of its own."""
 
@@ -126,6 +155,3 @@ class Nothing:
 
     def make(self, values: Mapping[str, object]) -> Made:
         raise ArgumentError("this view shows a record, and has no schedule.", "Use tekit.explore(s, args).")
-
-    def code(self, schedule: Schedule) -> str:
-        return ""

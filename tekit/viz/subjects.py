@@ -7,7 +7,9 @@ from contextlib import ExitStack, suppress
 from typing import Any, Protocol
 
 from tekit import tune
+from tekit.backends.inputs.sizes import placeholders
 from tekit.dsl.schedule import Schedule
+from tekit.dsl.tensor import upstream
 from tekit.errors import ArgumentError, TekitError
 from tekit.runtime.target import Target
 from tekit.tune import dispatch
@@ -16,7 +18,6 @@ from tekit.viz import derived
 from tekit.viz.knobs import Control
 from tekit.viz.ranges import keyword_knobs
 from tekit.viz.scene import AnyTarget, Argument
-from tekit.viz.script import literal, mentioned, schedule_code, variable_names
 from tekit.viz.spaces import template_knob
 
 Made = tuple[Schedule, list[Argument]]
@@ -31,29 +32,22 @@ class Subject(Protocol):
     def make(self, values: Mapping[str, object]) -> Made:
         """The schedule and its arguments. A knob that `values` leaves out takes its first value."""
 
-    def code(self, schedule: Schedule) -> str:
-        """Python that makes the latest setting."""
-
 
 class Plain:
     """A schedule with no knobs of its own, which is replayed with changes."""
 
     flop = 0.0
 
-    def __init__(self, schedule: Schedule, args: Iterable[Argument], namespace: Mapping[str, object]) -> None:
+    def __init__(self, schedule: Schedule, args: Iterable[Argument]) -> None:
         self.schedule, self.args = schedule.replay(), list(args)  # a copy, since the person may go on with theirs
         self.controls = derived.controls(self.schedule)
         self.knobs: dict[str, Control] = {name: control.knob for name, control in self.controls.items()}
-        self.names = variable_names(namespace, mentioned(self.schedule))
 
     def make(self, values: Mapping[str, object]) -> Made:
         self.knobs = {
             name: each.knob.showing(values.get(name, each.knob.value)) for name, each in self.controls.items()
         }
         return self.schedule.replay(None, derived.changes(self.controls, values)), self.args
-
-    def code(self, schedule: Schedule) -> str:
-        return schedule_code(schedule, self.names)
 
 
 class Called:
@@ -65,7 +59,6 @@ class Called:
         args: Sequence[object],
         keywords: Mapping[str, Any],
         target: AnyTarget,
-        namespace: Mapping[str, object],
         is_template: bool,
     ) -> None:
         self.function, self.args, self.target = function, args, target
@@ -73,7 +66,6 @@ class Called:
         self.ranges = {knob.name: knob for knob in ranges}
         self.knobs: dict[str, Control] = dict(self.ranges)
         self.flop = 0.0
-        self.names = variable_names(namespace, [function, *args, *self.constants.values()])
         self.histories = dispatch.histories.get()  # the sliders move long after the `with` block has ended
         given = dispatch.all_arguments(function, args, self.keywords())
         outer = applied.get()
@@ -113,26 +105,32 @@ class Called:
         values = config.values
         return {name: template_knob(knob, values[name]) for name, knob in config.knobs.items() if name in values}
 
-    def code(self, schedule: Schedule) -> str:
-        arguments = [literal(each, self.names) for each in self.args]
-        arguments += [f"{name}={literal(value, self.names)}" for name, value in self.keywords().items()]
-        module = str(getattr(self.function, "__module__", ""))
-        home = f"{module}." if module.startswith("tekit.") else ""
-        name = self.names.get(id(self.function)) or home + getattr(self.function, "__name__", "template")
-        call = f"s, args = {name}({', '.join(arguments)})"
-        chosen = [f"{name!r}: {literal(knob.value)}" for name, knob in self.knobs.items() if name not in self.ranges]
-        if not chosen:
-            return call
-        target = f"tekit.Target({self.target.name!r}), " if isinstance(self.target, Target) else ""
-        return f"with {target}tune.Config({{{', '.join(chosen)}}}):\n    {call}"
-
 
 def as_made(made: object, context: str) -> Made:
     """`made`, if it is a schedule with its arguments."""
     match made:
         case (Schedule() as schedule, list() | tuple() as args):
             return schedule, list(args)
+        case Schedule():
+            ops = upstream(made.outputs)
+            names = [tensor.name for tensor in placeholders(ops)] + [op.name for op in made.outputs]
+            raise ArgumentError(
+                f"{context} a schedule without its arguments.",
+                f"Follow it with the list of its inputs and results, as in `s, [{', '.join(names)}]`.",
+            )
     raise ArgumentError(
-        f"{context} {made!r:.60}, which is not a schedule and its arguments.",
+        f"{context} {_described(made)}, which is not a schedule and its arguments.",
         "Write explore(s, [A, B, C]), or give it a function that ends with `return s, [A, B, C]`.",
+    )
+
+
+def _described(thing: object) -> str:
+    """A few words for an error. A schedule's or a program's `repr` is many lines long."""
+    if isinstance(thing, tuple):
+        return f"({', '.join(map(_described, thing[:4]))}{', …' if len(thing) > 4 else ''})"
+    text = repr(thing)
+    return (
+        text
+        if len(text) <= 40 and "\n" not in text and not isinstance(thing, Schedule)
+        else f"a {type(thing).__name__}"
     )

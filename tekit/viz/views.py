@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from html import unescape
 
@@ -30,6 +30,14 @@ class View:
     fleeting: tuple[str, ...] = ()  # options that it forgets when a knob or another option moves
     saved: bool = False  # a saved notebook shows it in place of the IR, so it is small and the same on any machine
     script: str = ""  # a file in static/ that exports `mount(element, {state, signal, setOption})`
+
+
+def view_called(title: str, views: Sequence[View]) -> View:
+    """The one of `views` with this title."""
+    for view in views:
+        if view.title == title:
+            return view
+    raise ArgumentError(f"there is no view called {title!r} here.", f"Use {', '.join(each.title for each in views)}.")
 
 
 def check_options(view: View, options: Options, html: str) -> None:

@@ -91,6 +91,7 @@ def _server(folder):
         f"JUPYTER_{name.upper()}_DIR": str(folder / name) for name in ("config", "data", "runtime")
     }
     environment |= {"IPYTHONDIR": str(folder / "ipython"), "JUPYTER_TOKEN": token, "PYTHONPATH": str(ROOT)}
+    environment["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"  # or a restarted kernel warns about its debugger
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
     command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly", "--LabApp.news_url=None"]
     command += ["--ServerApp.jpserver_extensions=jupyter_lsp=False"]
@@ -115,13 +116,16 @@ class Lab:
         self.page, self.errors = page, []
         origin = url.split("/lab?")[0]
         page.goto(url)
-        page.wait_for_function("window.jupyterapp")
-        page.evaluate("window.jupyterapp.restored.then(() => {})")
-        page.evaluate(OPEN, "notebook.ipynb")
+        self._open()
         page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         local = (origin, "blob:", "data:")
         page.on("request", lambda sent: sent.url.startswith(local) or self.errors.append(f"fetched {sent.url}"))
+
+    def _open(self):
+        self.page.wait_for_function("window.jupyterapp")
+        self.page.evaluate("window.jupyterapp.restored.then(() => {})")
+        self.page.evaluate(OPEN, "notebook.ipynb")
 
     def run(self, *cells):
         """Replace the notebook's cells, forget its variables, and run it all."""
@@ -133,6 +137,14 @@ class Lab:
     def run_again(self):
         self.command("notebook:run-all-cells")
         self.check()
+
+    def reopen(self):
+        """Save the notebook and end its kernel, then load the page afresh: what a student comes back to."""
+        self.page.evaluate("window.panel.context.save()")
+        self.page.evaluate("window.panel.sessionContext.shutdown()")
+        self.check()
+        self.page.reload()
+        self._open()
 
     def command(self, name, **args):
         """Run one of JupyterLab's commands, to its end."""
@@ -151,7 +163,8 @@ class Lab:
         """Fail if anything has gone wrong since the last check."""
         errors, self.errors = self.errors + self.page.evaluate("window.kernelErrors.splice(0)"), []
         # JupyterLab asks each new kernel for its widgets, and one that has yet to import ipywidgets complains.
-        errors = [error for error in errors if not error.startswith("No such comm")]
+        # Its debugger does too, if a kernel ends before answering.
+        errors = [error for error in errors if not error.startswith(("No such comm", "Could not restore the debugger"))]
         assert not errors, "\n".join(errors)
 
     @property

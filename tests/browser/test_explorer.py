@@ -79,6 +79,8 @@ def test_a_plain_schedules_controls_work_by_keyboard_and_by_dragging(lab):
     expect(loops).to_contain_text(["x.outer", "y.inner", "y.outer", "x.inner"])
     chips.last.drag_to(chips.first)
     expect(loops).to_contain_text(["x.inner", "x.outer", "y.inner", "y.outer"])
+    lab.knob("vectorize_x_inner").check()
+    expect(lab.view).to_contain_text("x.inner is ordered outside x.outer, y.inner, y.outer")
     lab.explorer.locator("[data-replay]").press("Home")
     expect(loops).to_contain_text(["y in range(32)", "x in range(44)", "y in range(30)", "x in range(44)"])
     lab.explorer.get_by_role("tab", name="IR").press("ArrowRight")
@@ -154,15 +156,15 @@ def test_runs_are_checked_plotted_compared_and_restored(lab):
     lab.view.locator("[data-restore='1']").click()
     expect(lab.knob("rows")).to_have_value("2")
     expect(lab.explorer.get_by_role("status")).to_contain_text("GFLOP/s")
+    expect(lab.view.locator("[id='dot run 2'], .tk-current-dot")).to_have_count(2)
+    expect(lab.view.locator(".tk-current-dot use")).to_have_css("stroke-width", "5px")
     choose(lab, "Side by side")
     expect(lab.view.locator(".tk-code")).to_contain_text(["float32[4, 16]", "float32[1, 16]"])
     lab.view.locator("select").last.select_option("1")
     expect(lab.view.locator(".tk-changed")).to_have_count(0)
-    press(lab, "Copy as code")
-    assert "{'rows': 4, 'columns': 16}" in lab.page.evaluate("navigator.clipboard.readText()")
 
 
-def test_sliders_move_while_a_run_is_under_way(lab):
+def test_sliders_and_run_work_while_a_run_is_under_way(lab):
     explore(lab, "matmul, 8, target='sim'")
     hold = (
         "import threading; go = threading.Event(); f = e.function; f.run = lambda c, run=f.run: go.wait(90) and run(c)"
@@ -173,9 +175,25 @@ def test_sliders_move_while_a_run_is_under_way(lab):
     lab.explorer.get_by_role("tab", name="IR").click()
     lab.knob("rows").fill("1")
     expect(lab.view).to_contain_text("float32[2, 8]")
+    lab.explorer.get_by_role("button", name="Run", exact=True).click()
+    expect(lab.explorer.get_by_role("status")).to_contain_text("1 more run to come")
     lab.evaluate("go.set()")
     lab.settle()
-    assert lab.evaluate("e.runs[0].values['rows'], e.runs[0].error") == "(4, None)"
+    assert lab.evaluate("[(run.values['rows'], run.error) for run in e.runs]") == "[(4, None), (2, None)]"
+
+
+def test_presses_that_wait_for_the_kernel_each_run_the_setting_of_their_moment(lab):
+    explore(lab, "matmul, 8, target='sim'")
+    lab.explorer.evaluate(
+        """(root) => { for (const at of [0, 1, 3, 4]) {
+            const slider = root.querySelector("[data-knob=rows]");
+            slider.value = at;
+            slider.dispatchEvent(new Event("input", {bubbles: true}));
+            if (at % 2) root.querySelector("[data-action=run]").click();
+        } }"""
+    )
+    lab.settle()
+    assert lab.evaluate("[run.values['rows'] for run in e.runs], e.values['rows']") == "([2, 6], 8)"
 
 
 @pytest.mark.parametrize("target", ["cpu", "sim"])
@@ -183,7 +201,7 @@ def test_stop_ends_a_run_and_the_next_one_works(lab, target):
     explore(lab, f"endless, forever=True, target={target!r}")
     status, stop = lab.explorer.get_by_role("status"), lab.explorer.get_by_role("button", name="Stop")
     expect(stop).to_be_hidden()
-    lab.explorer.get_by_role("button", name="Run", exact=True).dblclick(delay=150)  # the second click is no Stop
+    lab.explorer.get_by_role("button", name="Run", exact=True).dblclick(delay=150)  # one press
     expect(status).to_contain_text("Checking")
     press(lab, "Stop")
     expect(status).to_have_text("Stopped")

@@ -46,6 +46,8 @@ def test_each_derived_control_gives_a_program_or_a_refusal(kind, seed):
     explorer.set(first)
     assert explorer.ir == ir
     if ir:
+        exec(explorer.code, pasted := {})
+        assert shown(pasted["s"], pasted["args"]) == ir
         for title, options in (
             ("IR", {}),
             ("Passes", {"after": "unroll"}),

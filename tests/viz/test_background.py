@@ -61,7 +61,7 @@ def test_a_poll_leaves_copied_code_on_show():
     explorer = tekit.explore(matmul, 64)
     send(explorer, do="copy")
     explorer._answer({}, [])
-    assert "clipboard" in explorer._frame["notice"]
+    assert "This setting as code" in explorer._frame["notice"]
 
 
 def start_endless_run(target, step="Checking"):

@@ -87,4 +87,4 @@ def test_views_alone(made):
 def test_every_public_function_that_can_meet_a_tree_has_room():
     functions = [name for name in viz.__all__ if inspect.isfunction(getattr(viz, name))]
     bare = {name for name in functions if not hasattr(getattr(viz, name), "__wrapped__")}
-    assert bare == {"assembly_html", "hot_loop", "register_view", "source_html"}
+    assert bare == {"assembly_html", "hot_loop", "kept", "register_view", "source_html"}

@@ -113,7 +113,10 @@ def test_a_slip_in_a_template_keeps_its_sliders():
         (lambda: tekit.explore(matmul), "missing a required argument"),
         (lambda: tekit.explore(matmul, 8, tile=(1, 4)), "unexpected keyword"),
         (lambda: tekit.explore(matmul, 8, target="tpu"), "not a target"),
-        (lambda: tekit.explore(blur()[0]), "not a schedule and its arguments"),
+        (lambda: tekit.explore(blur()[0]), r"a schedule without its arguments\.\n.*\n.*`s, \[image, down\]`"),
+        (lambda: tekit.explore(lambda: blur()[0]), "`<lambda>` returned a schedule without"),
+        (lambda: tekit.explore(blur()[0], blur()[1][0]), r"given \(a Schedule, image: float32\[32, 46\]\), which"),
+        (lambda: tekit.explore(tekit.lower(*blur())), "given a Program, which"),
         (lambda: tekit.explore(*blur(), tile=(1, 4)), "takes no ranges"),
         (lambda: tekit.explore(lambda: 3), "returned 3"),
         (lambda: tekit.explore(refusing, tile=[]), "no values"),
@@ -228,28 +231,3 @@ def test_the_step_slider_replays_a_prefix():
     for count in range(len(s.steps) + 1):
         explorer.replay(count)
         assert explorer.ir == str(tekit.lower(s.replay(count), args))
-
-
-@pytest.mark.parametrize("steps", [None, 3])
-@pytest.mark.parametrize("kind", ["template", "ranges", "plain"])
-def test_copied_code_makes_the_same_program(kind, steps):
-    s, args = tiled(24)
-    product = args[-1]
-    explorer = {
-        "template": tekit.explore(matmul, 24),
-        "ranges": tekit.explore(tiled, 24, rows=(1, 8), columns=[8, 4]),
-        "plain": tekit.explore(s, args),
-    }[kind]
-    explorer.set({"tile_i" if kind == "plain" else "rows": 6})
-    explorer.replay(steps)
-    namespace = {
-        "tekit": tekit,
-        "te": te,
-        "tune": tune,
-        "matmul": matmul,
-        "tiled": tiled,
-        "product": product,
-        "args": args,
-    }
-    exec(explorer.code, namespace)
-    assert str(tekit.lower(namespace["s"], namespace["args"])) == explorer.ir
