@@ -62,4 +62,7 @@ GPU_PASSES = [
     NamedPass("distribute vectors", distribute_vectors),
 ]
 
+# CUDA has the warp's instructions itself.
+CUDA_PASSES = [each for each in GPU_PASSES if each.run not in (emulate_matrices, emulate_shuffles)]
+
 NPU_PASSES = [NamedPass("copies to DMA", copies_to_dma)]

@@ -1,4 +1,4 @@
-"""Small GPU programs and the plumbing that the OpenCL tests share."""
+"""Small GPU programs and the plumbing that the GPU's tests share."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def whole_numbers(*shape, dtype="float32"):
     return np.random.default_rng(shape).integers(-9, 10, shape).astype(dtype)
 
 
-def run(s, args, *inputs, target="opencl", shape=None):
+def run(target, s, args, *inputs, shape=None):
     out = np.full([int(side) for side in args[-1].shape] if shape is None else shape, 77, args[-1].dtype)
     tekit.build(s, args, target)(*inputs, out)
     return out

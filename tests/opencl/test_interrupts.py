@@ -61,6 +61,6 @@ def test_a_long_build_goes_on_alone(monkeypatch):
     monkeypatch.setattr(program, "build", lambda *arguments: (has_begun.set(), may_end.wait(120), build(*arguments))[2])
     hardware.compiled.cache_clear()
     with interrupted_once(has_begun):
-        run(*mirrored(5, 7), a)
+        run("opencl", *mirrored(5, 7), a)
     may_end.set()
-    np.testing.assert_array_equal(run(*mirrored(5, 7), a), a[:, ::-1] * 2)
+    np.testing.assert_array_equal(run("opencl", *mirrored(5, 7), a), a[:, ::-1] * 2)

@@ -39,6 +39,11 @@ def test_generated_kernels_are_clean():
 
 
 @needs_oclgrind
+def test_so_are_atomics_and_the_emulated_shuffles_and_tensor_cores():
+    assert oclgrind("built_ins") == ""
+
+
+@needs_oclgrind
 def test_oclgrind_reports_a_deleted_barrier():
     assert "data race at local memory" in oclgrind("broken")
 

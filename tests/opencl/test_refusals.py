@@ -69,7 +69,7 @@ def test_nor_do_the_values_that_threads_keep_across_a_barrier():
                 out[me] += a[me, at]
 
     count = tekit.opencl.device().max_threads_per_block
-    module = translate(tekit.lower(*by_hand([te.placeholder((count, 3000))], (count,), "float32", write)))
+    module, _ = translate(tekit.lower(*by_hand([te.placeholder((count, 3000))], (count,), "float32", write)))
     (kernel,) = module.kernels.values()
     assert kernel.kept_bytes >= 3000 * (8 + 4)  # an address and a value for each load that may be hoisted
 
@@ -128,43 +128,7 @@ def test_a_barrier_under_a_condition_of_the_whole_block_is_fine():
             out[block, me] = tile[3 - me]
 
     program = by_hand([te.placeholder((2,), "int32", "flags")], (2, 4), "int32", write)
-    np.testing.assert_array_equal(run(*program, np.array([0, 1], "int32")), [[-1] * 4, [3, 2, 1, 0]])
-
-
-def test_faults_read_as_on_the_cpu_and_do_not_last():
-    table, picks = te.placeholder((te.var("n"),), "int32", "Table"), te.placeholder((4,), "int64", "Picks")
-    B = te.compute((4,), lambda i: te.if_then_else(picks[i] == -1, 0, 60 // table[picks[i]]), "B")
-    s = te.create_schedule(B.op)
-    s[B].vectorize(B.op.axis[0])
-    functions = [tekit.build(s, [table, picks, B], target) for target in ("opencl", "cpu")]
-    values, out = np.array([0, 2, 3], "int32"), np.empty(4, "int32")
-    for length, bad in (3, 3), (3, -(2**40)), (3, 0), (0, 0):
-        messages = []
-        for f in functions:
-            with pytest.raises(tekit.RunError) as caught:
-                f(values[:length], np.array([-1, -1, bad, -1]), out)
-            messages.append(str(caught.value))
-        assert messages[0] == messages[1]
-    functions[0](values, np.array([1, -1, 2, 1]), out)
-    np.testing.assert_array_equal(out, [30, 0, 20, 30])
-
-
-@pytest.mark.parametrize("together", [False, True])
-def test_a_fault_ends_a_loop_that_would_then_run_for_ever(together):
-    def write(ib, text, out):
-        me = threads(ib, 4)
-        at = ib.allocate("int64", (1,), "at")
-        at[0] = 0
-        with ib.while_loop(text[at[0]] != 0):
-            at[0] += 1
-            if together:
-                ib.barrier()
-        out[me] = at[0]
-
-    program = by_hand([te.placeholder((3,), "int32", "Text")], (4,), "int64", write)
-    np.testing.assert_array_equal(run(*program, np.array([5, 5, 0], "int32")), [2] * 4)
-    with pytest.raises(tekit.RunError, match="Text"):
-        run(*program, np.array([5, 5, 5], "int32"))
+    np.testing.assert_array_equal(run("opencl", *program, np.array([0, 1], "int32")), [[-1] * 4, [3, 2, 1, 0]])
 
 
 def test_choosing_a_device(monkeypatch):
@@ -201,7 +165,7 @@ def test_with_no_device_the_error_says_what_to_install():
 @pytest.mark.skipif(os.name != "posix", reason="only POSIX forks")
 def test_it_runs_with_nowhere_to_cache_and_refuses_after_a_fork(tmp_path):
     (tmp_path / "file").touch()
-    code = "go = lambda: run(*mirrored(), whole_numbers(3, 16)); print(go().shape, flush=True)\n"
+    code = "go = lambda: run('opencl', *mirrored(), whole_numbers(3, 16)); print(go().shape, flush=True)\n"
     code += "os.wait() if os.fork() else go()"
     said = python(code, XDG_CACHE_HOME=str(tmp_path / "file" / "cache"))
     assert said.startswith("(3, 16)")

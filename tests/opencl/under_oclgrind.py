@@ -2,8 +2,10 @@
 
 import tekit
 from tekit.ops import gpu
+from tests.core.warp_programs import tensor_core_matmul
 from tests.fuzz.trial import trial
-from tests.opencl.programs import mirrored, whole_numbers, without_barriers
+from tests.gpu import test_built_ins
+from tests.opencl.programs import mirrored, run, whole_numbers, without_barriers
 
 
 def generated():
@@ -19,6 +21,16 @@ def generated():
         ]
     for schedule, args in programs:
         tekit.verify(schedule, args, "opencl")
+
+
+def built_ins():
+    for dtype in "uint32", "float32":
+        test_built_ins.test_atomics("opencl", dtype)
+    test_built_ins.test_each_shuffle("opencl", "float32")
+    test_built_ins.test_shuffles_where_only_one_warp_goes("opencl")
+    test_built_ins.test_an_accumulator_is_loaded_and_stored_by_columns("opencl")
+    a, b = whole_numbers(32, 32, dtype="float16"), whole_numbers(32, 16, dtype="float16")
+    assert (run("opencl", *tensor_core_matmul(32, 16, 32, tiles=(1, 1)), a, b) == a.astype("float32") @ b).all()
 
 
 def broken():

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tekit.backends.opencl.memory import ALIGNMENT
+from tekit.backends.gpu.memory import ALIGNMENT
 from tekit.backends.opencl.probe import name_of
 from tekit.backends.opencl.stacks import stack_bytes_of
 from tekit.backends.opencl.survey import POCL, Failure, driver, survey

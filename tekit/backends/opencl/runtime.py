@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tekit.backends.opencl import limits
+from tekit.backends import cuda
+from tekit.backends.gpu import limits
+from tekit.backends.gpu.kernels import KernelSource
+from tekit.backends.gpu.translation import Module
 from tekit.backends.opencl.hardware import Device, DeviceArray, compiled, device, driver, worker
-from tekit.backends.opencl.kernels import KernelSource
-from tekit.backends.opencl.translation import Module, translate
+from tekit.backends.opencl.limits import program_fits
+from tekit.backends.opencl.translation import translate
 from tekit.errors import RunError
 from tekit.ir.evaluate import evaluate
 from tekit.ir.expr import Expr, Load
@@ -42,12 +45,12 @@ class Launch:
 class Workspace:
     """The launches and temporaries for one set of sizes. A function keeps its latest."""
 
-    def __init__(self, module: Module, device: Device, sizes: Sizes) -> None:
-        limits.program_fits(module, device, sizes)
+    def __init__(self, module: Module, text: str, device: Device, sizes: Sizes) -> None:
+        program_fits(module, device, sizes)
         self.module, self.device, self.sizes = module, device, sizes
         capacities = [pair for source in module.kernels.values() for pair in source.capacities.items()]
         options = tuple([f"-D{name}={limits.elements(each, sizes) // each.lanes}" for name, each in capacities])
-        kernels = compiled(device, module.text, options) if module.kernels else {}
+        kernels = compiled(device, text, options) if module.kernels else {}
         self.launches = {key: self._launch(source, kernels[source.name]) for key, source in module.kernels.items()}
         self.arrays: dict[Buffer, DeviceArray] = {}
         self.images: dict[Buffer, Any] = {}
@@ -69,7 +72,7 @@ class Workspace:
         # A kernel that needs many registers gets fewer threads than the device's best.
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.info)
         if math.prod(block) > limit:
-            raise limits.too_many_threads(source.kernel, math.prod(block), limit, self.device)
+            raise limits.too_many_threads(source.kernel, math.prod(block), limit, self.device.name)
         shared = {
             each.buffer: cl.LocalMemory(limits.elements(each, self.sizes) * each.element_bytes)
             for each in source.arrays
@@ -170,8 +173,8 @@ class OpenCLFunction(Function):
 
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target, device(), GPU_PASSES)
-        self.module = translate(program)
-        limits.program_fits(self.module, self.device, {})
+        self.module, self.text = translate(program)
+        program_fits(self.module, self.device, {})
         shapes = [stmt.buffer.size for stmt in self.module.temporaries]
         shapes += [param.size for param in program.params if isinstance(param, Buffer)]
         for source in self.module.kernels.values():
@@ -182,7 +185,7 @@ class OpenCLFunction(Function):
         self._workspace: Workspace | None = None
 
     def sources(self) -> Mapping[str, Callable[[], str]]:
-        return {"opencl": lambda: self.module.text}
+        return {"opencl": lambda: self.text, "cuda": lambda: cuda.source(self.program)}
 
     def run(self, call: Arguments) -> None:
         self.measure(call, 1)
@@ -207,7 +210,7 @@ class OpenCLFunction(Function):
         sizes = {var: value for var, value in call.sizes.items() if var in self._deciding}
         if self._workspace is None or self._workspace.sizes != sizes:
             self._workspace = None  # so that the old temporaries are freed before the new are made
-            self._workspace = Workspace(self.module, self.device, sizes)
+            self._workspace = Workspace(self.module, self.text, self.device, sizes)
         workspace = self._workspace
         run = DeviceCall(workspace, dict(workspace.arrays), dict(workspace.images), dict(call.sizes))
         for buffer, given in call.arrays.items():

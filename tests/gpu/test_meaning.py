@@ -1,4 +1,4 @@
-"""Each operator and cast means on OpenCL what the table says, on one lane and on vectors, at the edges of each type."""
+"""Each operator and cast means on a GPU what the table says, on one lane and on vectors, at the edges of each type."""
 
 import numpy as np
 import pytest
@@ -51,14 +51,14 @@ def formulas(a, b):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-def test_operators_and_casts(dtype):
+def test_operators_and_casts(target, dtype):
     left, right = (np.resize(side, (side.size // 5 + 1, 5)) for side in np.meshgrid(edges(dtype), edges(dtype)))
     A, B = te.placeholder(left.shape, dtype, "A"), te.placeholder(left.shape, dtype, "B")
     results = te.compute(A.shape, lambda i, j: list(formulas(A[i, j], B[i, j]).values()), "R")
     s = te.create_schedule(results[0].op)
     bind(s[results[0]], block_x=results[0].op.axis[0])
     s[results[0]].vectorize(results[0].op.axis[1])  # 4 lanes and 1, and the values move between them
-    f = tekit.build(s, [A, B, *results], "opencl")
+    f = tekit.build(s, [A, B, *results], target)
     a, b = variable("a", dtype), variable("b", dtype)
     for turn in range(5):
         inputs = [np.roll(side, turn, 1) for side in (left, right)]
@@ -73,7 +73,7 @@ def test_operators_and_casts(dtype):
                 np.testing.assert_array_equal(found, expected, err_msg=name, strict=True)
 
 
-def test_float16_is_rounded_after_each_operation():
+def test_float16_is_rounded_after_each_operation(target):
     A = te.placeholder((6,), "float16", "A")
     P = te.compute(A.shape, lambda i: A[i] + 2048, "P")
     B = te.compute(A.shape, lambda i: P[5 - i] - 2048 + A[i] * A[i], "B")
@@ -84,10 +84,10 @@ def test_float16_is_rounded_after_each_operation():
     s[P].compute_at(s[B], block)
     bind(s[P], thread_x=P.op.axis[0])
     a = np.array([0.5, 1, 1.5, 3, -0.3, 7.1], "float16")
-    np.testing.assert_array_equal(run(s, [A, B], a), (a + 2048)[::-1] - 2048 + a * a)
+    np.testing.assert_array_equal(run(target, s, [A, B], a), (a + 2048)[::-1] - 2048 + a * a)
 
 
-def test_index_arithmetic_floors_and_wraps_only_as_data():
+def test_index_arithmetic_floors_and_wraps_only_as_data(target):
     def formula(i):
         big = i * 3_000_000_019 + 5
         return (i - 9) // 4 + (i - 9) % 8 * 3 + (i - 9) // 3 * 5 + (7 - i) % 5 + big // 1_000_003 + big * big
@@ -95,11 +95,13 @@ def test_index_arithmetic_floors_and_wraps_only_as_data():
     B = te.compute((20,), lambda i: formula(i).astype("int64"), "B")
     s = te.create_schedule(B.op)
     bind(s[B], thread_x=B.op.axis[0])
-    np.testing.assert_array_equal(run(s, [B]), [dtypes.wrap(formula(i), "int64") for i in range(20)])
+    np.testing.assert_array_equal(run(target, s, [B]), [dtypes.wrap(formula(i), "int64") for i in range(20)])
 
 
-def test_scalars_of_every_kind():
+def test_scalars_of_every_kind(target):
     scalars = [te.var(dtype, dtype) for dtype in ("bool", "int8", "uint64", "float16", "float64")]
     B = te.compute((2,), lambda i: sum(each.astype("float64") for each in scalars) + i, "B")
     given = [True, -5, 2**63, 0.5, -(2.0**63)]
-    np.testing.assert_array_equal(run(te.create_schedule(B.op), [*scalars, B], *given), sum(given) + np.arange(2))
+    np.testing.assert_array_equal(
+        run(target, te.create_schedule(B.op), [*scalars, B], *given), sum(given) + np.arange(2)
+    )

@@ -1,13 +1,13 @@
-"""The open blocks of a kernel's source, and the values that have names in each."""
+"""The open blocks of a function's source, and the values that have names in each."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tekit.backends.opencl.names import Identifiers
-from tekit.backends.opencl.spelling import ATOM, Code
+from tekit.backends.gpu.names import Identifiers
+from tekit.backends.gpu.spelling import ATOM, Code, Spelling
 from tekit.errors import LimitError
 from tekit.ir.expr import Var
 from tekit.ir.stmt import Buffer, Origin
@@ -30,9 +30,10 @@ class Block:
 class Blocks:
     """The blocks around the statement being written, outermost first."""
 
-    def __init__(self) -> None:
+    def __init__(self, spelling: Spelling, taken: Iterable[str] = ()) -> None:
+        self.spelling = spelling
         self.stack = [Block()]
-        self.names = Identifiers()
+        self.names = Identifiers(spelling.reserved, taken)
         self.origin = Origin()
         self._written = 0
 
@@ -41,8 +42,8 @@ class Blocks:
         self._written += 1
         if self._written > MAX_LINES or len(self.stack) > MAX_NESTING:
             raise LimitError(
-                f"the OpenCL source of `{self.origin.stage}` would be more than {MAX_LINES:,} lines long "
-                f"or {MAX_NESTING} blocks deep, which are tekit's limits.",
+                f"the {self.spelling.language} source of `{self.origin.stage}` would be more than {MAX_LINES:,} lines "
+                f"long or {MAX_NESTING} blocks deep, which are tekit's limits.",
                 "Unroll less, or inline fewer stages.",
                 self.origin.location,
             )
@@ -80,5 +81,5 @@ class Blocks:
     def name(self, code: Code, wanted: str) -> Code:
         """Give a value a name."""
         name = self.names.fresh(wanted)
-        self.write(f"const {code.type} {name} = {code.text};")
+        self.write(f"const {self.spelling.type_of(code)} {name} = {code.text};")
         return code._replace(text=name, binding=ATOM)

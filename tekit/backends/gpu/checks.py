@@ -1,9 +1,10 @@
-"""What no OpenCL device can run. Each function is named for what it guarantees."""
+"""What no GPU can run. Each function is named for what it guarantees."""
 
 from __future__ import annotations
 
-from tekit.backends.opencl.kernels import has_barrier
+from tekit.backends.gpu.kernels import has_barrier
 from tekit.errors import DefinitionError, TargetError
+from tekit.ir import builtins
 from tekit.ir.expr import Call, Expr, Var
 from tekit.ir.rewrite import loads, nodes
 from tekit.ir.stmt import Allocate, Body, Buffer, For, If, Kernel, Let, Program, Stmt, Store, While
@@ -20,9 +21,9 @@ def nothing_needs_the_cpu(program: Program) -> None:
                 stmt.origin.location,
             )
         for node in nodes([expr for expr in expressions(stmt) if expr.reads]):
-            if isinstance(node, Call):
+            if isinstance(node, Call) and node.name not in builtins.NAMES:
                 raise TargetError(
-                    f"`{stmt.origin.stage}` calls `{node.name}`, but an OpenCL kernel cannot call a Python function.",
+                    f"`{stmt.origin.stage}` calls `{node.name}`, but a GPU's kernel cannot call a Python function.",
                     'Write its loops with te.compute or ir_builder, or build for "cpu" or "sim".',
                     stmt.origin.location,
                 )
@@ -44,7 +45,8 @@ def barriers_are_reached_by_all(kernel: Kernel) -> None:
 
     def visit(body: Body, diverged: bool) -> None:
         for stmt in body:
-            differs = varies(expressions(stmt))
+            call = builtins.call_in(stmt)
+            differs = varies(expressions(stmt)) or (call is not None and call.name in builtins.ATOMICS)
             if isinstance(stmt, Let) and differs:
                 varying.add(stmt.var)
             elif isinstance(stmt, Store) and stmt.buffer in private and (differs or diverged):

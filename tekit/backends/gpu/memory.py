@@ -1,26 +1,20 @@
-"""How a kernel holds each buffer that it uses, and the text of an access to it.
-
-A[at]      vload4(0, A + at)      C_local[2].s1      vload_half(at, H)      read_imagef(T, (int2)(x, y))
-"""
+"""How a kernel holds each buffer that it uses."""
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from tekit.analysis.access_patterns import lane_stride
-from tekit.backends.opencl.spelling import C_TYPES, vector_type
-from tekit.ir import index
+from tekit.backends.gpu.spelling import C_TYPES
+from tekit.ir import builtins, index
 from tekit.ir.dtypes import BOOL, size_of
 from tekit.ir.expr import Const, Expr, Var
-from tekit.ir.rewrite import loads
+from tekit.ir.rewrite import Rewriter, substituter
 from tekit.ir.stmt import Allocate, Body, Buffer, For, Store
-from tekit.ir.visit import accessed, expressions, walk
+from tekit.ir.visit import accessed, walk
 from tekit.runtime import texture
 
-Space = Literal["global", "image", "shared", "private"]
-QUALIFIERS = {"global": "__global ", "shared": "__local ", "private": ""}
+Space = Literal["global", "image", "shared", "private", "fragment"]
 ALIGNMENT = 16  # of each global array, and each shared one of fixed size
 
 
@@ -31,7 +25,7 @@ class Memory:
     buffer: Buffer
     space: Space
     is_written: bool
-    lanes: int = 1  # a private array that is used a vector at a time is declared as vectors
+    lanes: int = 1  # OpenCL declares a private array as vectors, if it is used a vector at a time
 
     @property
     def is_half(self) -> bool:
@@ -46,18 +40,8 @@ class Memory:
     def element_bytes(self) -> int:
         return 4 if self.element == "float" else size_of(self.buffer.dtype)
 
-    @property
-    def declared(self) -> str:
-        """The type of an array's elements. Without an extension, OpenCL has pointers to half but no arrays of it."""
-        return "ushort" if self.is_half else vector_type(self.element, self.lanes)
-
-    def pointer(self, name: str) -> str:
-        """The text of a pointer to single elements."""
-        is_disguised = self.space != "global" and self.declared != self.element
-        return f"(({QUALIFIERS[self.space]}{self.element} *){name})" if is_disguised else name
-
     def is_aligned(self, offset: Expr, lanes: int) -> bool:
-        """Whether a vector there surely lies on its own boundary. One access then does what `vload` does in several."""
+        """Whether a vector there surely lies on its own boundary. It then takes one access, not several."""
         starts_well = self.space == "global" or (self.space == "shared" and is_fixed(self))
         on_boundary = index.floormod(offset, index.number(lanes)) is index.ZERO
         return starts_well and on_boundary and lanes * self.element_bytes <= ALIGNMENT
@@ -67,20 +51,20 @@ class Memory:
         return index.maximum(self.buffer.size, index.product([index.maximum(n, index.ONE) for n in self.buffer.shape]))
 
 
-def plan_memory(body: Body, staged: set[Buffer]) -> dict[Buffer, Memory]:
+def plan_memory(body: Body, staged: frozenset[Buffer]) -> dict[Buffer, Memory]:
     """Each buffer of a kernel whose lanes are split. It sees a `staged` texture that it writes as a plain array."""
     read, written = accessed(body)
     own = {stmt.buffer: None for stmt in walk(body) if isinstance(stmt, Allocate)}
-    widths = _vector_widths(body)
     plan: dict[Buffer, Memory] = {}
     for buffer in read | written | own:
         space: Space = "global"
-        if buffer in own:
+        if buffer.scope in builtins.FRAGMENT_SCOPES:
+            space = "fragment"
+        elif buffer in own:
             space = "shared" if buffer.scope == "shared" else "private"
         elif texture.is_texture(buffer) and not (buffer in written and buffer in staged):
             space = "image"
-        lanes = widths[buffer].most_common(1)[0][0] if space == "private" and buffer in widths else 1
-        plan[buffer] = Memory(buffer, space, buffer in written, lanes)
+        plan[buffer] = Memory(buffer, space, buffer in written)
     return plan
 
 
@@ -90,14 +74,9 @@ def vector_stores(body: Body) -> dict[Store, Var]:
     return {store: loop.var for loop in loops for store in loop.body if isinstance(store, Store)}
 
 
-def _vector_widths(body: Body) -> dict[Buffer, Counter[int]]:
-    widths: dict[Buffer, Counter[int]] = {}
-    for store, lane in vector_stores(body).items():
-        width = index.number(lane.hi + 1)
-        for buffer, at in [(store.buffer, store.indices), *[(x.source, x.args) for x in loads(expressions(store))]]:
-            if buffer.scope == "local" and index.floormod(buffer.offset(at), width) is lane:
-                widths.setdefault(buffer, Counter())[width.value] += lane_stride(buffer.offset(at), lane) == 1
-    return widths
+def lane_substituters(lane: Var) -> list[Rewriter]:
+    """For each lane of a vector, what gives an expression's value there."""
+    return [substituter({lane: index.number(at)}) for at in range(lane.hi + 1)]
 
 
 def needs_staging(body: Body) -> set[Buffer]:
