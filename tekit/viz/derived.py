@@ -16,6 +16,7 @@ from tekit.dsl.relations import extents_down
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
 from tekit.dsl.steps import Step
+from tekit.dsl.tensor import ComputeOp
 from tekit.ir.expr import Const
 from tekit.tune.choices import divisors
 from tekit.viz.knobs import Choice, LoopOrder
@@ -23,7 +24,7 @@ from tekit.viz.knobs import Choice, LoopOrder
 # Steps that make no axis or stage, so that the rest still apply without them.
 _SWITCHED = (
     *("unroll", "vectorize", "parallel", "bind", "tensorize", "pragma", "prefetch"),
-    *("compute_inline", "set_scope", "storage_align", "double_buffer"),
+    *("compute_inline", "set_scope", "storage_align", "double_buffer", "store_root", "rolling_buffer"),
 )
 _SPLITS = {"factor": "parent", "nparts": "parent", "x_factor": "x_parent", "y_factor": "y_parent"}
 _UNKNOWN_EXTENT = 256  # how far the slider of a symbolic axis goes
@@ -42,7 +43,7 @@ class StepControl:
 
 
 def controls(schedule: Schedule) -> dict[str, StepControl]:
-    """A slider for each split factor, an order for each reorder, a site for each compute_at, and switches."""
+    """A slider for each split factor, an order for each reorder, a site for each compute_at or store_at, and switches."""
     found: dict[str, StepControl] = {}
     several = len({step.owner for step in schedule.steps if isinstance(step.owner, Stage)}) > 1
     for step in schedule.steps:
@@ -79,7 +80,7 @@ def _controls(step: Step, schedule: Schedule) -> Iterator[StepControl]:
             f"reorder {_stage_of(step).name}", [axis.name for axis in axes], tuple(range(len(axes))), "reorder"
         )
         yield StepControl(step.number, order, lambda value: {"axes": tuple([axes[at] for at in value])})
-    elif step.primitive == "compute_at":
+    elif step.primitive in ("compute_at", "store_at"):
         yield _site(step, schedule, arguments["parent"], arguments["scope"])
     elif step.primitive in _SWITCHED:
         words = [str(getattr(each, "name", each)) for each in arguments.values() if isinstance(each, IterVar | str)]
@@ -103,8 +104,9 @@ def _factor(step: Step, parameter: str, axis: IterVar, count: int) -> StepContro
 
 
 def _site(step: Step, schedule: Schedule, parent: Stage, scope: IterVar) -> StepControl:
-    """The root, inline, and each loop of the consumer and of the stages around it, as they stood at this step."""
-    sites: dict[str, Change] = {"root": {"primitive": "compute_root"}}
+    """The root, each loop of the consumer and of the stages around it as they stood at this step, and no site."""
+    is_storage = step.primitive == "store_at"
+    sites: dict[str, Change] = {"root": {"primitive": "store_root" if is_storage else "compute_root"}}
     hosts = [parent]
     while (attachment := hosts[0].attachment) and attachment.parent not in hosts and len(hosts) < _MOST_HOSTS:
         hosts.insert(0, attachment.parent)
@@ -124,9 +126,12 @@ def _site(step: Step, schedule: Schedule, parent: Stage, scope: IterVar) -> Step
     if not chosen:
         chosen = f"{parent.name}, {scope.name} (as written)"
         sites[chosen] = {}
-    if _stage_of(step).op.reduction is None:
+    stage = _stage_of(step)
+    if is_storage:
+        sites["where it is computed"] = None
+    elif isinstance(stage.op, ComputeOp) and stage.op.reduction is None:
         sites["inline"] = {"primitive": "compute_inline"}
-    knob = Choice(f"compute_at {_stage_of(step).name}", [*sites], [*sites].index(chosen), "compute_at", "menu")
+    knob = Choice(f"{step.primitive} {stage.name}", [*sites], [*sites].index(chosen), step.primitive, "menu")
     return StepControl(step.number, knob, sites.__getitem__)
 
 

@@ -29,6 +29,7 @@ from tekit.viz.code import MAX_LINES, lowered
 from tekit.viz.markup import Html, bytes_text, styled
 
 _CAPTIONS = {"serial": "", "vectorized": "vector"}
+_STORAGE = ("store_at", "store_root", "rolling_buffer")  # these put memory outside the loop that computes it
 
 
 @recursive
@@ -51,7 +52,9 @@ def boxes(program: Program, lines: Sequence[Line], attributes: Callable[[int], s
             around.append(line)
         elif isinstance(line.node, Allocate):
             attached = any(isinstance(each.node, For | Thread) for each in around)
-            parts.append(_buffer(line.node.buffer, "computed here" if attached else "", attributes(at)))
+            is_stored = any(step.primitive in _STORAGE for step in line.origin.steps)
+            role = "stored here" if is_stored else "computed here" if attached else ""
+            parts.append(_buffer(line.node.buffer, role, attributes(at)))
         elif text := _leaf(line):
             parts.append(f'<div class="tk-leaf"{attributes(at)}>{text}</div>')
     return f'<div class="tk-nest">{"".join(parts)}{"</details>" * len(around)}</div>'

@@ -154,7 +154,7 @@ class Script(Listing):
 
     def step(self, step: Step) -> None:
         stage = step.owner if isinstance(step.owner, Stage) else self.schedule[several(step.call.args[0])[0]]
-        if step.primitive == "compute_at":
+        if step.primitive in ("compute_at", "store_at"):
             stage = step.call.args[0]
         arguments = [self.spell(each, stage) for each in step.args]
         arguments += [f"{name}={self.spell(each, stage)}" for name, each in step.kwargs.items()]

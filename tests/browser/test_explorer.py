@@ -156,8 +156,9 @@ def test_runs_are_checked_plotted_compared_and_restored(lab):
     lab.view.locator("[data-restore='1']").click()
     expect(lab.knob("rows")).to_have_value("2")
     expect(lab.explorer.get_by_role("status")).to_contain_text("GFLOP/s")
-    expect(lab.view.locator("[id='dot run 2'], .tk-current-dot")).to_have_count(2)
-    expect(lab.view.locator(".tk-current-dot use")).to_have_css("stroke-width", "5px")
+    marked, other = (lab.view.locator(f"{dot} use").bounding_box() for dot in (".tk-current-dot", "[id='dot run 2']"))
+    assert marked["width"] > other["width"]
+    assert marked["x"] + marked["width"] / 2 == pytest.approx(other["x"] + other["width"] / 2, abs=1)
     choose(lab, "Side by side")
     expect(lab.view.locator(".tk-code")).to_contain_text(["float32[4, 16]", "float32[1, 16]"])
     lab.view.locator("select").last.select_option("1")
