@@ -9,6 +9,7 @@ from tekit.dsl.associativity import counterexample
 from tekit.dsl.axes import VTHREAD, IterVar
 from tekit.dsl.relations import Relation, descendants
 from tekit.dsl.requests import Annotation
+from tekit.dsl.scan import ScanOp
 from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp
 from tekit.errors import AbsentName, DefinitionError, ScheduleError
 from tekit.ir.expr import Expr, Var, declare_size, is_static
@@ -55,9 +56,14 @@ def is_computed(stage: StageState, verb: str) -> None:
         )
     if not isinstance(stage.op, ComputeOp):
         raise ScheduleError(
-            f"cannot {verb} `{stage.name}`: a scan or an extern runs whole, just as it is written.",
+            f"cannot {verb} `{stage.name}`: a scan or an extern runs just as it is written.",
             "Schedule the stages made by te.compute around or inside it.",
         )
+
+
+def is_movable(stage: StageState, verb: str) -> None:
+    if not isinstance(stage.op, ScanOp):
+        is_computed(stage, verb)
 
 
 def loop_position(stage: StageState, axis: object, verb: str) -> int:
@@ -204,16 +210,16 @@ def pragma_value(name: object, value: object) -> None:
         raise ScheduleError(f"unroll_explicit must be True or False, not {value!r}.")
 
 
-def attachable(stage: StageState, parent: StageState, axis: object) -> None:
+def attachable(stage: StageState, parent: StageState, axis: object, verb: str = "compute") -> None:
     if not any(parent is sibling for sibling in stage.siblings):
         raise ScheduleError(
-            f"compute_at needs a stage of the same schedule, and was given `{parent!r:.60}`.",
-            f"Write s[{stage.name}].compute_at(s[consumer], axis).",
+            f"{verb}_at needs a stage of the same schedule, and was given `{parent!r:.60}`.",
+            f"Write s[{stage.name}].{verb}_at(s[consumer], axis).",
         )
     if parent is stage:
-        raise ScheduleError(f"cannot compute `{stage.name}` inside itself.", "Name a stage that reads it.")
+        raise ScheduleError(f"cannot {verb} `{stage.name}` inside itself.", "Name a stage that reads it.")
     if not isinstance(axis, IterVar) or axis not in parent.all_iter_vars:
-        loop_position(parent, axis, f"compute `{stage.name}` at")
+        loop_position(parent, axis, f"{verb} `{stage.name}` at")
 
 
 def inlinable(stage: StageState) -> None:

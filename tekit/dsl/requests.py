@@ -49,6 +49,15 @@ class Attachment(Generic[Parent]):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class StorageLevel(Generic[Parent]):
+    """From `store_at`: the stage's memory lasts for a step of the loop at `site`, or with None for the whole run."""
+
+    site: Attachment[Parent] | None
+    step: Step
+    is_rolling: bool = False  # from `rolling_buffer`: it lasts for as long as the loops around it are serial
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Alignment:
     """From `storage_align`: a stride is padded until `stride % factor == offset % factor`."""
 

@@ -179,7 +179,7 @@ def _inline_where(schedule: Schedule, test: Callable[[ComputeOp, Iterable[Load]]
         op = stage.op
         if not isinstance(op, ComputeOp) or op.reduction is not None or stage.is_output:
             continue
-        untouched = not (stage.axis_steps or stage.attachment or stage.inlined or stage.scope)
+        untouched = not (stage.axis_steps or stage.attachment or stage.inlined or stage.scope or stage.storage)
         if untouched and stage.origin_op not in scanned and test(op, loads(op.body)):
             stage.compute_inline()
 

@@ -16,8 +16,10 @@ from tekit.dsl.requests import (
     Attachment,
     PragmaRequest,
     PrefetchRequest,
+    StorageLevel,
     StorePredicate,
 )
+from tekit.dsl.scan import ScanOp
 from tekit.dsl.scopes import known_scope
 from tekit.dsl.steps import Step, StepLog, StepOwner, primitive
 from tekit.dsl.tensor import ComputeOp, Operation, Tensor, upstream
@@ -71,6 +73,7 @@ class Stage(StepOwner):
         self.scope = scope  # "" leaves it to lowering
         self.inlined = False
         self.attachment: Attachment[Stage] | None = None
+        self.storage: StorageLevel[Stage] | None = None
         self.annotations: dict[IterVar, Annotation] = {}
         self.alignments: dict[IterVar, Alignment] = {}
         self.pragmas: list[PragmaRequest] = []
@@ -84,7 +87,6 @@ class Stage(StepOwner):
     env_threads = legality.absent(
         "env_threads", "Bind the loops of each stage. A scan launches its kernels once for each step."
     )
-    rolling_buffer = legality.absent("rolling_buffer", "Use compute_at, which recomputes the rows that tiles share.")
     transform_layout = legality.absent(
         "transform_layout", "Write the other layout as a te.compute, or split and reorder before cache_write."
     )
@@ -295,7 +297,7 @@ class Stage(StepOwner):
         self._log([var])
 
     def _place(self, verb: str, attachment: Attachment[Stage] | None, inlined: bool) -> None:
-        legality.is_computed(self, verb)
+        legality.is_movable(self, verb)
         self.attachment, self.inlined = attachment, inlined
         self.steps += (self.log.current,)
 
@@ -314,13 +316,37 @@ class Stage(StepOwner):
     @primitive
     def compute_root(self) -> None:
         """Compute this stage whole, before its consumers. That is where a stage starts."""
-        if isinstance(self.op, ComputeOp):
+        if isinstance(self.op, ComputeOp | ScanOp):
             self._place("move", None, False)
+
+    def _store(self, level: StorageLevel[Stage]) -> None:
+        legality.is_computed(self, "choose where to store")
+        self.storage = level
+        self.steps += (self.log.current,)
+
+    @primitive
+    def store_at(self, parent: Stage, scope: IterVar) -> None:
+        """Keep this stage's memory for a whole step of a loop outside the one where it is computed.
+
+        Each time, only the elements that are new are computed, into a ring of the rows that are still needed.
+        """
+        legality.attachable(self, parent, scope, "store")
+        self._store(StorageLevel(Attachment(parent, scope, self.log.current), self.log.current))
+
+    @primitive
+    def store_root(self) -> None:
+        """`store_at`, outside every loop."""
+        self._store(StorageLevel(None, self.log.current))
+
+    @primitive
+    def rolling_buffer(self) -> None:
+        """`store_at` the innermost loop around the stage whose steps run at once, or `store_root` if there is none."""
+        self._store(StorageLevel(None, self.log.current, is_rolling=True))
 
     @primitive
     def set_scope(self, scope: str) -> None:
         """Choose the stage's memory: "global", "shared", "local", a texture or a scratchpad."""
-        legality.is_computed(self, "set the scope of")
+        legality.is_movable(self, "set the scope of")
         self.scope = known_scope(scope)
         self.steps += (self.log.current,)
 

@@ -10,20 +10,19 @@
    over an edge, and `loops.py` guards the overhang.
 
 Those steps are `region_read`: start there. Each dimension is taken alone, so a region is a box, and may hold
-elements that nobody reads.
+elements that nobody reads. Under a fused loop that would be most of them, so `fused_runs.py` leaves them out.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tekit.dsl.axes import IterVar
 from tekit.dsl.relations import Split, descendants, values_up
-from tekit.dsl.scan import ScanOp
 from tekit.dsl.scopes import PRIVATE_SCOPES
 from tekit.dsl.stage import Stage
 from tekit.ir import index
-from tekit.ir.expr import Const, Expr, Var, is_static, loop_variable
+from tekit.ir.expr import Const, Expr, Load, Var, is_static, loop_variable
 from tekit.ir.index import ONE, ZERO
 from tekit.ir.prove import holds
 from tekit.ir.rewrite import Rewriter, substitute, substituter
@@ -33,32 +32,35 @@ from tekit.lowering.plan import Consumers, Placement, Plan, Region
 
 
 def infer_region(producer: Placement, consumers: Consumers, is_wanted_whole: bool) -> Region:
-    """What `producer` computes each time that it runs. Arguments and an extern's or scan's inputs are wanted whole."""
+    """What `producer` computes each time that it runs. Arguments and an extern's inputs are wanted whole."""
     shape = tuple(producer.stage.op.shape)
-    if (row := _row_of_scan(producer)) is not None:
-        return Region((row, *Region.whole(shape).start[1:]), (ONE, *shape[1:]))
     if (is_wanted_whole and producer.is_top) or producer.scope in TEXTURE_SCOPES:
         return Region.whole(shape)
-    scope = "global" if producer.is_top else producer.scope
-    region = region_read(shape, consumers, len(producer.outer), scope)
+    region = region_read(shape, consumers, len(producer.outer), producer.audience)
     return region if is_wanted_whole else _in_whole_tiles(producer.stage, region)
 
 
 def region_read(shape: Sequence[Expr], consumers: Consumers, depth: int, scope: str) -> Region:
     """What `consumers` read of a tensor of `shape` in `scope`, during one step of their outermost `depth` loops."""
-    spans: list[list[Span | None]] = [[] for _ in shape]  # for each dimension; None where an index has no span
+    spans: list[list[Span | None]] = [[] for _ in shape]
     for consumer, its_loads in consumers.items():
-        in_loops, relaxed = _in_loops(consumer, _relaxed_loops(consumer, depth, scope))
-        for dimension, found in enumerate(spans):
-            for written in dict.fromkeys([load.args[dimension] for load in its_loads]):
-                position = in_loops(written)
-                is_loaded = position.reads  # as in P[index[i]], which may be any element
-                found.append(None if is_loaded else relax(position, relaxed))
-    sides = [_clipped(_hull_of_all(found), extent) for found, extent in zip(spans, shape, strict=True)]
+        for found, read in zip(
+            spans, spans_read(consumer, its_loads, relaxed_loops(consumer, depth, scope)), strict=False
+        ):
+            found += read
+    sides = [clipped(hull_of_all(found), extent) for found, extent in zip(spans, shape, strict=True)]
     return Region(tuple([start for start, _ in sides]), tuple([size for _, size in sides]))
 
 
-def _relaxed_loops(consumer: Plan, depth: int, scope: str) -> set[Var]:
+def spans_read(consumer: Plan, loads: Sequence[Load], relaxed: set[Var]) -> list[list[Span | None]]:
+    """For each dimension, the span of each index in `loads`. One that is loaded, as in P[index[i]], has none."""
+    in_loops, relaxed = _in_loops(consumer, relaxed)
+    dimensions = zip(*[load.args for load in loads], strict=True)
+    positions = [map(in_loops, dict.fromkeys(written)) for written in dimensions]
+    return [[None if at.reads else relax(at, relaxed) for at in dimension] for dimension in positions]
+
+
+def relaxed_loops(consumer: Plan, depth: int, scope: str) -> set[Var]:
     """The counters whose every value one copy of the producer's buffer must serve.
 
     Those are the loops inside the one that it is attached to.
@@ -87,15 +89,21 @@ def _in_loops(consumer: Plan, relaxed: set[Var]) -> tuple[Rewriter, set[Var]]:
     }
     if not counters:
         return substituter(consumer.bindings), relaxed
-    op, relations = consumer.stage.op, consumer.stage.relations
-    known = {loop.axis: loop.value for loop in consumer.loops}
-    known |= {axis: ZERO if counter.extent is ONE else counter for axis, counter in counters.items()}
-    offsets = values_up(relations, consumer.extents, known)
+    known: dict[IterVar, Expr] = {
+        axis: ZERO if counter.extent is ONE else counter for axis, counter in counters.items()
+    }
+    return in_terms_of(consumer, known), relaxed | set(counters.values())
+
+
+def in_terms_of(consumer: Plan, known: Mapping[IterVar, Expr]) -> Rewriter:
+    """A function that writes the consumer's axes in its loops' counters, but for the parts whose values are `known`."""
+    op, leaves = consumer.stage.op, {loop.axis: loop.value for loop in consumer.loops}
+    offsets = values_up(consumer.stage.relations, consumer.extents, {**leaves, **known})
     starts = consumer.region.start + (() if consumer.reduction is None else consumer.reduction.starts)
     bindings: dict[Var, Expr] = {}
     for axis, start in zip(op.axis + op.reduce_axis, starts, strict=True):
         bindings[axis.var] = index.add(substitute(start, bindings), offsets[axis])
-    return substituter(bindings), relaxed | set(counters.values())
+    return substituter(bindings)
 
 
 def _ragged_and_relaxed(consumer: Plan, relaxed: set[Var]) -> list[IterVar]:
@@ -109,12 +117,12 @@ def _ragged_and_relaxed(consumer: Plan, relaxed: set[Var]) -> list[IterVar]:
     return [axis for axis in consumer.ragged if axis in whole]
 
 
-def _hull_of_all(spans: list[Span | None]) -> Span | None:
+def hull_of_all(spans: list[Span | None]) -> Span | None:
     known = [span for span in spans if span]
     return hull(known) if known and len(known) == len(spans) else None
 
 
-def _clipped(span: Span | None, extent: Expr) -> tuple[Expr, Expr]:
+def clipped(span: Span | None, extent: Expr) -> tuple[Expr, Expr]:
     """The start and size of one side of a region, which is never larger than the tensor's own `extent`."""
     if span is None:
         return ZERO, extent
@@ -133,15 +141,6 @@ def _clipped(span: Span | None, extent: Expr) -> tuple[Expr, Expr]:
             end = index.minimum(end, extent)
         return start, index.sub(end, start)
     return span.base, size
-
-
-def _row_of_scan(producer: Placement) -> Expr | None:
-    """The row that the producer makes, if it is a scan's update."""
-    site = producer.site
-    if site is None or not isinstance(scan := site.stage.op, ScanOp):
-        return None
-    is_update = any(tensor in scan.update for tensor in producer.stage.op.outputs)
-    return index.add(scan.first_row, site.value) if is_update else None
 
 
 def _in_whole_tiles(stage: Stage, region: Region) -> Region:

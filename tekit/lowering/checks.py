@@ -78,9 +78,6 @@ def _loops_around_reads(reader: Plan, reads: Sequence[Load]) -> tuple[Loop, ...]
 def consumers_are_inside(stage: Stage, outer: tuple[Loop, ...] | None, readers: Consumers) -> None:
     """An attached stage is read only inside the loop where it is computed. `outer` is None if that loop is gone."""
     paths = {reader: _loops_around_reads(reader, reads) for reader, reads in readers.items()}
-    for reader in readers:
-        if isinstance(reader.stage.op, ScanOp) and stage.op.output(0) in reader.stage.op.init:
-            paths[reader] = ()
     outside = [reader for reader, path in paths.items() if outer is None or outer[-1] not in path]
     if outer is not None and not outside:
         return
@@ -135,12 +132,22 @@ def regions_tile_the_tensor(plan: Placement, region: Region) -> None:
         )
 
 
+def inlined_stages_store_nothing(stage: Stage) -> None:
+    if stage.inlined and stage.storage:
+        raise ScheduleError(
+            f"`{stage.name}` is inlined, so it has no memory for `{stage.storage.step}` to place.",
+            f"Call s[{stage.name}].compute_at(...) with a loop inside the one where it is stored.",
+            stage.storage.step.location,
+        )
+
+
 def scan_parts_stay_put(scan: Stage, op: ScanOp) -> None:
     """A scan's init and update write straight into the scan's memory."""
     for tensor in op.stored:
         part = scan.schedule[tensor]
         elsewhere = part.attachment and (part.attachment.parent is not scan or tensor in op.init)
-        if elsewhere or part.inlined or part.scope not in ("", "global") or part.alignments or part.double_buffered:
+        has_own_memory = part.scope not in ("", "global") or part.alignments or part.double_buffered or part.storage
+        if elsewhere or part.inlined or has_own_memory:
             raise ScheduleError(
                 f"`{part.name}` is stored in the rows of `{scan.name}`, so it cannot be moved or given other memory.",
                 f"Work on a copy, from s.cache_write({part.name}, scope).",

@@ -12,7 +12,7 @@ from tekit.ir.expr import Expr
 from tekit.ir.index import ONE, ZERO
 from tekit.ir.stmt import Allocate, Barrier, Body, Buffer, Stmt
 from tekit.lowering import threads
-from tekit.lowering.plan import Plan
+from tekit.lowering.plan import Plan, repeats_in_kernel
 from tekit.lowering.writer import StageWriter, Target
 
 
@@ -38,7 +38,7 @@ def reduce_across_threads(writer: StageWriter) -> Body:
     reducers = regrouping(reduce.combiner)
     clear = writer.nest(spatial, writer.sink((writer.assign(part, reducers.within.identity_element), [])), main=False)
     gather = writer.nest(inner, writer.sink(writer.update(part, plan.spatial_guards)))
-    repeats = bool(held) or any(loop.is_written and loop.kind != "time" for loop in plan.path[: -len(inner)])
+    repeats = bool(held) or bool(repeats_in_kernel(plan.path[: -len(inner)]))
     allocations, merge = _merge(writer, part, reducers, repeats)
     merged = writer.nest(spatial, writer.sink((merge, []), as_vector=False), main=False)
     own = tuple(Allocate(buffer, origin=writer.origin) for buffer, _ in part)

@@ -9,7 +9,8 @@ A region of 10 from `start`, with i split by 4:
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tekit.dsl.axes import IterVar
 from tekit.dsl.dataflow import widest_extents
@@ -23,27 +24,51 @@ from tekit.ir.prove import facts_inside, holds
 from tekit.ir.rewrite import substitute
 from tekit.ir.stmt import TEXTURE_SCOPES
 from tekit.lowering import threads
-from tekit.lowering.plan import SUNK, Loop, Placement, Plan, Region, origin_of
+from tekit.lowering.plan import SUNK, FusedRun, Loop, Placement, Plan, Region, ScanRegion, SlidingWindow, origin_of
 
 
-def lay_out(placement: Placement, region: Region, has_producers: bool) -> Plan:
-    """The plan of a stage from te.compute. It `has_producers` if stages are attached to its loops."""
+def lay_out(
+    placement: Placement,
+    region: Region,
+    has_producers: bool,
+    conditions: Sequence[Expr] = (),
+    window: SlidingWindow | None = None,
+    run: FusedRun | None = None,
+) -> Plan:
+    """The plan of a stage from te.compute. It `has_producers` if stages are attached to its loops.
+
+    Of its region, it computes the elements that meet `conditions`, which are in its axes.
+    """
     layout = _Layout(placement, region, has_producers)
     spatial_guards = layout.add_spatial_loops()
+    skips = layout.unproved([substitute(condition, layout.bindings) for condition in conditions])
+    spatial_guards += skips
     reduce = placement.reduction
     reduction_guards = [] if reduce is None else layout.add_reduction_loops(reduce, spatial_guards)
     loops = tuple([layout.loops[leaf] for leaf in placement.stage.leaf_iter_vars])
     plan = layout.plan(loops, spatial_guards, reduction_guards)
+    if skips or window or run:
+        plan = replace(plan, skips=frozenset(skips if _may_skip_producers(plan) else ()), window=window, run=run)
     threads.check_threads(plan)
     return plan
 
 
-def lay_out_opaque(placement: Placement) -> Plan:
-    """The plan of an extern, which brings its own loops, or of a scan, which has one over its rows."""
-    stage, loops = placement.stage, []
-    if isinstance(scan := stage.op, ScanOp):
-        loops.append(Loop(stage, scan.scan_axis, scan.rows, "time", _counter(scan.scan_axis, scan.rows)))
-    return _Layout(placement, Region((), ()), has_producers=False).plan(tuple(loops), [], [])
+def _may_skip_producers(plan: Plan) -> bool:
+    """Not on a GPU, where they hold barriers; and not if one of them leaves something for its next step."""
+    inside = {plan.stage}
+    for stage in reversed(plan.stage.siblings):
+        if stage.attachment and stage.attachment.parent in inside:
+            inside.add(stage)
+            if stage.storage or stage.double_buffered or isinstance(stage.op, ScanOp):
+                return False
+    return plan.grid is None
+
+
+def lay_out_opaque(placement: Placement, scan: ScanRegion | None) -> Plan:
+    """The plan of an extern, which brings its own loops, or of a scan, which has one over its steps."""
+    stage = placement.stage
+    loops = [Loop(stage, axis, scan.steps, "time", _counter(axis, scan.steps)) for axis in stage.op.axis if scan]
+    return replace(_Layout(placement, Region((), ()), has_producers=False).plan(tuple(loops), [], []), scan=scan)
 
 
 def _counter(axis: IterVar, extent: Expr) -> Var | None:
@@ -83,7 +108,7 @@ class _Layout:
             is_whole = start is ZERO and size is extent
             if not is_whole and not holds(index.less_equal(index.add(start, size), extent)):
                 guards.append(index.less(position, extent))
-        return self._unproved(guards)
+        return self.unproved(guards)
 
     def add_reduction_loops(self, reduce: Reduce, spatial_guards: list[Expr]) -> list[Expr]:
         """Add the loops of the reduction axes, and return their guards.
@@ -110,7 +135,7 @@ class _Layout:
             if self.extents[axis] is not length:
                 guards.append(index.less(self.values[axis], length))
             self.bindings[axis.var] = index.add(substitute(start, self.bindings), self.values[axis])
-        return self._unproved(guards)
+        return self.unproved(guards)
 
     def _add_loops(self, roots: Mapping[IterVar, Expr]) -> list[Expr]:
         """Add the loops that come from axes of these extents, and return their guards."""
@@ -148,7 +173,7 @@ class _Layout:
             )
         return Loop(stage, axis, extent, annotation.kind, _counter(axis, extent))
 
-    def _unproved(self, guards: list[Expr]) -> list[Expr]:
+    def unproved(self, guards: list[Expr]) -> list[Expr]:
         open_guards = [guard for guard in dict.fromkeys(guards) if guard is not TRUE]
         if not open_guards:
             return []

@@ -19,7 +19,7 @@ from tekit.ir.visit import guarded, substitute_in
 from tekit.lowering import threads
 from tekit.lowering.cross_thread import is_cross_thread, reduce_across_threads
 from tekit.lowering.operands import OperandWindow, bind_operands
-from tekit.lowering.plan import Loop, Plan, Plans
+from tekit.lowering.plan import Loop, Plan, Plans, repeats_in_kernel
 from tekit.lowering.prefetch import prefetches
 from tekit.lowering.storage import Place, is_double_buffered
 from tekit.lowering.tensorize.emit import tensorized_loops
@@ -51,8 +51,10 @@ class Nest:
             return self.extern(op)
         if not plan.body:
             (time,) = plan.loops
-            rows = self.attached(time)[1]
-            return rows if time.var is None else (For(time.var, time.extent, "serial", rows, origin=time.origin),)
+            before, step = self.attached(time)
+            return (
+                step if time.var is None else (*before, For(time.var, time.extent, "serial", step, origin=time.origin))
+            )
         if any(type(size) is Const and size.value <= 0 for size in plan.region.shape):
             return ()
         writer = StageWriter(plan, self.places, self.attached)
@@ -79,11 +81,11 @@ class Nest:
 
     def attached(self, loop: Loop) -> tuple[Body, Body]:
         """What goes before `loop`, and what its body starts with."""
-        before: list[Stmt] = []
+        before = [stmt for plan in self.plans.stored_before(loop) for stmt in self.allocations(plan)]
         first: list[Stmt] = list(prefetches(loop, self.plans, self.places)) if loop.stage.prefetches else []
         producers = self.plans.attached_to(loop)
         shared = [plan for plan in producers if plan.scope == "shared" and plan.grid is not None]
-        repeats = [each for each in (shared[0].outer if shared else ()) if each.is_written and each.kind != "time"]
+        repeats = repeats_in_kernel(shared[0].outer) if shared else []
         if repeats:  # slower threads may still be reading what the last step wrote
             first.append(Barrier(origin=shared[0].origin))
         if any(each is not loop for each in repeats) and any(is_double_buffered(plan, self.plans) for plan in shared):
@@ -101,7 +103,7 @@ class Nest:
                 more = consumer.stored(index.less(following, loop.extent))
                 first += guarded(more, substitute_in(body, {loop.var: following}), plan.origin)
             else:
-                first += self.allocations(plan) + self.stage(plan)
+                first += (() if plan.window else self.allocations(plan)) + self.stage(plan)
                 if plan in shared:
                     unseen.append(plan)
         if unseen:

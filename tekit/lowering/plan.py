@@ -5,11 +5,13 @@ A plan is built in three steps, and never changed: a `Placement`, then a `Region
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from itertools import dropwhile
+from typing import Literal, NamedTuple
 
 from tekit.dsl.axes import THREAD_TAGS, IterVar
+from tekit.dsl.relations import Fuse
 from tekit.dsl.requests import AnnotationKind
 from tekit.dsl.scopes import PRIVATE_SCOPES
 from tekit.dsl.stage import Stage
@@ -19,10 +21,16 @@ from tekit.errors import Location
 from tekit.ir.expr import Expr, Load, Reduce, Var, loop_variable
 from tekit.ir.index import ZERO
 from tekit.ir.rewrite import loads
+from tekit.ir.spans import Span
 from tekit.ir.stmt import Origin, Thread
 
 # These loops move inward to wrap single stores, and what is allocated inside them gains a dimension instead.
 SUNK = ("vthread", "vectorized")
+
+
+def repeats_in_kernel(loops: Sequence[Loop]) -> list[Loop]:
+    """Those of these loops, from the top down, that a kernel's threads run: all but the scans around the launch."""
+    return [loop for loop in dropwhile(lambda loop: loop.kind == "time", loops) if loop.is_written]
 
 
 def origin_of(stage: Stage, steps: tuple[Step, ...], axis: IterVar | None = None) -> Origin:
@@ -99,8 +107,13 @@ class Placement:
 
     @property
     def is_top(self) -> bool:
-        """Whether it stands outside every other stage, but for a scan. On a GPU it starts a kernel."""
-        return self.site is None or self.site.kind == "time"
+        """Whether it stands outside every other stage, but for scans. On a GPU it starts a kernel."""
+        return all(loop.kind == "time" for loop in self.outer)
+
+    @property
+    def audience(self) -> str:
+        """The scope whose threads one copy of its memory serves."""
+        return "global" if self.is_top else self.scope
 
     @property
     def is_private(self) -> bool:
@@ -129,6 +142,48 @@ class Region:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class SlidingWindow:
+    """How a stage is stored outside the loop where it is computed (`sliding.py`)."""
+
+    loops: tuple[Loop, ...]  # those that its memory outlives, outermost first
+    held: Region  # what that memory has room for
+    rings: frozenset[int]  # the dimensions along which it wraps around
+    is_new: list[Expr]  # conditions on the stage's axes, which no element that it holds already meets
+
+
+class Digit(NamedTuple):
+    """One of the axes that were fused: its least and greatest value at which an element is read."""
+
+    least: Expr
+    most: Expr
+    extent: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class FusedRun:
+    """The steps of a fused loop that a region serves (`fused_runs.py`). The digits are in the stage's own axes."""
+
+    fuse: Fuse
+    steps: Span
+    digits: tuple[Digit, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ScanRegion:
+    """What a scan computes each time that it runs (`scans.py`)."""
+
+    steps: Expr
+    rows_read: Expr | None  # how many of its last rows are read afterwards; None if that is not known
+    sides: Mapping[tuple[Operation, int], tuple[Expr, Expr]]  # start and size of the dimensions that are not whole
+    times: frozenset[tuple[Operation, int]]  # the dimensions, in the cell, of which a step needs only its own row
+
+    def of(self, op: Operation, first_row: Expr, rows: Expr) -> Region:
+        """These rows of a state, an init or an update."""
+        others = [self.sides.get((op, side), (ZERO, op.shape[side])) for side in range(1, len(op.shape))]
+        return Region((first_row, *[start for start, _ in others]), (rows, *[size for _, size in others]))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Plan(Placement):
     """A placed stage, with the region that it computes there and the loops that run through it."""
 
@@ -140,6 +195,10 @@ class Plan(Placement):
     spatial_guards: list[Expr]
     reduction_guards: list[Expr]
     ragged: list[IterVar]  # axes whose splits run past their ends
+    skips: frozenset[Expr] = frozenset()  # the spatial guards that may go around attached stages too
+    window: SlidingWindow | None = None
+    run: FusedRun | None = None
+    scan: ScanRegion | None = None
 
     @property
     def path(self) -> tuple[Loop, ...]:
@@ -171,16 +230,24 @@ class Plans(dict[Stage, Plan]):
     def __init__(self, plans: Mapping[Stage, Plan]) -> None:
         super().__init__(plans)
         self._attached: dict[Loop, list[Plan]] = {}
+        self._stored: dict[Loop, list[Plan]] = {}
         for plan in plans.values():
             if plan.site:
                 self._attached.setdefault(plan.site, []).append(plan)
+            if plan.window:
+                self._stored.setdefault(plan.window.loops[0], []).append(plan)
 
     def attached_to(self, loop: Loop) -> list[Plan]:
         """The stages that are computed at the start of each step of `loop`."""
         return self._attached.get(loop, [])
 
+    def stored_before(self, loop: Loop) -> list[Plan]:
+        """The stages that are computed inside `loop`, into memory that is allocated just before it."""
+        return self._stored.get(loop, [])
+
     def read_by(self, plan: Plan) -> set[Operation]:
         """The operations that a stage reads, or that those attached inside it do."""
-        found = {load.source.op for load in loads(plan.body)}
+        tensors = [load.source for load in loads(plan.body)] if plan.body else plan.stage.op.input_tensors
+        found = {tensor.op for tensor in tensors}
         inside = [producer for loop in plan.loops for producer in self.attached_to(loop)]
         return found.union(*map(self.read_by, inside))

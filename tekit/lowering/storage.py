@@ -17,7 +17,8 @@ from tekit.ir import index
 from tekit.ir.expr import Expr
 from tekit.ir.index import ONE, ZERO
 from tekit.ir.stmt import TEXTURE_SCOPES, Buffer
-from tekit.lowering.plan import Plan, Plans
+from tekit.lowering.plan import Plan, Plans, Region
+from tekit.lowering.scans import rows_alive
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,20 +29,21 @@ class Place:
     base: tuple[Expr, ...] = ()  # () when the buffer holds the whole tensor
     before: tuple[Expr, ...] = ()  # which half of a double buffer, and which virtual thread
     after: tuple[Expr, ...] = ()  # which lane of a vectorized loop around the stage
+    rings: frozenset[int] = frozenset()  # the dimensions that wrap around, rather than count from `base`
 
     @property
     def holds_a_region(self) -> bool:
         return bool(self.base or self.before or self.after) or self.buffer.tensor.shape != self.buffer.shape
 
     def indices(self, element: Sequence[Expr]) -> tuple[Expr, ...]:
-        if not self.base:
-            return (*self.before, *element, *self.after)
-        sizes = self.buffer.shape[len(self.before) :]
-        inside = [
-            ZERO if size is ONE and not at.reads else index.sub(at, base)
-            for at, base, size in zip(element, self.base, sizes, strict=False)
-        ]
+        inside = [self._index(side, at) for side, at in enumerate(element)] if self.base else element
         return (*self.before, *inside, *self.after)
+
+    def _index(self, side: int, at: Expr) -> Expr:
+        size = self.buffer.shape[len(self.before) + side]
+        if size is ONE and not at.reads:
+            return ZERO
+        return index.floormod(at, index.maximum(size, ONE)) if side in self.rings else index.sub(at, self.base[side])
 
 
 def _whole(tensor: Tensor) -> Place:
@@ -58,7 +60,7 @@ def place_tensors(plans: Plans, arguments: Iterable[Tensor]) -> dict[Tensor, Pla
             if tensor in given:
                 _is_plain(plan, "it is an argument")
             elif tensor not in places:
-                places[tensor] = _for_region(plan, tensor, plans) if plan.body else _whole(tensor)
+                places[tensor] = _allocated(plan, tensor, plans)
         if isinstance(op, ScanOp):
             for result, *parts in zip(op.outputs, op.init, op.update, op.state_placeholder, strict=True):
                 places.update(dict.fromkeys(parts, places[result]))
@@ -71,26 +73,36 @@ def place_tensors(plans: Plans, arguments: Iterable[Tensor]) -> dict[Tensor, Pla
 
 def _is_plain(plan: Plan, reason: str) -> None:
     stage = plan.stage
-    if stage.alignments or stage.double_buffered:
+    if stage.alignments or stage.double_buffered or plan.window:
         raise ScheduleError(
             f"the layout of `{plan.name}` cannot change: {reason}.",
-            "Align or double-buffer a cache of it instead.",
+            "Align, slide or double-buffer a cache of it instead.",
             stage.steps[-1].location,
         )
 
 
-def _for_region(plan: Plan, tensor: Tensor, plans: Plans) -> Place:
-    varying = frozenset().union(*[base.free for base in plan.region.start])
+def _allocated(plan: Plan, tensor: Tensor, plans: Plans) -> Place:
+    op = plan.stage.op
+    if isinstance(op, ScanOp) and plan.scan is not None:
+        ring = rows_alive(plan, plans)
+        rows = plan.scan.of(op.update[tensor.value_index].op, ZERO, tensor.shape[0] if ring is None else ring)
+        return _for_region(plan, tensor, plans, rows, frozenset([] if ring is None else [0]))
+    if plan.window:
+        return _for_region(plan, tensor, plans, plan.window.held, plan.window.rings)
+    return _for_region(plan, tensor, plans, plan.region, frozenset()) if plan.body else _whole(tensor)
+
+
+def _for_region(plan: Plan, tensor: Tensor, plans: Plans, region: Region, rings: frozenset[int]) -> Place:
+    varying = frozenset().union(*[base.free for base in (*region.start, *plan.region.start)])
     before = [(loop.value, loop.extent) for loop in plan.outer if loop.kind == "vthread" and loop.var in varying]
     after = [(loop.value, loop.extent) for loop in plan.outer if loop.kind == "vectorized" and loop.var in varying]
     if is_double_buffered(plan, plans):  # one step and the next must get different halves
         before.insert(0, (index.floormod(plan.outer[-1].value, index.number(2)), index.number(2)))
-    shape = (*[extent for _, extent in before], *plan.region.shape, *[extent for _, extent in after])
+    shape = (*[extent for _, extent in before], *region.shape, *[extent for _, extent in after])
     buffer = Buffer(tensor.name, tensor.dtype, shape, plan.scope, _aligned_strides(plan, shape, len(before)), tensor)
-    whole = all(base is ZERO for base in plan.region.start) and not any(size is ONE for size in plan.region.shape)
-    return Place(
-        buffer, () if whole else plan.region.start, tuple([at for at, _ in before]), tuple([at for at, _ in after])
-    )
+    whole = all(base is ZERO for base in region.start) and not rings and not any(size is ONE for size in region.shape)
+    base = () if whole else region.start
+    return Place(buffer, base, tuple([at for at, _ in before]), tuple([at for at, _ in after]), rings)
 
 
 def _aligned_strides(plan: Plan, shape: tuple[Expr, ...], first: int) -> tuple[Expr, ...]:

@@ -93,13 +93,17 @@ class StageWriter:
     def nest(self, loops: Sequence[Loop], inner: Guarded, main: bool = True) -> Guarded:
         """Wrap statements in `loops`, with each guard as far out as it can go.
 
-        Attached stages and pragmas go in the `main` nest only. No guard goes around an attached stage,
-        so that idle threads still fetch and reach barriers.
+        Attached stages and pragmas go in the `main` nest only. No guard but the plan's `skips` goes around an attached
+        stage, so that idle threads still fetch and reach barriers.
         """
         for loop in reversed(loops):
             before, first = self.attached(loop) if main else ((), ())
             if first:
-                inner = first + self.guard(*inner), []
+                skips = [guard for guard in inner[1] if guard in self.plan.skips]
+                inner = (
+                    first + self.guard(inner[0], [guard for guard in inner[1] if guard not in self.plan.skips]),
+                    skips,
+                )
             if loop.is_written:
                 assert loop.var is not None
                 body, guards = self._release(inner, loop.var)

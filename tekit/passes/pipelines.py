@@ -22,6 +22,7 @@ from tekit.passes.partition_loops import partition_loops
 from tekit.passes.registers import promote_to_registers
 from tekit.passes.reuse_memory import reuse_memory
 from tekit.passes.strip_mine import cpu_widths, opencl_widths, strip_mine
+from tekit.passes.trim_loops import trim_loops
 from tekit.passes.unroll import unroll
 from tekit.passes.unroll_short_loops import unroll_short_loops
 
@@ -31,10 +32,11 @@ LARGEST_ON_STACK = 1 << 14  # bytes of a temporary, on the CPU
 def cpu_passes(vector_bytes: int) -> list[NamedPass]:
     """For a processor whose vector registers are this wide."""
     return [
-        # These three come first, while the program is small: every later copy inherits what they did.
+        # These four come first, while the program is small: every later copy inherits what they did.
         NamedPass("outline", outline),
         NamedPass("reuse memory", partial(reuse_memory, largest_on_stack=LARGEST_ON_STACK)),
         NamedPass("fuse multiply-adds", fuse_multiply_adds),
+        NamedPass("trim loops", trim_loops),
         # Before partitioning, which treats an unrolled loop as part of a tile.
         NamedPass("unroll short loops", partial(unroll_short_loops, vector_bytes=vector_bytes)),
         NamedPass("strip-mine vectors", partial(strip_mine, widths=cpu_widths(vector_bytes), most_unrolled=16)),

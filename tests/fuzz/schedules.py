@@ -241,6 +241,8 @@ def meddle(rng, s, most_calls):
                 (stage.compute_at, other, axis(other)),
                 (stage.compute_at, other, axis(other)),
                 (pick(rng, [stage.compute_inline, stage.compute_root, stage.double_buffer]),),
+                (stage.store_at, other, axis(other)),
+                (pick(rng, [stage.rolling_buffer, stage.store_root]),),
                 (stage.set_scope, scope),
                 (stage.storage_align, axis(), number(), number()),
                 (stage.prefetch, other.op.output(0), axis(), number()),

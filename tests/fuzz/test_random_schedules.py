@@ -23,6 +23,8 @@ def test_legal_schedules_are_accepted_and_equal_numpy(kind, target, count):
         pytest.param("cpu", 11298, "cpu", id="masked lanes that share an element"),
         pytest.param("cpu", 14200, "cpu", id="a ragged split of a one-element box, under symbolic rows"),
         pytest.param("gpu", 12546, "sim", id="a box for each virtual thread, read by a stage with none"),
+        pytest.param("windows", 1126, "sim", id="a stencil past the end of a fused row"),
+        pytest.param("windows", 132, "sim", id="a stage of a scan whose region hangs over the next row"),
         *[
             pytest.param("gpu", seed, "opencl", id=f"barriers that trouble PoCL, {seed}")
             for seed in (2014, 2019, 9025, 30302, 40152, 40297)
@@ -36,6 +38,11 @@ def test_rare_schedules(kind, seed, target):
 @pytest.mark.parametrize(("target", "count"), [("sim", 600), ("cpu", 200)])
 def test_wild_schedules_are_right_or_refused(target, count):
     assert count * 0.2 < sum(trial("wild", seed, [target]) for seed in range(count)) < count * 0.8
+
+
+@pytest.mark.parametrize(("target", "count"), [("sim", 300), ("cpu", 100), ("opencl", 12)])
+def test_sliding_windows_and_attached_scans_are_right_or_refused(target, count):
+    assert sum(trial("windows", seed, [target]) for seed in range(count)) > count * 0.5
 
 
 @pytest.mark.parametrize(("kind", "count"), [("cpu", 10), ("tails", 2)])

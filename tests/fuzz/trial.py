@@ -8,15 +8,18 @@ from tests.fuzz.pages import fenced
 from tests.fuzz.pipelines import random_pipeline
 from tests.fuzz.tails import masked_tails
 from tests.fuzz.tensorized import tensorized
+from tests.fuzz.windows import windows
 
 MAKERS = {"cpu": schedules.cpu_schedule, "gpu": schedules.gpu_schedule, "wild": schedules.wild_schedule}
-KINDS = [*MAKERS, "tensorized", "tails"]
+KINDS = [*MAKERS, "tensorized", "tails", "windows"]
 
 
 def make(kind, seed):
     rng = np.random.default_rng([seed, len(kind)])
     if kind == "tensorized":
         return tensorized(rng)[:2]
+    if kind == "windows":
+        return windows(rng)
     if kind == "tails":
         return masked_tails(rng)
     if kind == "wild" and rng.random() < 0.2:
@@ -39,7 +42,7 @@ def compare(function, pipeline):
 
 
 def trial(kind, seed, targets):
-    """How many of `targets` ran it. Only `build` may refuse: a wild schedule, a mismatch, or float16 for numba."""
+    """How many of `targets` ran it. Only `build` may refuse, and never a schedule that is known to be legal."""
     pipeline, schedule = make(kind, seed)
     ran = 0
     for target in targets:
@@ -49,7 +52,10 @@ def trial(kind, seed, targets):
             wrong_device = kind == "tensorized" and target in ("cpu", "numba") and isinstance(error, tekit.TargetError)
             assert "numba raised" not in str(error)  # tekit wrote something that numba cannot compile
             no_halves = target == "numba" and "numba has no float16" in str(error)
-            if kind != "wild" and not isinstance(error, tekit.TensorizeError) and not wrong_device and not no_halves:
+            may_refuse = kind == "wild" or (
+                kind == "windows" and isinstance(error, tekit.ScheduleError | tekit.TargetError)
+            )
+            if not may_refuse and not isinstance(error, tekit.TensorizeError) and not wrong_device and not no_halves:
                 raise
             continue
         compare(function, pipeline)
