@@ -30,7 +30,7 @@ from tekit.ir.fingerprint import Fingerprint
 from tekit.ir.stmt import Buffer, Program
 from tekit.passes.pipelines import cpu_passes
 from tekit.runtime import nd
-from tekit.runtime.arguments import Arguments
+from tekit.runtime.arguments import Arguments, unwrapped
 from tekit.runtime.function import Function
 from tekit.runtime.interrupts import delaying_forks
 from tekit.runtime.target import Target
@@ -107,10 +107,6 @@ def _compile(program: Program, sizes: list[Var], machine: Machine) -> Compiled:
     )
 
 
-def _unwrapped(args: Sequence[object]) -> list[object]:
-    return [each.memory if type(each) is nd.HostArray else each for each in args]
-
-
 def _struct_code(scalar: Expr) -> str:
     """How a scalar's word is packed."""
     if scalar.type in FLOATS:
@@ -144,13 +140,14 @@ class CpuFunction(Function):
                 ran = self._run_cached(fast, arena, args)
             else:
                 gate, words = fast.call.gate, fast.call.words
-                ran = gate(words, arena, _NEVER_FAILS, *args) or gate(words, arena, _NEVER_FAILS, *_unwrapped(args))
+                ran = gate(words, arena, _NEVER_FAILS, *args) or gate(words, arena, _NEVER_FAILS, *unwrapped(args))
             if arena is not None:
                 scratch.give_back(arena)
             if ran:
                 return
-        call = self.bind(args)
-        self._repeat(call, 1, _unwrapped(args))
+        views = unwrapped(args)
+        call = self.bind(views)
+        self._repeat(call, 1, views)
         call.finish()
 
     def _run_cached(self, fast: _FastPath, arena: scratch.Arena | None, args: Sequence[object]) -> bool:
@@ -158,7 +155,7 @@ class CpuFunction(Function):
         gate, words, status = fast.call.gate, fast.call.words, np.zeros(2, np.int64)
 
         def enter() -> bool:
-            return gate(words, arena, status, *args) or gate(words, arena, status, *_unwrapped(args))
+            return gate(words, arena, status, *args) or gate(words, arena, status, *unwrapped(args))
 
         if fast.was_short and not self.compiled.time_depends_on_data:
             ran = enter()
