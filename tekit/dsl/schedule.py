@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import groupby
 from typing import Any
 
 from tekit.dsl import dataflow, legality
@@ -33,7 +34,12 @@ class Schedule(StageGraph):
                 self[op].op = op
 
     def __repr__(self) -> str:
-        return "\n".join([f"schedule of {legality.listed(self.outputs)}", *[f"  {step}" for step in self.steps]])
+        lines = [f"schedule of {legality.listed(self.outputs)}"]
+        for reason, steps in groupby(self.steps, lambda step: step.reason):
+            if reason or len(lines) > 1:
+                lines.append(f"  # {reason}" if reason else "")
+            lines += [f"  {step}" for step in steps]
+        return "\n".join(lines)
 
     create_group = legality.absent("create_group", "Attach each of the stages with compute_at.")
 
@@ -156,6 +162,7 @@ class Schedule(StageGraph):
                 error.location = step.location
                 raise
             fresh.steps[-1].location = step.location
+            fresh.steps[-1].reason = "" if change else step.reason
             twins.update(zip(step.made, fresh.steps[-1].made, strict=False))
         return fresh
 

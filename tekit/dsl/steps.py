@@ -37,6 +37,7 @@ class Step:
     location: Location | None
     result: object = None
     made: list[object] = field(default_factory=list)  # every axis, tensor and stage that it created, in order
+    reason: str = ""  # why it was taken, if the automatic scheduler took it
 
     @property
     def call(self) -> inspect.BoundArguments:
