@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from tekit.dsl.axes import IterVar
 from tekit.ir import index
@@ -103,8 +104,12 @@ def values_up(
                 stripe = index.mul(found[relation.outer], extents[relation.inner])
                 found[relation.parent] = index.add(stripe, found[relation.inner])
         elif relation.sources and relation.sources[0] not in found:
-            parts = index.unravel(found[relation.fused], [extents[source] for source in relation.sources])
-            found.update(zip(relation.sources, parts, strict=True))
+            # The first axis is the one that a ragged split takes past its end. That must not be one of extent 1,
+            # which a broadcast reads at 0: the index would wrap around, and its region be the whole dimension.
+            counted = list(dropwhile(lambda source: extents[source] is index.ONE, relation.sources))
+            parts = index.unravel(found[relation.fused], [extents[source] for source in counted])
+            found.update(dict.fromkeys(relation.sources, index.ZERO))
+            found.update(zip(counted, parts, strict=True))
     return found
 
 

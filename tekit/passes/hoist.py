@@ -18,8 +18,9 @@ from typing import Literal
 
 from tekit.analysis.speculation import Speculation
 from tekit.ir import index
+from tekit.ir.builtins import FRAGMENT_SCOPES
 from tekit.ir.dtypes import BOOL, HANDLE, INDEX
-from tekit.ir.expr import Checked, Expr, Load, Op, Sum, Var, variable
+from tekit.ir.expr import Checked, Expr, Load, Op, Sum, Var, Window, variable
 from tekit.ir.operators import DIVISIONS
 from tekit.ir.rewrite import rebuild
 from tekit.ir.stmt import Allocate, Body, Buffer, For, Kernel, Let, Prefetch, Program, Stmt, Store, While
@@ -109,7 +110,8 @@ class _Hoister:
     def _rewrite(self, node: Expr, depth: int, buffer: str) -> Expr:
         """`node` for use inside `depth` loops, with names for its invariant parts. It may be an index into `buffer`."""
         is_guard = node.type == BOOL and not node.reads  # left whole, so that it can still fold once it is unrolled
-        if not node.args or depth == 0 or is_guard or type(node) is Checked:
+        is_fragment = type(node) is Window and node.source.scope in FRAGMENT_SCOPES  # its offset is never worked out
+        if not node.args or depth == 0 or is_guard or is_fragment or type(node) is Checked:
             return node
         done = self.loops[depth - 1].rewritten
         if node not in done:
@@ -118,7 +120,7 @@ class _Hoister:
             elif self._level(node) < depth and node.type not in (BOOL, HANDLE):
                 done[node] = self._name(node, buffer)
             else:
-                inside = node.source.name if type(node) is Load else ""
+                inside = node.source.name if isinstance(node, Load | Window) else ""
                 done[node] = rebuild(node, [self._rewrite(arg, depth, inside) for arg in node.args])
         return done[node]
 
