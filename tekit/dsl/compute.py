@@ -10,11 +10,12 @@ from contextvars import ContextVar, copy_context
 from typing import Any
 
 from tekit.dsl.axes import IterVar, Range, several, to_shape
+from tekit.dsl.slicing import slice_of
 from tekit.dsl.tensor import Attributes, ComputeOp, PlaceholderOp, Tensor
 from tekit.errors import DefinitionError
 from tekit.ir import dtypes, index, promote
 from tekit.ir.depth import recursive
-from tekit.ir.dispatch import apply_operator, convert_type
+from tekit.ir.dispatch import apply_operator, convert_type, take_slice
 from tekit.ir.expr import Expr, Load, Reduce, Var
 from tekit.ir.promote import defining, simplified
 from tekit.ir.rewrite import nodes
@@ -189,3 +190,10 @@ def _converted(tensor: Tensor, dtype: object) -> Expr | Tensor:
     if defining.get():
         return tensor().astype(dtype)
     return elementwise(lambda value: value.astype(dtype), tensor, name="T_cast")
+
+
+@take_slice.register(Tensor)
+def _sliced(tensor: Tensor, key: tuple[object, ...]) -> Tensor:
+    shape, element = slice_of(tensor, key)
+    result: Tensor = compute(shape, element, "T_strided_slice", "injective")
+    return result

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import EllipsisType
 from typing import Any
 
 from tekit.dsl.axes import Array, IterVar, several
@@ -15,9 +16,10 @@ from tekit.errors import DefinitionError, caller
 from tekit.ir import values
 from tekit.ir.arithmetic import Arithmetic
 from tekit.ir.depth import recursive
+from tekit.ir.dispatch import take_slice
 from tekit.ir.expr import Expr, Operand, Reduce
 from tekit.ir.index import ZERO
-from tekit.ir.promote import to_index
+from tekit.ir.promote import defining, to_index
 from tekit.ir.rewrite import loads
 
 Attributes = Mapping[str, Any] | None
@@ -26,7 +28,7 @@ Attributes = Mapping[str, Any] | None
 class Tensor(Arithmetic[Any]):
     """An array that a program reads or computes. `A[i, j]`, `A[i][j]` and `A(i, j)` are one element.
 
-    Arithmetic on whole tensors makes a new one, with NumPy's broadcasting.
+    Arithmetic on whole tensors makes a new one, with NumPy's broadcasting, and so does a slice: `A[1:, ::2]`.
     """
 
     def __init__(self, op: Operation, value_index: int, name: str, shape: Array[Expr], dtype: str) -> None:
@@ -56,6 +58,8 @@ class Tensor(Arithmetic[Any]):
 
     def __getitem__(self, key: Any) -> Any:
         indices = tuple(several(key))
+        if not defining.get() and any(isinstance(each, slice | EllipsisType | None) for each in indices):
+            return take_slice(self, indices)
         return TensorSlice(self, indices) if len(indices) < len(self.shape) else self(*indices)
 
     __iter__ = None

@@ -23,6 +23,12 @@ def convert_type(receiver: object, dtype: object) -> Any:
 
 
 @singledispatch
+def take_slice(receiver: object, key: tuple[object, ...]) -> Any:
+    """`receiver[key]`, where the key holds a slice, `...` or None."""
+    raise NotImplementedError
+
+
+@singledispatch
 def as_constant(receiver: object) -> Any:
     """The number that `receiver` simplifies to, or None."""
     raise NotImplementedError
