@@ -213,7 +213,7 @@ class ProgramCounts:
         known = [at for at in map(scope.known, element or ()) if at is not None]
         is_placed = element is not None and len(known) == len(element)
         domain = scope.domain and replace(scope.domain, element=tuple(known))
-        computes = writes and is_placed and isinstance(stmt, Store) and self._begins_an_element(stmt)
+        computes = writes and isinstance(stmt, Store) and self._begins_an_element(stmt)
         self.sites.append(Site(stmt, buffer, writes, domain, is_placed, computes))
 
     def _add_window(self, stmt: Stmt, window: Window, scope: _Scope, is_builtin: bool) -> None:

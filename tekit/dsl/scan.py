@@ -13,6 +13,7 @@ from tekit.ir.depth import recursive
 from tekit.ir.expr import Expr, loop_variable
 from tekit.ir.prove import facts_from, holds
 from tekit.ir.rewrite import loads, substitute
+from tekit.ir.stmt import Requirement
 
 
 class ScanOp(Operation):
@@ -90,6 +91,13 @@ def _check_inputs(scan: ScanOp, named: Sequence[object]) -> None:
                 f"`{tensor!r:.60}` is named among the inputs of `{scan.name}`, but is none of them.",
                 "Name only tensors that the scan reads and that do not depend on its state, or leave `inputs` out.",
             )
+
+
+def requirements_of(ops: Sequence[Operation]) -> list[Requirement]:
+    """What these definitions need of their sizes. The stages of a scan's cell never run for its first rows."""
+    in_cells = {step.outputs: step for op in ops if isinstance(op, ScanOp) for step in op.cell}
+    checked = [in_cells.get(op.outputs, op).checked for op in ops if isinstance(op, ComputeOp)]
+    return [requirement for body in checked for requirement in body.requirements]
 
 
 def cell_of(scan: ScanOp, ops: Sequence[Operation]) -> list[Operation]:

@@ -10,7 +10,7 @@ from tekit.ir.expr import Const, Expr, Var
 from tekit.ir.stmt import Buffer, Stmt, Thread
 
 # These say where a node came from, or follow from its other fields.
-_IGNORED = frozenset({"origin", "element", "tensor", "free", "reads", "depth", "order"})
+_IGNORED = frozenset({"origin", "element", "region_reads", "tensor", "free", "reads", "depth", "order"})
 
 
 @cache

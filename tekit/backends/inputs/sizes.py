@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tekit.dsl.extern import ExternOp
-from tekit.dsl.scan import ScanOp
+from tekit.dsl.scan import ScanOp, requirements_of
 from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 from tekit.errors import ArgumentError
 from tekit.ir.dtypes import size_of
@@ -120,7 +120,7 @@ def choose_sizes(
     missing = [var for var in variables if var not in given]
     if not missing:
         return {var: given[var] for var in variables}
-    needs = [*needs, *[need for op in ops if isinstance(op, ComputeOp) for need in op.checked.requirements]]
+    needs = [*needs, *requirements_of(ops)]
     extents = {extent for op in ops for extent in op.output(0).shape if not extent.free.isdisjoint(missing)}
     for proposal in _proposals(len(missing)):
         chosen = given | {

@@ -17,7 +17,8 @@ from tekit.backends.oracle.approximation import Approximation, too_loose
 from tekit.backends.oracle.cache import Example, ExampleCache
 from tekit.backends.oracle.fingerprint import fingerprint
 from tekit.backends.oracle.stages import evaluate_tensors, rubbish
-from tekit.dsl.tensor import ComputeOp, PlaceholderOp, Tensor, upstream
+from tekit.dsl.scan import requirements_of
+from tekit.dsl.tensor import PlaceholderOp, Tensor, upstream
 from tekit.errors import ArgumentError, RunError
 from tekit.ir.dtypes import FLOATS
 from tekit.ir.expr import Var
@@ -99,7 +100,7 @@ class _TrialMaker:
         self.sizes = choose_sizes(self.ops, variables, known, needs)
         self.seed = seed
 
-        needs = [*needs, *[need for op in self.ops if isinstance(op, ComputeOp) for need in op.checked.requirements]]
+        needs = [*needs, *requirements_of(self.ops)]
         constrained = {var for need in needs for var in need.condition.free}
         constrained |= {var for op in self.ops for extent in op.output(0).shape for var in extent.free}
         self.free_scalars = [var for var in variables if var.type in FLOATS and var not in {*known, *constrained}]
