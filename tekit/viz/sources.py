@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import re
 
+from tekit.errors import TekitError
 from tekit.viz.assembly import hot_loop
 from tekit.viz.code import MAX_LINES, highlight_source, listing, source_html
-from tekit.viz.markup import Html, chooser, figures, note, styled
+from tekit.viz.markup import Html, chooser, error_html, figures, note, styled
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options
 
-_CAPTIONS = {"asm": "Assembly", "llvm": "LLVM", "python": "Python", "opencl": "OpenCL", "uop": "Micro-ops"}
+_CAPTIONS = {
+    "asm": "Assembly",
+    "llvm": "LLVM",
+    "python": "Python",
+    "opencl": "OpenCL",
+    "cuda": "CUDA",
+    "uop": "Micro-ops",
+}
 _NOISE = re.compile(r"\s+\.(?:file|section|text|globl|p2align|type|size|cfi_\w+)\b")
 
 
@@ -52,16 +60,19 @@ def _kinds(scene: Scene) -> list[str]:
         return [kind for kind in scene.function.sources() if kind != "ir"] or ["ir"]
     if str(scene.target) == "numba":
         return ["python"]
-    return ["opencl"] if scene.needs_opencl else ["asm", "llvm", "python"]
+    return ["opencl", "cuda"] if scene.needs_opencl else ["asm", "llvm", "python"]
 
 
 def _source(scene: Scene, kind: str) -> str:
-    from tekit.backends import opencl
+    from tekit.backends import cuda, opencl
     from tekit.backends.build import build
 
     assert scene.program is not None
-    if kind == "opencl":  # this needs no device
-        return source_html(opencl.source(scene.program), kind)
+    if kind in ("opencl", "cuda"):  # these need no device
+        try:
+            return source_html((cuda.source if kind == "cuda" else opencl.source)(scene.program), kind)
+        except TekitError as error:  # the other dialect may take it, so the buttons stay
+            return error_html(error)
     function = build(scene.program, target="cpu") if str(scene.target) == "sim" else scene.function
     source = function.get_source(kind)
     return assembly_html(source) if kind == "asm" else source_html(source, kind)

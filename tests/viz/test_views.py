@@ -16,6 +16,7 @@ from tekit import npu, te, viz
 from tekit.viz import cells, views
 from tekit.viz.code import MAX_LINES
 from tests.npu.pooling import pooling
+from tests.opencl.programs import mirrored
 from tests.viz.examples import blur, gpu_conv2d, matmul, named, refusing, send, tiled
 
 
@@ -129,6 +130,15 @@ def test_the_code_view_has_the_back_ends_text(kind):
     explorer = tekit.explore(*blur())
     explorer.show("Code", kind=kind)
     assert Page(explorer.html).texts("pre") == [explorer.function.get_source(kind).strip()]
+
+
+def test_the_code_view_offers_cuda_and_keeps_its_buttons_if_cuda_refuses():
+    explorer = tekit.explore(*mirrored(), target="sim")
+    explorer.show("Code", kind="cuda")
+    assert "__syncthreads();" in Page(explorer.html).texts("pre")[0]
+    explorer = tekit.explore(*mirrored(2, 2048), target="sim")
+    explorer.show("Code", kind="cuda")
+    assert "CUDA allows it 1,024" in explorer.html and 'value="opencl"' in explorer.html
 
 
 def test_simulators_give_code_and_costs():
