@@ -94,7 +94,7 @@ class Listing:
         first = op.written[0]
         if not isinstance(first, Reduce):
             return f"lambda {parameters}: {_one_or_tuple(map(spell, op.written))}{naming}"
-        inner = []  # a reduction axis whose range uses other axes can only be made inside the function
+        inner: list[str] = []  # a reduction axis whose range uses other axes can only be made inside the function
         for axis, start, extent in zip(first.axis, first.starts, first.extents, strict=True):
             is_inner = any(var.role != "size" for var in start.free | extent.free)
             if is_inner or id(axis) not in self.names:
@@ -146,15 +146,14 @@ def _one_or_tuple(items: Iterable[str]) -> str:
 def formula(expr: Expr, name: Callable[[Var | Tensor], str]) -> str:
     """An expression as Python, where `name` gives the variable of each tensor, axis and size."""
 
-    def spell(node: Expr, least: int = 0, typed: bool = False) -> str:
-        """`least` is the lowest precedence that needs no brackets here. Beside a `typed` operand, a number is bare."""
-        text, precedence = (_number(node, typed), _ATOM) if isinstance(node, Const) else compound(node)
+    def spell(node: Expr, least: int = 0) -> str:
+        """`least` is the lowest precedence that needs no brackets here."""
+        text, precedence = (_number(node), _ATOM) if isinstance(node, Const) else compound(node)
         if len(text) > _LONGEST:
             raise LimitError("this formula is too long to write out.")
         return text if precedence >= least else f"({text})"
 
     def compound(node: Expr) -> tuple[str, int]:
-        typed = not all(isinstance(arg, Const) for arg in node.args[isinstance(node, Select) :])
         match node:
             case Var():
                 return name(node), _ATOM
@@ -170,26 +169,27 @@ def formula(expr: Expr, name: Callable[[Var | Tensor], str]) -> str:
             case Cast((value,)):
                 return f"{spell(value, _ATOM)}.astype({node.dtype!r})", _ATOM
             case Select(operands):
-                return f"te.if_then_else({', '.join([spell(each, 0, typed) for each in operands])})", _ATOM
+                return f"te.if_then_else({', '.join(map(spell, operands))})", _ATOM
             case Op(operator, operands) if operator in _FUNCTIONS or not OPERATORS[operator].precedence:
                 function = _FUNCTIONS.get(operator, f"te.{operator}")
-                return f"{function}({', '.join([spell(each, 0, typed) for each in operands])})", _ATOM
+                return f"{function}({', '.join(map(spell, operands))})", _ATOM
             case Op(operator, (*left, right)):
                 row = OPERATORS[operator]
                 # Python chains `a < b < c`, so a comparison brackets its left side too.
-                before = [spell(each, row.precedence + (row.rule == "compare"), typed) for each in left]
-                after = spell(right, row.precedence + 1, typed)
+                before = [spell(each, row.precedence + (row.rule == "compare")) for each in left]
+                after = spell(right, row.precedence + 1)
                 return f"{before[0]} {row.python} {after}" if left else row.python + after, row.precedence
         raise LimitError(f"`{node}` cannot be written back as Python.")
 
     return spell(expr)
 
 
-def _number(constant: Const, typed: bool) -> str:
+def _number(constant: Const) -> str:
     text = repr(constant.value)
     if constant.type in FLOATS:
         # NumPy prints the fewest digits that tell a float from its neighbours.
         text = (
             str(np.dtype(constant.type).type(constant.value)) if math.isfinite(constant.value) else f"float({text!r})"
         )
-    return text if typed or constant.type in (INDEX, "float32") else f"te.const({text}, {constant.dtype!r})"
+    is_bare = constant.type in (INDEX, "int32", "float32", "bool")  # the types of Python's own numbers
+    return text if is_bare else f"te.const({text}, {constant.dtype!r})"

@@ -11,7 +11,7 @@ from tekit.viz.script import mentioned
 from tests.fuzz.trial import make
 from tests.viz.examples import send
 
-CASES = [(kind, seed) for kind in ("cpu", "gpu", "tensorized") for seed in range(8)]
+CASES = [(kind, seed) for kind in ("cpu", "gpu", "tensorized", "windows") for seed in range(8)]
 
 
 def shown(schedule, args):
@@ -47,6 +47,7 @@ def test_each_derived_control_gives_a_program_or_a_refusal(kind, seed):
     assert explorer.ir == ir
     if ir:
         exec(explorer.code, pasted := {})
+        assert kind == "tensorized" or "kept" not in explorer.code
         assert shown(pasted["s"], pasted["args"]) == ir
         for title, options in (
             ("IR", {}),
