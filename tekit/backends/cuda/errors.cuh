@@ -28,9 +28,10 @@ const char *check_arguments(size_t alignment, std::initializer_list<Argument> ar
     for (const Argument &a : arguments) {
         if (a.bytes == 0) continue;
         if (!a.start) return failure("`%s` is a null pointer.", a.name);
-        if ((size_t)a.start % alignment) return failure("`%s` must start on a multiple of %zu bytes.", a.name, alignment);
+        const size_t start = (size_t)a.start;
+        if (start % alignment) return failure("`%s` must start on a multiple of %zu bytes.", a.name, alignment);
         for (const Argument &b : arguments) {
-            const bool overlap = (size_t)a.start < (size_t)b.start + b.bytes && (size_t)b.start < (size_t)a.start + a.bytes;
+            const bool overlap = start < (size_t)b.start + b.bytes && (size_t)b.start < start + a.bytes;
             if (overlap && b.is_written && b.bytes > 0 && &a != &b)
                 return failure("`%s` shares memory with `%s`, which is written.", a.name, b.name);
         }

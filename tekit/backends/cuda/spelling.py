@@ -42,6 +42,7 @@ class CudaSpelling(Spelling):
         r"blockDim|blockIdx|dim3|gridDim|threadIdx|warpSize|cuda[A-Z].*|atomic[A-Z].*|tex2D|surf2Dwrite|u?longlong\d",
         *[f"{row.opencl}f" for row in OPERATORS.values() if row.opencl.isidentifier()],
         r"errno|std(in|out|err)|math_errhandling|[LP]_(ctermid|cuserid|tmpnam|tmpdir)|M_[A-Z0-9_]+(l|f\d*x?)",  # macros
+        "NV_.*",
         "Array|FaultRecord|Texture|checked|check_arguments|error|prefetch|shared_memory|stream|wmma",  # our own
     )
 

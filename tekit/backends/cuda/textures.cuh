@@ -20,7 +20,8 @@ struct Texture {
         rows = height;
         row_bytes = width * 4 * bits / 8;
         const cudaChannelFormatDesc texel = cudaCreateChannelDesc(bits, bits, bits, bits, cudaChannelFormatKindFloat);
-        TRY(checked(name, cudaMallocArray(&array, &texel, width ? width : 1, height ? height : 1, cudaArraySurfaceLoadStore)));
+        const size_t wide = width ? width : 1, high = height ? height : 1;  // CUDA has no empty arrays
+        TRY(checked(name, cudaMallocArray(&array, &texel, wide, high, cudaArraySurfaceLoadStore)));
         cudaResourceDesc resource = {};
         resource.resType = cudaResourceTypeArray;
         resource.res.array.array = array;
@@ -32,11 +33,12 @@ struct Texture {
         return checked(name, cudaCreateSurfaceObject(&surface, &resource));
     }
 
-    const char *copy_from(const void *data, cudaStream_t stream)
+    [[maybe_unused]] const char *copy_from(const void *data, cudaStream_t stream)
     {
         if (rows == 0 || row_bytes == 0) return nullptr;
+        const cudaMemcpyKind kind = cudaMemcpyDeviceToDevice;
         return checked("a copy to a texture",
-                       cudaMemcpy2DToArrayAsync(array, 0, 0, data, row_bytes, row_bytes, rows, cudaMemcpyDeviceToDevice, stream));
+                       cudaMemcpy2DToArrayAsync(array, 0, 0, data, row_bytes, row_bytes, rows, kind, stream));
     }
 };
 

@@ -48,7 +48,8 @@ class Memory:
 
     def capacity(self) -> Expr:
         """Elements to declare. An index that failed its check becomes 0, so no side is ever empty."""
-        return index.maximum(self.buffer.size, index.product([index.maximum(n, index.ONE) for n in self.buffer.shape]))
+        count = index.product([index.maximum(n, index.ONE) for n in self.buffer.shape])
+        return index.maximum(self.buffer.size, count) if self.buffer.strides else count
 
 
 def plan_memory(body: Body, staged: frozenset[Buffer]) -> dict[Buffer, Memory]:
