@@ -15,7 +15,7 @@ from tekit.files import write_atomically
 from tekit.runtime import nd
 from tekit.runtime.function import Function
 
-_SOURCE_KINDS = {"ll": "llvm", "s": "asm", "cl": "opencl", "cu": "opencl"}
+_SOURCE_KINDS = {"ll": "llvm", "s": "asm", "cl": "opencl", "cu": "cuda"}
 
 
 def array(arr: ArrayLike | nd.NDArray, device: nd.Device | None = None, *, ctx: nd.Device | None = None) -> nd.NDArray:
@@ -68,7 +68,7 @@ class RuntimeModule:
         return [] if self.type_key == "llvm" else [self]
 
     def get_source(self, fmt: str = "") -> str:
-        """The generated code: LLVM IR or "asm" for the CPU, and OpenCL C for any GPU."""
+        """The generated code: LLVM IR or "asm" for the CPU, and for any GPU OpenCL C, or "cu" for CUDA."""
         if not fmt and self.type_key == "llvm":
             fmt = "llvm"
         return self.function.get_source(_SOURCE_KINDS.get(fmt, fmt))
@@ -84,7 +84,7 @@ class RuntimeModule:
         tekit.save(self.function, file_name)
 
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
-        """Write the generated code, as text, to a file whose name ends in .ll, .s or .cl."""
+        """Write the generated code, as text, to a file whose name ends in .ll, .s, .cl or .cu."""
         kind = fmt or os.fspath(file_name).rpartition(".")[2]
         if kind not in _SOURCE_KINDS:
             raise ArgumentError(
