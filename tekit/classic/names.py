@@ -28,9 +28,10 @@ SYNONYMS = {
 
 _DEVICES = "device context=device gpu cuda=gpu opencl=gpu cl=gpu metal=gpu vulkan=gpu rocm=gpu"
 _CALLS = "call_pure_extern=call_pure call_intrin=call_pure"
-_CONVOLUTIONS = "conv2d conv2d_nchw conv2d_nhwc conv2d_hwcn depthwise_conv2d_nchw depthwise_conv2d_nhwc"
+_CONVOLUTIONS = """conv2d conv2d_nchw conv2d_nhwc conv2d_hwcn depthwise_conv2d_nchw depthwise_conv2d_nhwc
+    group_conv2d_nchw group_conv2d_nhwc"""
 _SCHEDULED = f"""injective elemwise broadcast reduce softmax concatenate extern dense pool global_pool adaptive_pool
-    argsort nms multibox_prior multibox_transform_loc multibox_detection {_CONVOLUTIONS}"""
+    batch_matmul argsort nms multibox_prior multibox_transform_loc multibox_detection {_CONVOLUTIONS}"""
 
 
 def _schedules(meaning: str) -> str:
@@ -76,7 +77,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.transform": {_HERE + "options": "PassContext"},
     "tvm.target": {_HERE + "targets": "Target=TvmTarget create=TvmTarget current_target=TvmTarget.current cuda"},
     "tvm.nd": {
-        "tekit.runtime.nd": "NDArray cpu",
+        "tekit.runtime.nd": "NDArray cpu from_dlpack",
         _HERE + "runtime": "array empty",
         _HERE + "targets": _DEVICES + " TVMContext=device",
     },
@@ -112,7 +113,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.autotvm.tophub": {"tekit.tune.tophub": "load_reference_log"},
     "tvm.topi": {
         "tekit.ops.basic": "* broadcast_add=add broadcast_sub=subtract broadcast_mul=multiply broadcast_div=divide",
-        _HERE + "topi": "sum prod mean softmax log_softmax matmul argsort get_const_tuple",
+        _HERE + "topi": "sum prod mean softmax log_softmax matmul argsort take strided_slice get_const_tuple",
     },
     "tvm.topi.tag": {
         _HERE + "topi": "ELEMWISE BROADCAST INJECTIVE COMM_REDUCE COMM_REDUCE_IDX is_broadcast is_injective"
@@ -121,8 +122,8 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.topi.x86": {_HERE + "topi": f"{_schedules('schedule_for_cpu')} {_CONVOLUTIONS}"},
     "tvm.topi.cuda": {_HERE + "topi": f"{_schedules('schedule_for_gpu')} {_CONVOLUTIONS}"},
     "tvm.topi.nn": {
-        "tekit.ops.basic": "pad get_pad_tuple dilate relu leaky_relu flatten",
-        _HERE + "topi": f"{_CONVOLUTIONS} dense softmax log_softmax pool pool2d global_pool",
+        "tekit.ops.basic": "pad get_pad_tuple dilate relu leaky_relu flatten layer_norm rms_norm",
+        _HERE + "topi": f"{_CONVOLUTIONS} dense batch_matmul softmax log_softmax pool pool2d global_pool",
     },
     "tvm.topi.utils": {
         "tekit.ops.basic": "const_matrix",

@@ -122,6 +122,65 @@ def conv2d(
     return _convolution(layout)(input, filter, strides, padding, dilation, out_dtype)
 
 
+def _grouped(layout: str) -> Callable[..., te.Tensor]:
+    def convolve(
+        Input: te.Tensor,
+        Filter: te.Tensor,
+        stride: Sizes,
+        padding: Sizes | str,
+        dilation: Sizes,
+        groups: int,
+        out_dtype: str | None = None,
+    ) -> te.Tensor:
+        dtype = out_dtype or Input.dtype
+        return ops.conv2d(Input, Filter, stride, padding, dilation, layout, groups=groups, out_dtype=dtype, widen=False)
+
+    convolve.__doc__ = f"Direct convolution of {layout} images, whose channels are cut into groups."
+    return convolve
+
+
+group_conv2d_nchw, group_conv2d_nhwc = map(_grouped, ("NCHW", "NHWC"))
+
+
+def batch_matmul(
+    tensor_a: te.Tensor,
+    tensor_b: te.Tensor,
+    oshape: Sequence[Size] | None = None,
+    out_dtype: str | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = True,
+) -> te.Tensor:
+    """A product for each of a batch of matrices. The second is read transposed unless told otherwise."""
+    result = ops.batch_matmul(tensor_a, tensor_b, transpose_a, transpose_b, out_dtype or tensor_a.dtype, widen=False)
+    _only("batch_matmul", "oshape", oshape, None, result.shape)
+    return result
+
+
+def take(
+    a: te.Tensor, indices: te.Tensor, axis: int | None = None, batch_dims: int = 0, mode: str = "clip"
+) -> te.Tensor:
+    """The elements of `a` at `indices`, which are clipped. Those that "fast" would read out of range raise."""
+    _only("take", "batch_dims", batch_dims, 0)
+    _only("take", "mode", mode, "fast", "wrap", "clip")
+    return ops.take(a, indices, axis, "raise" if mode == "fast" else mode)
+
+
+def strided_slice(
+    a: te.Tensor,
+    begin: Sequence[Size],
+    end: Sequence[Size],
+    strides: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    slice_mode: str = "end",
+) -> te.Tensor:
+    """A slice of `a`. In the mode "size", `end` holds its extents, with -1 for all the rest, and it has no strides."""
+    _only("strided_slice", "slice_mode", slice_mode, "size", "end")
+    if slice_mode == "end":
+        return ops.strided_slice(a, begin, end, strides, axes)
+    extents = [None if (known(extent) or 0) < 0 else extent for extent in end]
+    return ops.strided_slice(ops.strided_slice(a, begin, [], None, axes), [], extents, None, axes)
+
+
 def matmul(a: te.Tensor, b: te.Tensor, transp_a: bool = False, transp_b: bool = False) -> te.Tensor:
     """The product of two matrices, in the type of the first."""
     return ops.matmul(a, b, transp_a, transp_b, a.dtype, widen=False)

@@ -11,7 +11,7 @@ from tekit.ops.basic import *
 from tekit.ops.convolution import conv2d, depthwise_conv2d
 from tekit.ops.cook_toom import winograd_matrices
 from tekit.ops.detection import *
-from tekit.ops.linear import dense, matmul
+from tekit.ops.linear import batch_matmul, dense, matmul
 from tekit.ops.pooling import global_pool2d, pool2d
 from tekit.ops.scheduling import schedule
 from tekit.ops.windows import infer_stride

@@ -8,7 +8,7 @@ from tekit import te
 from tekit.errors import DefinitionError
 from tekit.ops import winograd, winograd_choice
 from tekit.ops.aliases import DType, Padding, Point, Sides, Workload
-from tekit.ops.checks import differ
+from tekit.ops.checks import differ, known
 from tekit.ops.conversions import accumulator_type, converted
 from tekit.ops.layouts import Filters, ImageLayout
 from tekit.ops.scheduling import described, shape_of
@@ -28,6 +28,7 @@ def conv2d(
     layout: str = "NCHW",
     algorithm: str = "direct",
     *,
+    groups: int = 1,
     out_dtype: DType | None = None,
     widen: bool = True,
     output_size: Sides | None = None,
@@ -41,55 +42,79 @@ def conv2d(
     padding: one number, (rows, columns), (top, left, bottom, right), "SAME" or "VALID".
     algorithm: "direct", "im2col", "winograd", or "auto", which takes Winograd where it is clearly faster.
         Winograd mixes the pixels of a tile, so a large or infinite one spoils outputs whose windows do not hold it.
+    groups: cuts the input and the output channels alike. Each filter spans the input channels of its own group.
     out_dtype: the result's type. Without it, integers of 8 and 16 bits give int32.
     widen: as for `matmul`.
     tile, points: for "winograd", the m of F(m, r) and the finite points to interpolate at.
     """
     images = ImageLayout.of(x, layout)
     filters = Filters(w, images)
-    _, channels, *image = images.sizes(x)
-    _, expected, *kernel = filters.sizes
-    if differ(channels, expected):
-        raise DefinitionError(
-            f"`{x.name}` has {channels} channels as {images.name}, but `{w.name}` takes {expected} as {filters.order}.",
-            "Check the layout and the order of the filters' dimensions.",
-        )
+    image, kernel = images.sizes(x)[2:], filters.sizes[2:]
+    groups = _checked_groups(x, filters, groups)
     if algorithm not in ALGORITHMS:
         raise DefinitionError(f"there is no algorithm called {algorithm!r}.", f"Use {', '.join(ALGORITHMS)}.")
     if algorithm != "winograd" and (tile is not None or points is not None):
         raise DefinitionError("`tile` and `points` belong to Winograd's algorithm.", 'Pass algorithm="winograd" too.')
-    window = SlidingWindow.over(x.name, tuple(image), tuple(kernel), stride, padding, dilation, output=output_size)
+    if groups > 1 and algorithm in ("im2col", "winograd"):
+        raise DefinitionError(f"the algorithm {algorithm!r} takes no groups.", 'Use algorithm="direct".')
+    window = SlidingWindow.over(x.name, image, kernel, stride, padding, dilation, output=output_size)
     wide, result = accumulator_type("conv2d", x, w, out_dtype, widen)
     if algorithm == "auto":
-        algorithm = "winograd" if winograd_choice.pays(x, filters, window, wide) else "direct"
+        algorithm = "winograd" if groups == 1 and winograd_choice.pays(x, filters, window, wide) else "direct"
     if algorithm == "winograd":
         transforms = winograd_choice.transforms_for(x, filters, window, wide, tile, points)
         tile = transforms.tile
     options = (window.stride, window.padding, window.dilation, images.name, algorithm, x.dtype, tile)
-    workload = ("conv2d", shape_of(x), shape_of(w), *options)
+    workload: Workload = ("conv2d", shape_of(x), shape_of(w), *options)
+    if groups > 1:  # a log knows a convolution of one group without this
+        workload += (groups,)
     if algorithm == "winograd":
         return converted(winograd.convolve(x, filters, window, wide, transforms, workload), result)
-    convolve = _direct if algorithm == "direct" else _im2col
-    return converted(convolve(x, filters, window, wide, workload), result)
+    if algorithm == "im2col":
+        return converted(_im2col(x, filters, window, wide, workload), result)
+    return converted(_direct(x, filters, window, groups, wide, workload), result)
 
 
-def _direct(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, workload: Workload) -> Tensor:
-    """Each output is the sum over its window and all channels."""
-    images = filters.images
-    batch, channels, _, _ = images.sizes(x)
+def _checked_groups(x: Tensor, filters: Filters, groups: int) -> int:
+    """`groups`, once it is known to share out the channels of both the images and the filters."""
+    count, w, images = known(groups), filters.tensor, filters.images
+    if count is None or count < 1:
+        raise DefinitionError(f"conv2d cannot have {groups!r} groups.", "Give a positive whole number.")
+    channels, (outputs, expected, _, _) = images.sizes(x)[1], filters.sizes
+    if differ(channels, expected * count):
+        for_each = f" for each of {count} groups" if count > 1 else ""
+        raise DefinitionError(
+            f"`{x.name}` has {channels} channels as {images.name}, "
+            f"but `{w.name}` takes {expected}{for_each} as {filters.order}.",
+            "Check the layout, the order of the filters' dimensions, and `groups`.",
+        )
+    if count > 1 and (not known(outputs) or outputs % count):
+        raise DefinitionError(
+            f"the {outputs} filters of `{w.name}` cannot be shared equally among {count} groups.",
+            f"Their number must be a constant, and a positive multiple of {count}.",
+        )
+    return count
+
+
+def _direct(x: Tensor, filters: Filters, window: SlidingWindow, groups: int, dtype: str, workload: Workload) -> Tensor:
+    """Each output is the sum over its window and its group's channels."""
+    images, batch = filters.images, filters.images.sizes(x)[0]
+    outputs, channels, _, _ = filters.sizes
     padded = window.padded(x, images)
     ry, rx = window.taps()
     rc = te.reduce_axis((0, channels), "rc")
     order = [ry, rx, rc] if filters.order == "HWIO" else [rc, ry, rx]  # as the filters lie in memory
 
     def element(n: PrimExpr, c: PrimExpr, h: PrimExpr, w: PrimExpr) -> PrimExpr:
-        pixel = images.read(padded, n, rc, *window.under(h, w, ry, rx))
+        first = c // (outputs // groups) * channels if groups > 1 else 0
+        pixel = images.read(padded, n, first + rc, *window.under(h, w, ry, rx))
         total: PrimExpr = te.sum(pixel.astype(dtype) * filters.read(c, rc, ry, rx).astype(dtype), axis=order)
         return total
 
-    parts = {"padded": padded}
-    about = described("conv2d", workload, parts, layout=filters.results, window=window, data=padded, filters=filters)
-    return filters.results.compute((batch, filters.sizes[0], *window.output), element, "conv2d", **about)
+    is_depthwise = groups > 1 and known(channels) == 1 and not images.block
+    facts = {"layout": filters.results, "window": window, "data": padded, "filters": filters, "groups": groups}
+    about = described("depthwise_conv2d" if is_depthwise else "conv2d", workload, {"padded": padded}, **facts)
+    return filters.results.compute((batch, outputs, *window.output), element, "conv2d", **about)
 
 
 def _im2col(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, workload: Workload) -> Tensor:

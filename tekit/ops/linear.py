@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tekit import te
+from tekit.dsl.compute import broadcast_shape
 from tekit.errors import DefinitionError
-from tekit.ops.aliases import DType
+from tekit.ops.aliases import DType, Index
 from tekit.ops.basic import identity
-from tekit.ops.checks import differ
+from tekit.ops.checks import differ, known, need_tensor
 from tekit.ops.conversions import accumulator_type, converted, is_float, need_fit
 from tekit.ops.layouts import has_rank
 from tekit.ops.scheduling import described, shape_of
@@ -31,14 +34,30 @@ def matmul(
     return converted(*_product("matmul", a, b, transpose_a, transpose_b, out_dtype, widen))
 
 
+def batch_matmul(
+    a: Tensor,
+    b: Tensor,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    out_dtype: DType | None = None,
+    *,
+    widen: bool = True,
+) -> Tensor:
+    """`matmul` of the last two dimensions. Those before them count the matrices, and broadcast as in NumPy."""
+    return converted(*_product("batch_matmul", a, b, transpose_a, transpose_b, out_dtype, widen))
+
+
 def _product(
     operator: str, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, out_dtype: DType | None, widen: bool
 ) -> tuple[Tensor, str]:
     """The product in its accumulator's type, and the type that the result is to have."""
-    has_rank(a, 2, "matrices")
-    has_rank(b, 2, "matrices")
-    rows, depth = a.shape[::-1] if transpose_a else a.shape
-    other_depth, columns = b.shape[::-1] if transpose_b else b.shape
+    name = "batch_matmul" if operator == "batch_matmul" else "matmul"
+    need_tensor(operator, a, b)
+    for operand in a, b:
+        has_rank(operand, max(operand.ndim, 2) if name == "batch_matmul" else 2, "matrices")
+    batch = broadcast_shape([a.shape[:-2], b.shape[:-2]])
+    rows, depth = a.shape[:-3:-1] if transpose_a else a.shape[-2:]
+    other_depth, columns = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
     if differ(depth, other_depth):
         raise DefinitionError(
             f"cannot multiply `{a.name}`, {rows} x {depth}, by `{b.name}`, {other_depth} x {columns}.",
@@ -48,15 +67,23 @@ def _product(
     b = identity(b) if b is a else b  # so that a schedule can cache each side in its own way
     k = te.reduce_axis((0, depth), "k")
 
-    def element(i: PrimExpr, j: PrimExpr) -> PrimExpr:
-        left = a[k, i] if transpose_a else a[i, k]
-        right = b[j, k] if transpose_b else b[k, j]
+    def element(*at: PrimExpr) -> PrimExpr:
+        *matrix, i, j = at
+        left = _entry(a, matrix, k, i) if transpose_a else _entry(a, matrix, i, k)
+        right = _entry(b, matrix, j, k) if transpose_b else _entry(b, matrix, k, j)
         total: PrimExpr = te.sum(left.astype(wide) * right.astype(wide), axis=k)
         return total
 
-    workload = ("matmul", shape_of(a), shape_of(b), bool(transpose_a), bool(transpose_b), a.dtype)
+    workload = (name, shape_of(a), shape_of(b), bool(transpose_a), bool(transpose_b), a.dtype)
     about = described("matmul", workload, right=b, transpose_b=transpose_b)
-    return te.compute((rows, columns), element, "matmul", **about), result
+    axes = [*[f"b{number}" for number in range(len(batch))], "i", "j"]
+    return te.compute((*batch, rows, columns), element, name, varargs_names=axes, **about), result
+
+
+def _entry(operand: Tensor, matrix: Sequence[Index], row: Index, column: Index) -> PrimExpr:
+    """An element of the operand's matrix that the result's `matrix` is made from."""
+    places = zip(matrix[len(matrix) + 2 - operand.ndim :], operand.shape[:-2], strict=True)
+    return operand(*[0 if known(extent) == 1 else at for at, extent in places], row, column)
 
 
 def dense(

@@ -47,6 +47,15 @@ def matmul(
 
 
 @_template
+def batch_matmul(
+    a: Shape, b: Shape, transpose_a: bool = False, transpose_b: bool = False, dtype: str = "float32"
+) -> list[Tensor]:
+    """The template of `ops.batch_matmul`."""
+    A, B = te.placeholder(a, dtype, "A"), te.placeholder(b, dtype, "B")
+    return [A, B, linear.batch_matmul(A, B, transpose_a, transpose_b)]
+
+
+@_template
 def conv2d(
     x: Shape,
     w: Shape,
@@ -57,10 +66,11 @@ def conv2d(
     algorithm: str = "direct",
     dtype: str = "float32",
     tile: int | None = None,
+    groups: int = 1,
 ) -> list[Tensor]:
     """The template of `ops.conv2d`."""
     X, W = te.placeholder(x, dtype, "X"), te.placeholder(w, dtype, "W")
-    return [X, W, convolution.conv2d(X, W, stride, padding, dilation, layout, algorithm, tile=tile)]
+    return [X, W, convolution.conv2d(X, W, stride, padding, dilation, layout, algorithm, groups=groups, tile=tile)]
 
 
 @_template

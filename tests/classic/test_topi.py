@@ -66,3 +66,31 @@ def test_a_float16_product_is_its_own_reduction():
 def test_the_helpers_of_the_library_are_not_names_of_topi():
     assert {"relu", "sum"} <= set(dir(topi))
     assert not {"working_type", "product", "AxisReduction"} & set(dir(topi))
+
+
+def test_take_clips_and_slices_may_give_sizes():
+    A, At = te.placeholder((4, 5), name="A"), te.placeholder((3,), "int32", "At")
+    a, at = numbers(4, 5), np.int32([-1, 2, 9])
+    taken = topi.take(A, At, axis=1)
+    same(run(te.create_schedule(taken.op), [A, At, taken], a, at), a[:, [0, 2, 4]])
+    for B, expected in [
+        (topi.strided_slice(A, [3, 1], [0, 99], [-1, 2]), a[3:0:-1, 1::2]),
+        (topi.strided_slice(A, [-3, 1], [2, -1], slice_mode="size"), a[1:3, 1:]),
+    ]:
+        same(run(te.create_schedule(B.op), [A, B], a), expected)
+
+
+def test_batch_matmul_transposes_its_second_operand():
+    A, B = te.placeholder((2, 3, 5), name="A"), te.placeholder((1, 4, 5), name="B")
+    C = topi.nn.batch_matmul(A, B, (2, 3, 4))
+    a, b = numbers(2, 3, 5), numbers(1, 4, 5)
+    same(run(topi.x86.schedule_batch_matmul([C]), [A, B, C], a, b), a @ b[0].T)
+
+
+def test_grouped_convolutions():
+    for layout, shapes in ("nchw", [(1, 6, 5, 7), (4, 3, 3, 3)]), ("nhwc", [(1, 5, 7, 6), (3, 3, 3, 4)]):
+        X, W = map(te.placeholder, shapes)
+        Y = getattr(topi.nn, f"group_conv2d_{layout}")(X, W, 1, 1, 1, 2)
+        x, w = (numbers(*shape) for shape in shapes)
+        expected = getattr(topi.testing, f"conv2d_{layout}_python")(x, w, 1, 1, 2)
+        same(run(te.create_schedule(Y.op), [X, W, Y], x, w), expected)

@@ -1,5 +1,6 @@
 """Seeded random matmuls, convolutions and poolings with NumPy's answers, to run on any target."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,6 +78,18 @@ def matmul(seed):
     )
 
 
+def batch_matmul(seed):
+    rng = np.random.default_rng(seed)
+    rows, depth, columns = (pick(rng, 1, *numbers(rng, 2, 20, 2), *numbers(rng, 21, 110, 2)) for _ in range(3))
+    batches = pick(rng, [(3,), (3,)], [(2, 3), (2, 3)], [(2, 1), (3,)], [(3,), ()], [(), (2,)], [(1,), (2, 1)])
+    dtype, flips = pick(rng, "float32", "float32", "float64", "int8"), rng.random(2) < 0.4
+    a, b = values(rng, (*batches[0], rows, depth), dtype), values(rng, (*batches[1], depth, columns), dtype)
+    inputs = declared(A=a.swapaxes(-1, -2).copy() if flips[0] else a, B=b.swapaxes(-1, -2).copy() if flips[1] else b)
+    about = f"batch_matmul {list(inputs)}, transposed {flips}"
+    case = Case(about, inputs, ops.batch_matmul(*inputs, *flips), a.astype("int64") @ b.astype("int64"))
+    return followed(rng, case, columns)
+
+
 def _geometry(rng, kernel, plain=False):
     """Options and an image that the kernel fits on."""
     stride, dilation = ((1, 1) if plain or rng.random() < 0.5 else numbers(rng, 1, 3, 2) for _ in range(2))
@@ -110,6 +123,25 @@ def im2col(seed):
 
 def winograd(seed):
     return conv2d(seed, "winograd")
+
+
+def grouped(seed):
+    rng = np.random.default_rng(seed)
+    layout, kernel = reference.LAYOUTS[seed % 4], pick(rng, (1, 1), (3, 3), numbers(rng, 1, 4, 2))
+    options, image = _geometry(rng, kernel)
+    groups, channels, outputs = pick(rng, 2, 3, 5), pick(rng, 1, 2, 4, 6), pick(rng, 1, 2, 4, 8, 19, 32)
+    blocks = (math.gcd(channels, 4), math.gcd(groups * outputs, 8)) if layout == "NCHWc" else (1, 1)
+    dtype = pick(rng, "float32", "float32", "int8")
+    x = values(rng, (pick(rng, 1, 2), groups * channels, *image), dtype)
+    w = values(rng, (groups * outputs, channels, *kernel), dtype)
+    inputs = declared(X=reference.images_as(layout, x, blocks[0]), W=reference.filters_as(layout, w, *blocks))
+    parts = [
+        reference.conv2d(*pair, *options) for pair in zip(np.split(x, groups, 1), np.split(w, groups), strict=True)
+    ]
+    y = ops.conv2d(*inputs, *options, layout, pick(rng, "direct", "auto"), groups=groups)
+    expected = reference.images_as(layout, np.concatenate(parts, 1), blocks[1])
+    case = Case(f"{groups} groups {layout} {list(inputs)} {options}", inputs, y, expected)
+    return followed(rng, case, _bias_shape(layout, len(w), blocks[1]))
 
 
 def _images(rng, layout, image, dtype):
@@ -151,4 +183,4 @@ def pooling(seed):
     return Case(f"{kind} {layout} {list(inputs)} {options}", inputs, y, expected, 1e-6)
 
 
-KINDS = (matmul, conv2d, im2col, winograd, depthwise, pooling)
+KINDS = (matmul, conv2d, im2col, winograd, depthwise, pooling, batch_matmul, grouped)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import cast as assume_type
@@ -11,6 +12,7 @@ import numpy as np
 
 from tekit import te, tir
 from tekit.dsl.compute import elementwise
+from tekit.errors import DefinitionError
 from tekit.ops.aliases import DType, Extent, Scalar, TensorLike
 from tekit.ops.checks import need_tensor
 from tekit.ops.conversions import as_element, is_float, need_fit, number_of, type_range, working_type
@@ -157,6 +159,24 @@ def leaky_relu(x: Tensor, alpha: TensorLike) -> Tensor:
         return te.if_then_else(x > 0, x, (x.astype(working_type(x.dtype)) * slope).astype(x.dtype))
 
     return _apply("leaky_relu", body, x, alpha)
+
+
+def gelu(x: TensorLike, approximate: str = "none") -> Tensor:
+    """`x` times the normal distribution's share below `x`: by `erf`, or with `approximate="tanh"` by a cubic's tanh."""
+    if approximate not in ("none", "tanh"):
+        raise DefinitionError(f"gelu has no approximation called {approximate!r}.", 'Use "none" or "tanh".')
+
+    def body(given: PrimExpr) -> PrimExpr:
+        dtype = given.dtype if is_float(given.dtype) else "float32"
+        x = given.astype(working_type(dtype))
+        if approximate == "none":
+            share = (1 + te.erf(x * te.const(math.sqrt(0.5), x.dtype))) * 0.5
+        else:  # (1 + tanh(u)) / 2 is sigmoid(2 u), in which nothing cancels
+            cubic = x * (1 + x * x * te.const(0.044715, x.dtype))
+            share = te.sigmoid(cubic * te.const(math.sqrt(8 / math.pi), x.dtype))
+        return (x * share).astype(dtype)
+
+    return _apply("gelu", body, x)
 
 
 def relu_grad(x: Tensor, grad: Tensor) -> Tensor:

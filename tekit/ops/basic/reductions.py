@@ -1,4 +1,4 @@
-"""Reductions over whole axes, and softmax, which is built from two of them."""
+"""Reductions over whole axes."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from tekit import te
 from tekit.errors import DefinitionError
 from tekit.ops.aliases import Axes, Extent
-from tekit.ops.basic.pointwise import exp, log
-from tekit.ops.checks import axis_number, axis_numbers, known, need_tensor
+from tekit.ops.checks import axis_numbers, known, need_tensor
 from tekit.ops.conversions import as_index, converted, is_float, working_type
 from tekit.ops.summation import is_long, long_sum
 from tekit.te import Tensor
@@ -162,26 +161,3 @@ def argmax(data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_
 def argmin(data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False) -> Tensor:
     """Where the first smallest element is, as for `argmax`. NaN is the smallest."""
     return _arg_extreme("argmin", data, axis, keepdims, select_last_index)
-
-
-def _less_the_maximum(operator: str, x: Tensor, axis: int) -> Tensor:
-    """`x` less its largest element along `axis`, so that no exponential overflows."""
-    need_tensor(operator, x)
-    if not is_float(x.dtype):
-        raise DefinitionError(f"{operator} needs floats, and `{x.name}` is {x.dtype}.", "Convert it with ops.cast.")
-    wide = converted(x, working_type(x.dtype))
-    shifted: Tensor = wide - max(wide, axis_number(operator, axis, x.ndim), keepdims=True)
-    return shifted
-
-
-def softmax(x: Tensor, axis: int = -1, *, compensated: bool = True) -> Tensor:
-    """`exp(x)`, scaled to sum to 1 along `axis`."""
-    powers = exp(_less_the_maximum("softmax", x, axis))
-    return converted(powers / sum(powers, axis, keepdims=True, compensated=compensated), x.dtype)
-
-
-def log_softmax(x: Tensor, axis: int = -1, *, compensated: bool = True) -> Tensor:
-    """The logarithm of `softmax(x, axis)`, which stays finite where that is too small to hold."""
-    shifted = _less_the_maximum("log_softmax", x, axis)
-    total = sum(exp(shifted), axis, keepdims=True, compensated=compensated)
-    return converted(shifted - log(total), x.dtype)

@@ -17,10 +17,12 @@ from tekit.tune import Config
 def direct(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """Vectors run across the output channels, but for two kinds of NCHW convolution that do better along the pixels."""
     layout, window = result.op.attrs["layout"], result.op.attrs["window"]
-    if layout.name == "NCHW" and size(window.kernel) == size(window.stride) == 1:
+    groups = result.op.attrs["groups"]
+    planes = size([layout.sizes(result)[1]]) // groups
+    if layout.name == "NCHW" and groups == size(window.kernel) == size(window.stride) == 1:
         _pointwise_planes(s, cfg, result, last)
-    elif layout.name == "NCHW" and size([result.shape[1]]) < min(machine.lanes(result.dtype), size(window.output[1:])):
-        _few_planes(s, cfg, result, last)
+    elif layout.name == "NCHW" and planes < min(machine.lanes(result.dtype), size(window.output[1:])):
+        _few_planes(s, cfg, result, last, planes)
     else:
         _across_channels(s, cfg, result, last)
 
@@ -28,12 +30,12 @@ def direct(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
 def _across_channels(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """Pixels are the rows and output channels the columns. The filters are packed ahead."""
     layout, window, filters, padded = (result.op.attrs[name] for name in ("layout", "window", "filters", "data"))
-    matrix = _pixels_by_channels(layout)
+    matrix, groups = _pixels_by_channels(layout), result.op.attrs["groups"]
     is_pointwise = size(window.kernel) == size(window.stride) == 1
     is_copied = window.leaves_the_image or layout.name in ("NCHW", "HWCN")
     # Each image is a matrix of its own, unless the batch is contiguous in memory or one image has too few pixels.
     by_image = layout.name.startswith("NCHW") or (layout.name == "NHWC" and is_copied and size(window.output) >= 100)
-    matrix = MatrixView(matrix.rows[1:] if by_image else sorted(matrix.rows), matrix.columns)
+    matrix = MatrixView(matrix.rows[1:] if by_image else sorted(matrix.rows), matrix.columns, groups)
     product = Product(s, cfg, result, matrix, 0 if is_pointwise else size([result.shape[matrix.rows[-1]]]))
 
     sums = s[product.sums]
@@ -47,7 +49,7 @@ def _across_channels(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> 
         unroll_steps(sums, cfg, rc)
     steps, outputs = ("IHWi", "Oo") if layout.block else ("HWI", "O")
     weights = MatrixView(
-        [filters.order.index(letter) for letter in steps], [filters.order.index(letter) for letter in outputs]
+        [filters.order.index(letter) for letter in steps], [filters.order.index(letter) for letter in outputs], groups
     )
     product.pack_ahead(pack(s, filters.tensor, product.sums, weights, product.width))
 
@@ -74,10 +76,10 @@ def _pointwise_planes(s: Schedule, cfg: Config, result: Tensor, last: Tensor) ->
     product.write_out(last, matrix, panels)
 
 
-def _few_planes(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
-    """Too few output channels to fill a vector, as in filtering a photograph: vectors run along the rows."""
+def _few_planes(s: Schedule, cfg: Config, result: Tensor, last: Tensor, count: int) -> None:
+    """A group's `count` of output channels is too few to fill a vector, as in a photograph: vectors run along rows."""
     lanes, room = machine.lanes(result.dtype), machine.registers() // 2
-    planes = even_part(size([result.shape[1]]), room)
+    planes = even_part(count, room)
     tile = {1: planes, 3: lanes * knob(cfg, "vectors", (1, 2, 4, 8), min(room // planes, 4))}
     steps = trip_count(result.op.reduce_axis)
     sums = reduce_tiles(s, result, last, tile, machine.threads(size(result.shape) * steps / lanes))

@@ -23,6 +23,7 @@ class Product:
     def __init__(self, s: Schedule, cfg: Config, result: Tensor, matrix: MatrixView, run: int = 0) -> None:
         self.s, self.cfg, self.result, self.run = s, cfg, result, run
         self.rows, self.columns = (size(result.shape[at] for at in part) for part in (matrix.rows, matrix.columns))
+        self.columns //= matrix.groups
         self.depth = trip_count(result.op.reduce_axis)
         self.height, self.width = machine.register_tile(cfg, self.rows, self.columns, result.dtype, self.depth, run)
         self.threads = machine.threads(size(result.shape) * self.depth / machine.lanes(result.dtype))
@@ -99,21 +100,23 @@ class Product:
 @rule("cpu", "matmul")
 def matmul(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """The right operand is packed as it is needed, or ahead if it is a layer's weights."""
-    right, is_weights = result.op.attrs["right"], result.op.attrs["transpose_b"]
-    rows, columns = (size([extent]) for extent in result.shape)
-    is_small = size(right.shape) * machine.bytes_of(right.dtype) <= machine.NEAREST_CACHE
-    if 1 in (rows, columns) or (rows <= FEW_ROWS and not is_weights and not is_small):  # packing would not pay
+    right, is_transposed = result.op.attrs["right"], result.op.attrs["transpose_b"]
+    rows, columns = (size([extent]) for extent in result.shape[-2:])
+    is_small = size(right.shape[-2:]) * machine.bytes_of(right.dtype) <= machine.NEAREST_CACHE
+    if 1 in (rows, columns) or (rows <= FEW_ROWS and not is_transposed and not is_small):  # packing would not pay
         any_stage(s, cfg, result, last)
         return
-    matrix = MatrixView([0], [1])
+    matrix = MatrixView([-2], [-1])
     product = Product(s, cfg, result, matrix)
     unroll_steps(s[product.sums], cfg)
-    if is_weights:
-        product.pack_ahead(pack(s, right, product.sums, MatrixView([1], [0]), product.width))
-        product.write_out(last, matrix)
+    if is_transposed:
+        panels = pack(s, right, product.sums, MatrixView([-1], [-2]), product.width)
+        if right.ndim == 2:
+            product.pack_ahead(panels)
+        product.write_out(last, matrix, None if right.ndim == 2 else panels)
     elif knob(cfg, "pack", (False, True), not is_small):
         panels = pack(s, right, product.sums, matrix, product.width)
-        panel, k, _ = s[panels].op.axis
+        *_, panel, k, _ = s[panels].op.axis
         s[panels].reorder(k, panel)
         product.write_out(last, matrix, panels)
     else:

@@ -19,6 +19,12 @@ class MatrixView:
 
     rows: Sequence[int]
     columns: Sequence[int]
+    groups: int = 1  # the columns are those of this many matrices, side by side
+
+    def columns_by_group(self, stage: Stage) -> list[IterVar]:
+        """The loop over the groups, if there are several, and then the one over a group's columns."""
+        column = fused(stage, [stage.op.axis[at] for at in self.columns])
+        return list(stage.split(column, nparts=self.groups)) if self.groups > 1 else [column]
 
     def tile(self, stage: Stage, height: int, width: int) -> tuple[IterVar, IterVar, IterVar, IterVar]:
         """Walk each matrix tile by tile: `(down, across, row, column)`."""
@@ -27,7 +33,11 @@ class MatrixView:
         others = [axis for axis in stage.op.axis if axis not in rows + columns]
         if others + rows + columns != list(stage.op.axis):
             stage.reorder(*others, *rows, *columns)
-        return stage.tile(fused(stage, rows), fused(stage, columns), height, width)
+        row = fused(stage, rows)
+        *group, column = self.columns_by_group(stage)
+        if group:
+            stage.reorder(*group, row)
+        return stage.tile(row, column, height, width)
 
 
 def sum_in_registers(s: Schedule, result: Tensor, matrix: MatrixView, height: int, width: int) -> Tensor:
@@ -62,8 +72,9 @@ def in_panels(s: Schedule, tensor: Tensor, matrix: MatrixView, width: int) -> Te
     rows, columns = ([stage.op.axis[at] for at in part] for part in (matrix.rows, matrix.columns))
     if len(columns) > 1:
         stage.reorder(*rows, *columns)
-    panel, column = stage.split(fused(stage, columns), width)
-    return change_layout(s, tensor, panel, *rows, column)
+    *group, column = matrix.columns_by_group(stage)
+    panel, column = stage.split(column, width)
+    return change_layout(s, tensor, *group, panel, *rows, column)
 
 
 def change_layout(s: Schedule, tensor: Tensor, *loops: IterVar) -> Tensor:

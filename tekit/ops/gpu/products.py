@@ -15,7 +15,7 @@ from tekit.tune import Config
 @rule("gpu", "matmul")
 def matmul(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """A product with a vector reuses nothing, so it is scheduled as any reduction."""
-    if min(size([extent]) for extent in result.shape) == 1:
+    if min(size([extent]) for extent in result.shape[-2:]) == 1:
         any_stage(s, cfg, result, last)
     else:
         product(s, cfg, result, last)

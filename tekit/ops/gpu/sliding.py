@@ -42,10 +42,12 @@ def convolution(s: Schedule, cfg: Config, result: Tensor, last: Tensor, memory: 
     about = result.op.attrs
     data, filters = about["data"], about["filters"]
     sides = _sides(cfg, result, _CONVOLUTION)
-    in_block, (_, channels, *kernel) = filters.images.block or 1, filters.sizes
+    in_block, (outputs, channels, *kernel) = filters.images.block or 1, filters.sizes
     lengths = _lengths(result, sides)
     weights_bytes = lengths["C"] * size(kernel) * np.dtype(filters.tensor.dtype).itemsize
     step_bytes = (_patch_bytes(result, lengths) + weights_bytes) * in_block
+    if about["groups"] > 1 and outputs // about["groups"] % lengths["C"]:
+        memory = "global"  # the tile straddles groups, so its threads read different channels
     memory = _memory(cfg, result, memory, step_bytes, [data, filters.tensor])
     step = in_block
     if memory == "shared":
@@ -66,7 +68,7 @@ def convolution(s: Schedule, cfg: Config, result: Tensor, last: Tensor, memory: 
 
 
 def depthwise(s: Schedule, cfg: Config, result: Tensor, last: Tensor, memory: str = "shared") -> None:
-    _channelwise(s, cfg, result, last, memory, result.op.attrs["weights"])
+    _channelwise(s, cfg, result, last, memory, result.op.attrs.get("weights"))
 
 
 rule("gpu", "conv2d")(convolution)
