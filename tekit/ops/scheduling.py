@@ -8,6 +8,9 @@ A rule is a function `rule(s, cfg, result, last)`, registered for a family of ta
     last    the end of the elementwise chain that follows `result`, or `result` itself. Those between are inlined.
 
 The rule for the tag "*" takes each stage that is left.
+
+Reductions whose results are read along their own rows, as in a softmax, are fused with those readers (`rows.py`).
+A family's entry in `row_rules` schedules the last reader. Stages that it does not place get their own rules inside it.
 """
 
 from __future__ import annotations
@@ -22,14 +25,17 @@ from tekit.errors import ArgumentError, TargetError
 from tekit.ir.depth import recursive
 from tekit.ops.aliases import Extent, Workload
 from tekit.ops.checks import plain
+from tekit.ops.rows import RowRule, Rows, find_rows
+from tekit.ops.sizing import Readers, is_read_once, reads_of
 from tekit.runtime.target import Target
 from tekit.te import Operation, Schedule, Tensor
+from tekit.tir import IterVar
 
 Rule = Callable[[Schedule, tune.Config, Tensor, Tensor], None]
-Readers = Mapping[Operation, list[Operation]]
 
 _FAMILIES = {"cpu": "cpu", "numba": "cpu", "opencl": "gpu", "sim": "gpu"}
 _rules: dict[tuple[str, str], Rule] = {}
+row_rules: dict[str, RowRule] = {}
 # A stage is not inlined past this many operations, so that long chains stay cheap to lower.
 _LONGEST_INLINED = 200
 
@@ -79,11 +85,19 @@ def schedule(
     family = _FAMILIES[target.kind.name]
     s = te.create_schedule(tensor)
     ops = [stage.op for stage in s.stages if not isinstance(stage.op, te.PlaceholderOp)]
-    groups = _groups(s, ops, family)
+    groups, rows_of = _groups(s, ops, family)
     heads = {op for op, _ in groups}
     prefixes = _knob_prefixes([op for op in ops if op in heads], family)
     with target, config or nullcontext():
+        sites: dict[Rows, IterVar] = {}
         for op, last in groups:
+            if s[op].attachment or s[op].inlined:  # its consumer's rule has placed it
+                continue
+            if rows := rows_of.get(last):
+                if last is rows.last:
+                    sites[rows] = row_rules[family].schedule(s, rows)
+                    continue
+                s[last].compute_at(s[rows.last], sites[rows])
             chosen = _rules[family, op.tag] if _has_rule(op, family) else _rules[family, "*"]
             with config.scope(prefixes[op]) if config else nullcontext(_config(op, target)) as cfg:
                 chosen(s, cfg, op.output(0), last.output(0))
@@ -113,18 +127,29 @@ def _config(op: Operation, target: Target) -> tune.Config:
     return tune.config_for(f"ops.{workload[0]}", workload[1:], target) if workload else tune.Config()
 
 
-def _groups(s: Schedule, ops: list[Operation], family: str) -> list[tuple[Operation, Operation]]:
-    """Inline what is best inlined, and pair each stage that is left with its last follower, consumers first."""
+def _groups(
+    s: Schedule, ops: list[Operation], family: str
+) -> tuple[list[tuple[Operation, Operation]], dict[Operation, Rows]]:
+    """Inline what is best inlined, and pair each stage that is left with its last follower, consumers first.
+
+    Also say which stages are computed together, a few rows at a time.
+    """
     readers: dict[Operation, list[Operation]] = defaultdict(list)
     for op in ops:
         for source in dict.fromkeys(tensor.op for tensor in op.input_tensors):
             readers[source].append(op)
-    taken = {part.op for op in ops if _has_rule(op, family) for part in op.attrs["parts"].values()}
+    parts = {op: [part.op for part in op.attrs["parts"].values()] for op in ops if _has_rule(op, family)}
     # A scan runs these a row at a time.
-    taken |= {part.op for op in ops if isinstance(op, te.ScanOp) for part in (*op.init, *op.update)}
-    owned = set(taken)
+    parts |= {op: [part.op for part in (*op.init, *op.update)] for op in ops if isinstance(op, te.ScanOp)}
+    owned = {part for its_parts in parts.values() for part in its_parts}
+    # An operator's rule chooses its own loops. Only a long sum's is content with a few rows of another stage's.
+    apart = {each for op, its_parts in parts.items() if op.tag != "comm_reduce" for each in (op, *its_parts)}
+    apart |= {each for op in ops if isinstance(op, te.ScanOp) for each in op.cell}
+    plain_ops = [op for op in ops if isinstance(op, te.ComputeOp) and op not in apart]
+    rows_of = find_rows(plain_ops, readers, s.outputs, row_rules[family].pays)
+    taken = owned | {rows.last for rows in rows_of.values()}
     sizes: dict[Operation, int] = {}
-    groups = []
+    groups: list[tuple[Operation, Operation]] = [(op, op) for op, rows in rows_of.items() if op is rows.last]
     for op in ops:
         if op in taken or not (isinstance(op, te.ComputeOp) or _has_rule(op, family)):
             continue
@@ -132,6 +157,8 @@ def _groups(s: Schedule, ops: list[Operation], family: str) -> list[tuple[Operat
         if isinstance(op, te.ComputeOp) and (op.reduce_axis or _has_rule(op, family)):
             while (follower := _follower(s, chain[-1], readers)) and follower not in taken:
                 if _has_rule(follower, family) or len(chain) * 4 > _LONGEST_INLINED:
+                    break
+                if rows_of.get(follower) is not rows_of.get(op):
                     break
                 chain.append(follower)
             for between in chain[1:-1]:
@@ -141,17 +168,13 @@ def _groups(s: Schedule, ops: list[Operation], family: str) -> list[tuple[Operat
             (reader,) = readers[op]
             size = len(list(ir.nodes(op.body))) + sum(sizes.get(tensor.op, 0) for tensor in op.input_tensors)
             is_free = reader not in owned and not _has_rule(reader, family)
-            if is_free and size <= _LONGEST_INLINED and _is_read_once(op, reader):
+            if is_free and size <= _LONGEST_INLINED and is_read_once(op, reader):
                 s[op].compute_inline()
                 sizes[op] = size
                 continue
         groups.append((op, chain[-1]))
     position = {op: number for number, op in enumerate(ops)}
-    return sorted(groups, key=lambda group: -position[group[1]])
-
-
-def _reads(reader: te.ComputeOp, op: Operation) -> list[ir.Load]:
-    return [node for node in ir.nodes(reader.body) if isinstance(node, ir.Load) and node.source.op is op]
+    return sorted(groups, key=lambda group: -position[group[1]]), rows_of
 
 
 def _follower(s: Schedule, op: Operation, readers: Readers) -> te.ComputeOp | None:
@@ -163,19 +186,8 @@ def _follower(s: Schedule, op: Operation, readers: Readers) -> te.ComputeOp | No
         return None
     if reader.shape != op.output(0).shape:
         return None
-    for read in _reads(reader, op):
+    for read in reads_of(op, reader):
         for at, axis, extent in zip(read.args, reader.axis, shape_of(op.output(0)), strict=True):
             if at is not axis.var and not (isinstance(extent, int) and extent == 1 and not at.free):
                 return None
     return reader
-
-
-def _is_read_once(op: te.ComputeOp, reader: Operation) -> bool:
-    """Whether inlining `op` repeats no work: it only moves data, or its reader visits each element about once."""
-    if not isinstance(reader, te.ComputeOp):
-        return False
-    if all(isinstance(value, ir.Load | ir.Const) for value in op.body) and not reader.reduce_axis:
-        return True
-    reads = _reads(reader, op)
-    axes = [axis.var for axis in reader.axis + reader.reduce_axis if axis.range.extent.hi > 1]
-    return len(reads) == 1 and all(var in reads[0].free for var in axes)

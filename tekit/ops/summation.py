@@ -182,7 +182,7 @@ def _running_totals(blocks: Tensor, count: int, name: str) -> Tensor:
         return _compensated_sum((blocks(*steps, *at), te.const(0, blocks.dtype)), steps)
 
     names = [axis.name for axis in blocks.op.axis[count:]]
-    made = te.compute(blocks.shape[count:], total, f"{name}.running", varargs_names=names)
+    made = te.compute(blocks.shape[count:], total, f"{name}.running", "comm_reduce", varargs_names=names)
     totals: Tensor = made[0] if isinstance(made, tuple) else made
     return totals
 

@@ -90,6 +90,31 @@ def test_random_pipelines(seed):
     compare(tekit.build(ops.schedule(list(pipeline.outputs)), pipeline.args), pipeline)
 
 
+def random_row_graph(rng):
+    """Reductions along any axes, broadcast back and mixed with transpositions, shifts and earlier results."""
+    shape = [int(rng.choice([1, 2, 5, 19, 37])) for _ in range(rng.integers(1, 4))]
+    a = values(rng, shape, "float64")
+    inputs = declared(A=a)
+    made = list(inputs.items())
+    for _ in range(rng.integers(1, 5)):
+        (X, x), (Other, other) = made[-1], made[rng.integers(len(made))]
+        axes = tuple({int(axis) for axis in rng.integers(len(shape), size=rng.integers(1, 3))})
+        name = str(rng.choice(["sum", "max", "min"]))
+        Y, y = Other - getattr(ops, name)(X, axes, True), other - getattr(np, name)(x, axes, keepdims=True)
+        if rng.random() < 0.3:
+            Y, y = Y[..., ::-1] + X, y[..., ::-1] + x
+        made.append((Y, y))
+    Y, y = made[-1]
+    return inputs, *[(Y, y), (ops.transpose(Y), y.T), (ops.sum(Y, -1) + 1, y.sum(-1) + 1)][rng.integers(3)]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_reductions_with_their_readers(seed):
+    inputs, Y, expected = random_row_graph(np.random.default_rng(seed))
+    for target in "cpu", "sim":
+        np.testing.assert_array_equal(run(Y, inputs, target), expected)
+
+
 def test_a_long_chain_is_inlined_in_pieces():
     a = values(rng, (3, 50))
     (Y,) = inputs = declared(A=a)
@@ -136,3 +161,25 @@ def test_tiles_stay_tight_on_real_sizes(seed):
     (sums,) = [buffer for buffer in buffers if buffer.name.endswith(".local")]
     assert sums.size is sums.shape[-2] * sums.shape[-1]
     assert all(int(buffer.shape[2]) <= 12 * 8 for buffer in buffers if buffer.name in ("V", "M"))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_an_epilogue_makes_no_region_larger(seed):
+    """A bias, a residual and a relu are broadcasts, which read a dimension of extent 1 at 0 and not at its axis."""
+    sizes = np.random.default_rng(seed)
+    layout, kind = ["NHWC", "NCHW"][seed % 2], ["direct", "winograd", "grouped", "depthwise", "im2col"][seed // 2 % 5]
+    side = {"N": [1, 1, 3], "H": [1, 5, 14, 56], "W": [1, 7, 45, 56], "C": [8, 64, 96]}
+    side = {letter: int(sizes.choice(choices)) for letter, choices in side.items()}
+    channels, kernel = side["C"], 3 if kind == "winograd" else int(sizes.choice([1, 3, 5]))
+    groups = {"grouped": int(sizes.choice([2, 4])), "depthwise": channels}.get(kind, 1)
+    X = te.placeholder([side[letter] for letter in layout])
+    order = {"R": kernel, "I": channels // groups, "O": channels}
+    W = te.placeholder([order[letter] for letter in ("RRIO" if layout == "NHWC" else "OIRR")])
+    bias = te.placeholder([channels if letter == "C" else 1 for letter in layout])
+    Y = ops.conv2d(X, W, 1, "SAME", 1, layout, kind if groups == 1 else "direct", groups=groups)
+
+    def memory(last):
+        program = tekit.lower(ops.schedule(last), [X, W, bias, last])
+        return sorted(int(stmt.buffer.size) for stmt in ir.walk(program) if isinstance(stmt, ir.Allocate))
+
+    assert all(fused <= alone for fused, alone in zip(memory(ops.relu(Y + bias + X)), memory(Y), strict=True))

@@ -96,7 +96,7 @@ def test_large_windows_hold_the_right_pixels(layout):
         assert_array_equal(found, reference.images_as(layout, reference.pool2d(x, "avg", *options), 3))
 
 
-@pytest.mark.parametrize("target", ["plain", "cpu"])
+@pytest.mark.parametrize("target", ["plain", "cpu", "opencl"])
 def test_softmax_down_long_columns(target):
     x = np.full((100_000, 2), -0.5, "float32")
     x[0] = 0

@@ -5,7 +5,17 @@ from __future__ import annotations
 from tekit.ops.cpu import machine
 from tekit.ops.cpu.loops import reduce_tiles, schedule_injective, sums_by_tile, tile_loops, unroll_and_vectorize
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import ceil_div, even_part, has_fixed_bounds, knob, reads, size, trip_count
+from tekit.ops.sizing import (
+    can_regroup,
+    ceil_div,
+    even_part,
+    has_fixed_bounds,
+    knob,
+    long_dimensions,
+    reads,
+    size,
+    trip_count,
+)
 from tekit.te import ComputeOp, Schedule, Tensor
 from tekit.tir import IterVar
 from tekit.tune import Config
@@ -18,8 +28,6 @@ FEW_ROWS = 24
 def any_stage(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """A reduction runs in vectors across its results or along itself, whichever reads memory in order."""
     op, lanes = result.compute_op, machine.lanes(result.dtype)
-    if s[result].attachment:  # its consumer's rule has placed it
-        return
     if not op.reduce_axis:
         schedule_injective(s, last)
         return
@@ -29,9 +37,7 @@ def any_stage(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     threads = machine.threads(size(result.shape) * steps / lanes * machine.STREAMING)
     if has_fixed_bounds(op):
         across = _contiguous_reads(op, spatial[-1]) if spatial else 0
-        # A person's own reducer may break ties by order, so it keeps its order.
-        can_regroup = op.combiner.built_in or op.tag == "comm_reduce"
-        if can_regroup and steps >= 2 * lanes and _contiguous_reads(op, reduced[-1]) > across:
+        if can_regroup(op) and steps >= 2 * lanes and _contiguous_reads(op, reduced[-1]) > across:
             _reduce_in_lanes(s, cfg, result, last, threads)
             return
         if across and op.num_outputs == 1:
@@ -53,13 +59,13 @@ def _contiguous_reads(op: ComputeOp, axis: IterVar) -> int:
 
 def _reuse_dimensions(result: Tensor) -> list[int]:
     """The dimensions along which neighbouring results have a read in common."""
-    long = [at for at, extent in enumerate(result.shape) if extent.hi > 1]
+    long = long_dimensions(result.op)
     return [at for at in long if any(result.op.axis[at].var not in read.free for read in reads(result.compute_op))]
 
 
 def _reduce_across(s: Schedule, cfg: Config, result: Tensor, last: Tensor, threads: int) -> None:
     """Each lane has a result of its own. Several rows share each read that does not depend on the row."""
-    column = max(at for at, extent in enumerate(result.shape) if extent.hi > 1)
+    column = long_dimensions(result.op)[-1]
     row = [at for at in _reuse_dimensions(result) if at != column][-1:]
     rows, columns = size(result.shape[at] for at in row), size([result.shape[column]])
     line = machine.line(result.dtype)

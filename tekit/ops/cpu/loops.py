@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tekit.ops.cpu import machine
-from tekit.ops.sizing import ceil_div, extent_of, reads, size, trip_count
+from tekit.ops.sizing import ceil_div, extent_of, long_dimensions, reads, size, trip_count
 from tekit.te import ComputeOp, Schedule, Stage, Tensor
 from tekit.tir import IterVar
 
@@ -29,7 +29,7 @@ def unroll_and_vectorize(stage: Stage, *axes: IterVar) -> None:
 def parallelize_outer(stage: Stage, steps: Mapping[IterVar, int], threads: int) -> None:
     """Run the outermost of these loops in parallel, fusing as many as it takes to keep the threads equally busy."""
     loops, counts = list(steps), list(steps.values())
-    if threads > 1 and math.prod(counts) > 1:
+    if threads > 1 and math.prod(counts) > 1 and not stage.attachment:  # else its consumer has the threads
         for taken in range(1, len(loops) + 1):
             iterations = math.prod(counts[:taken])
             if iterations % threads == 0 or iterations >= 16 * threads:
@@ -45,14 +45,14 @@ def tile_loops(stage: Stage, tile: Tile, threads: int, *attached: Stage) -> None
         if at in tile:
             axis, inner[at] = stage.split(axis, tile[at])
         steps[axis] = count
+    steps = steps or {stage.fuse(): 1}  # a scalar has no loop of its own to attach to
     if inner:
         stage.reorder(*steps, *[inner[at] for at in tile])
         unroll_and_vectorize(stage, *[inner[at] for at in tile])
     for other in attached:
         if not other.scope:
             other.set_scope("local")
-        if steps:
-            other.compute_at(stage, list(steps)[-1])
+        other.compute_at(stage, list(steps)[-1])
     parallelize_outer(stage, steps, threads)
 
 
@@ -74,7 +74,7 @@ def reduce_tiles(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads:
 def schedule_injective(s: Schedule, tensor: Tensor, in_parallel: bool = True) -> None:
     """A stage that is no reduction: vectors along its last long dimension, and threads over the first ones."""
     stage, width = s[tensor], machine.lanes(tensor.dtype)
-    long = [at for at, extent in enumerate(tensor.shape) if extent.hi > 1]
+    long = long_dimensions(tensor.op)
     if not long:
         return
     first = long[-1]  # the first of the dimensions that are fused to make the vectors

@@ -23,8 +23,6 @@ _PARTS = 64
 @rule("gpu", "*")
 def any_stage(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     op = result.compute_op
-    if s[result].attachment:  # its consumer's rule has placed it
-        return
     if not op.reduce_axis:
         schedule_injective(s, last)
         return
