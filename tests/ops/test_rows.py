@@ -94,7 +94,7 @@ def test_the_cpu_keeps_only_a_tile_of_rows(kind, axis, monkeypatch):
     X = te.placeholder((2000, 1500))
     Y = KINDS[kind][0](X, axis)
     (loop,) = tekit.lower(ops.schedule(Y), [X, Y]).body
-    assert max(int(stmt.buffer.bytes) for stmt in ir.walk(loop.body) if isinstance(stmt, ir.Allocate)) <= 256 << 10
+    assert max(int(stmt.buffer.bytes) for stmt in ir.walk(loop.body) if isinstance(stmt, ir.Allocate)) <= 1 << 20
 
 
 @pytest.mark.parametrize("target", ["cpu", "sim"])

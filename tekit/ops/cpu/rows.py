@@ -31,7 +31,8 @@ def by_rows(s: Schedule, rows: Rows) -> IterVar:
         tiled = rows.dimensions[-1] if rows.contiguous is None else rows.contiguous
         count, row_bytes = steps.pop(loops[tiled]), rows.length * machine.bytes_of(dtype)
         # Rows that lie side by side are read in strips, which must be wide for the processor to fetch them ahead.
-        unit, room = (1, machine.NEAREST_CACHE // 4) if rows.contiguous is None else (SIDE_BY_SIDE, machine.CACHE)
+        # That matters more than which of the caches holds a strip.
+        unit, room = (1, machine.NEAREST_CACHE // 4) if rows.contiguous is None else (SIDE_BY_SIDE, 4 * machine.CACHE)
         ways = ceil_div(threads, size(steps.values()))
         height = unit * even_part(ceil_div(count, unit), room // (row_bytes * unit), ways)
         tile, loops[tiled] = stage.split(loops[tiled], height)
