@@ -31,6 +31,7 @@ from tekit.dsl.constructors import (
     Sub,
     Var,
 )  # fmt: skip
+from tekit.dsl.dot_products import best_dot_product, dot_product
 from tekit.dsl.functions import *
 from tekit.dsl.ir_builder import stmt_seq
 from tekit.dsl.reducers import comm_reducer, max, min, sum

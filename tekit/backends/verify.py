@@ -133,7 +133,7 @@ def verify(
         function = build(schedule, args, target, constants=constants, passes=passes)
     # First, because a faulty intrinsic is easier to understand alone.
     intrinsics = intrinsics_of(schedule) if isinstance(schedule, Schedule) else []
-    for intrinsic in intrinsics:
+    for intrinsic in [each for each in intrinsics if not each.is_warp_wide]:
         _verify_intrinsic(intrinsic, function.target, passes, seed)
     params, fixed = parameters(function), dict(constants or {})
     if function.constants:
@@ -150,6 +150,11 @@ def intrinsics_of(schedule: Schedule) -> list[TensorIntrin]:
 
 
 def _verify_intrinsic(intrinsic: TensorIntrin, target: Any, passes: Sequence[Pass], seed: int) -> Report:
+    if intrinsic.is_warp_wide:
+        raise ArgumentError(
+            f"`{intrinsic.name}` works on fragments, which only other intrinsics can fill and read.",
+            "Verify a schedule that uses it.",
+        )
     reports = []
     for schedule, args in trial_schedules(intrinsic):
         # These schedules bind no threads, so the simulator stands in for a GPU.

@@ -16,10 +16,10 @@ from tekit.dsl.stage import Stage
 from tekit.dsl.tensor import ComputeOp, Tensor
 from tekit.errors import ScheduleError
 from tekit.ir import index, values
-from tekit.ir.expr import Expr, Reduce, Var, is_static, loop_variable
+from tekit.ir.expr import Cast, Expr, Load, Reduce, Var, is_static, loop_variable
 from tekit.ir.index import ZERO
 from tekit.ir.prove import holds
-from tekit.ir.rewrite import rebuild, substitute, substituter
+from tekit.ir.rewrite import rebuild, rewriter, substitute, substituter
 from tekit.ir.spans import static_bound
 
 
@@ -33,16 +33,24 @@ def _axis(name: str, extent: Expr, iter_type: int = IterVar.DataPar) -> IterVar:
     return IterVar(Range(ZERO, extent), name, iter_type)
 
 
-def copy_of(tensor: Tensor, scope: str) -> ComputeOp:
+def copy_of(tensor: Tensor, scope: str, dtype: str) -> ComputeOp:
     """`A.scope[ax0, ax1...] = A[ax0, ax1...]`"""
     axis = [_axis(f"ax{number}", extent) for number, extent in enumerate(tensor.shape)]
-    return _derived(f"{tensor.name}.{scope}", None, axis, [tensor(*axis)])
+    return _derived(f"{tensor.name}.{scope}", None, axis, [values.cast(tensor(*axis), dtype)])
 
 
 def reading(op: ComputeOp, old: Tensor, new: Tensor) -> ComputeOp:
     """`op`, reading `new` wherever it read `old`."""
-    redirect = substituter({}, lambda load, at: values.load(new if load.source is old else load.source, at))
-    return op.with_body(map(redirect, op.checked.body))
+
+    def redirect(node: Expr) -> Expr | None:
+        match node:
+            case Load(source, at) if source is old:
+                return values.cast(values.load(new, at), old.dtype)
+            case Cast((Cast((Load(source) as wider,)) as narrowed,)) if source is new and narrowed.type == old.dtype:
+                return values.cast(wider, node.type)  # its value fits the narrow type, so it need not pass through that
+        return None
+
+    return op.with_body(map(rewriter(redirect), op.checked.body))
 
 
 def _relations(stage: Stage, of_reduction: bool) -> list[Relation]:

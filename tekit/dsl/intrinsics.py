@@ -14,8 +14,9 @@ from tekit.dsl.handwritten import check_names, check_statements
 from tekit.dsl.ir_builder import to_body
 from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 from tekit.errors import DefinitionError
+from tekit.ir.builtins import FRAGMENT_SCOPES
 from tekit.ir.depth import recursive
-from tekit.ir.expr import Var
+from tekit.ir.expr import MachineForm, Var
 from tekit.ir.stmt import Body
 
 
@@ -33,6 +34,7 @@ class TensorIntrin:
     body: Body | None
     reduce_init: Body | None
     reduce_update: Body | None
+    form: MachineForm | None = None  # for one from `decl_instruction`
 
     @property
     def inputs(self) -> Array[Tensor]:
@@ -42,6 +44,11 @@ class TensorIntrin:
     def tensors(self) -> Array[Tensor]:
         """The tensor that each of `buffers` stands for."""
         return self.inputs + self.op.outputs
+
+    @property
+    def is_warp_wide(self) -> bool:
+        """Whether all the threads of a warp run it together."""
+        return any(buffer.scope in FRAGMENT_SCOPES for buffer in self.buffers)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise DefinitionError(

@@ -14,6 +14,7 @@ from tekit.dsl.stage import Stage, StageGraph
 from tekit.dsl.steps import primitive
 from tekit.dsl.tensor import ComputeOp, Operation, Tensor
 from tekit.errors import ScheduleError
+from tekit.ir import dtypes
 from tekit.ir.depth import recursive
 from tekit.ir.expr import Load
 from tekit.ir.rewrite import loads
@@ -74,8 +75,11 @@ class Schedule(StageGraph):
 
     @primitive
     @recursive
-    def cache_read(self, tensor: Tensor, scope: str, readers: object) -> Tensor:
-        """Make a copy of `tensor` in `scope`, which `readers` then read instead. Place it with compute_at."""
+    def cache_read(self, tensor: Tensor, scope: str, readers: object, dtype: object = None) -> Tensor:
+        """Make a copy of `tensor` in `scope`, which `readers` then read instead. Place it with compute_at.
+
+        The copy may have a wider `dtype`, to suit an instruction.
+        """
         source = self[tensor]
         tensor = tensor if isinstance(tensor, Tensor) else source.op.output(0)
         stages = list(dict.fromkeys(self[reader] for reader in several(readers)))
@@ -89,7 +93,13 @@ class Schedule(StageGraph):
             legality.is_computed(stage, "redirect the reads of")
         if not stages:
             raise ScheduleError(f"a cache of `{tensor.name}` needs at least one reader.")
-        cache = dataflow.copy_of(tensor, known_scope(scope))
+        type = tensor.dtype if dtype is None else dtypes.parse(dtype)
+        if not dtypes.holds_all_of(type, tensor.dtype):
+            raise ScheduleError(
+                f"cannot cache `{tensor.name}` as {type}, which lacks some values of {tensor.dtype}.",
+                "A schedule may not change a result: use a wider type, or convert in the definition.",
+            )
+        cache = dataflow.copy_of(tensor, known_scope(scope), type)
         redirected = [dataflow.reading(stage.compute_op, tensor, cache.output(0)) for stage in stages]
         self._insert(cache, scope, self.stages.index(source) + 1)
         for stage, op in zip(stages, redirected, strict=True):

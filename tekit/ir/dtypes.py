@@ -67,6 +67,13 @@ def wrap(value: int, type: str) -> int:
     return value if lo <= value <= hi else int((value - lo) % (hi - lo + 1) + lo)
 
 
+def holds_all_of(wide: str, narrow: str) -> bool:
+    """Whether every value of one type is exactly a value of another."""
+    if wide in FLOATS and narrow in FLOATS:
+        return BITS[wide] >= BITS[narrow]
+    return wide not in FLOATS and LIMITS[wide][0] <= LIMITS[narrow][0] and LIMITS[narrow][1] <= LIMITS[wide][1]
+
+
 def common(left: str, right: str) -> str:
     """TVM's promotion: a float beats an integer, then the wider wins, then the unsigned."""
     if left == right:

@@ -225,6 +225,26 @@ class Call(Expr):
     __match_args__ = ("name", "args")
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class MachineForm:
+    """One of a processor's vector instructions, in LLVM's names, and what it computes in each lane."""
+
+    name: str
+    features: tuple[str, ...]  # a processor has it if it has all of these
+    lanes: int
+    formula: Expr  # in `operands`
+    operands: tuple[tuple[Var, ...], ...]  # for each vector that it takes, the values side by side in one lane
+    is_packed: bool  # LLVM spells every operand's type as the result's
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Native(Expr):
+    """`form`'s formula of `args`, as a single instruction. Only the CPU's passes make these."""
+
+    form: MachineForm
+    __match_args__ = ("form", "args")
+
+
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Text(Expr):
     """A string, as an argument of a `Call`."""

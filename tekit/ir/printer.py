@@ -9,7 +9,23 @@ from dataclasses import dataclass
 from tekit.ir import dtypes, index
 from tekit.ir.depth import recursive
 from tekit.ir.dispatch import describe
-from tekit.ir.expr import Call, Cast, Checked, Const, Expr, Load, Op, Reduce, Select, Sum, Text, Var, Window, variable
+from tekit.ir.expr import (
+    Call,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Native,
+    Op,
+    Reduce,
+    Select,
+    Sum,
+    Text,
+    Var,
+    Window,
+    variable,
+)
 from tekit.ir.names import Names
 from tekit.ir.operators import OPERATORS
 from tekit.ir.rewrite import nodes
@@ -300,6 +316,8 @@ class _Printer:
                 return f"checked({self.text(value)})", _ATOM
             case Call(name, args):
                 return f"{name}({self.commas(args)})", _ATOM
+            case Native(form, args):
+                return f"{form.name}({self.commas(args)})", _ATOM
             case Text(value):
                 return repr(value), _ATOM
             case Window(source):

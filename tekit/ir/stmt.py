@@ -15,7 +15,7 @@ from tekit.errors import Location
 from tekit.ir import index
 from tekit.ir.dispatch import as_html, describe
 from tekit.ir.dtypes import size_of
-from tekit.ir.expr import Expr, Fault, Var
+from tekit.ir.expr import Expr, Fault, MachineForm, Var
 
 TEXTURE_SCOPES = ("global.texture", "global.texture-weight", "global.texture-nhwc")
 UNROLL_PRAGMAS = ("auto_unroll_max_step", "unroll_explicit")
@@ -220,6 +220,7 @@ class Intrinsic(Stmt):
 
     name: str
     body: Body
+    form: MachineForm | None = None  # an instruction that the CPU may use for the arithmetic in `body`
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

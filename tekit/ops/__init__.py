@@ -7,6 +7,7 @@ Each operator returns a tensor, and `ops.schedule(tensor, target)` gives a good 
 """
 
 from tekit.ops import cpu, gpu, templates
+from tekit.ops.attention import attention
 from tekit.ops.basic import *
 from tekit.ops.convolution import conv2d, depthwise_conv2d
 from tekit.ops.cook_toom import winograd_matrices

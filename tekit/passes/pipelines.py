@@ -5,6 +5,7 @@ The simulator and the "numba" target have none: they take the lowered program as
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import partial
 
 from tekit.passes.distribute_vectors import distribute_vectors
@@ -21,6 +22,7 @@ from tekit.passes.outline import outline
 from tekit.passes.partition_loops import partition_loops
 from tekit.passes.registers import promote_to_registers
 from tekit.passes.reuse_memory import reuse_memory
+from tekit.passes.select_instructions import select_instructions
 from tekit.passes.strip_mine import cpu_widths, opencl_widths, strip_mine
 from tekit.passes.trim_loops import trim_loops
 from tekit.passes.unroll import unroll
@@ -29,12 +31,13 @@ from tekit.passes.unroll_short_loops import unroll_short_loops
 LARGEST_ON_STACK = 1 << 14  # bytes of a temporary, on the CPU
 
 
-def cpu_passes(vector_bytes: int) -> list[NamedPass]:
-    """For a processor whose vector registers are this wide."""
+def cpu_passes(vector_bytes: int, features: Collection[str] = ()) -> list[NamedPass]:
+    """For a processor whose vector registers are this wide, and that has these of LLVM's features."""
     return [
-        # These four come first, while the program is small: every later copy inherits what they did.
+        # These five come first, while the program is small: every later copy inherits what they did.
         NamedPass("outline", outline),
         NamedPass("reuse memory", partial(reuse_memory, largest_on_stack=LARGEST_ON_STACK)),
+        NamedPass("select instructions", partial(select_instructions, features=features, vector_bytes=vector_bytes)),
         NamedPass("fuse multiply-adds", fuse_multiply_adds),
         NamedPass("trim loops", trim_loops),
         # Before partitioning, which treats an unrolled loop as part of a tile.

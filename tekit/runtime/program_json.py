@@ -14,6 +14,8 @@ from tekit import ir
 from tekit.dsl.axes import THREAD_TAGS
 from tekit.dsl.buffers import window
 from tekit.dsl.compute import placeholder
+from tekit.dsl.dot_products import NAMES as DOT_PRODUCTS
+from tekit.dsl.dot_products import dot_product
 from tekit.ir import dtypes, index, values
 from tekit.ir.depth import make_room, recursive
 from tekit.ir.dtypes import BOOL, FLOATS, HANDLE, INDEX, LIMITS, UNBOUNDED
@@ -267,7 +269,9 @@ class _Decoder:
                 _expect(len(known) == len(threads), "a kernel with an impossible grid")
                 return ir.Kernel(name, threads, self.body(inner), origin=origin)
             case ["intrinsic", str(name), inner]:
-                return ir.Intrinsic(name, self.body(inner), origin=origin)
+                # A file names no LLVM code, so only tekit's own instructions are found again.
+                form = dot_product(name).form if name in DOT_PRODUCTS else None
+                return ir.Intrinsic(name, self.body(inner), form, origin=origin)
             case ["barrier"]:
                 return ir.Barrier(origin=origin)
         raise ValueError(f"{entry!r:.60} is no statement")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from tekit.ir.expr import Call, Checked, Const, Expr, Load, Op, Select
+from tekit.ir.expr import Call, Checked, Const, Expr, Load, Native, Op, Select
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import UNROLLED_KINDS, Allocate, Body, For, If, Kernel, Let, Program, Stmt, Store, Subroutine
 from tekit.ir.visit import children, expressions, walk
@@ -90,6 +90,7 @@ _MEASURES: dict[str, Measure] = {
     "fused multiply-adds": lambda program: sum(isinstance(each, Op) and each.name == "fma" for each in _nodes(program)),
     "checked indices": lambda program: sum(isinstance(node, Checked) for node in _nodes(program)),
     "calls": lambda program: sum(isinstance(node, Call) for node in _nodes(program)),
+    "instructions selected": lambda program: sum(isinstance(node, Native) for node in _nodes(program)),
     "buffers that reuse memory": lambda program: len(_reuses(program)),
     "memory reused": _bytes_reused,
     "vectors in registers at once": lambda program: _in_registers(program, vectors=True),
@@ -105,6 +106,7 @@ TELLING = {
     "split host and device": ("kernels",),
     "reuse memory": ("buffers that reuse memory", "memory reused"),
     "fuse multiply-adds": ("fused multiply-adds",),
+    "select instructions": ("instructions selected",),
     "trim loops": ("guards",),
     "emulate tensor cores": ("calls", "loops"),
     "emulate shuffles": ("calls", "stores in all"),

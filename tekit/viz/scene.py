@@ -98,7 +98,7 @@ class Scene:
             return GPU_PASSES
         from tekit.backends.cpu import host
 
-        return cpu_passes(host().vector_bytes)
+        return cpu_passes(host().vector_bytes, host().features)
 
     @cached_property
     def snapshots(self) -> list[Snapshot]:

@@ -97,3 +97,9 @@ def test_refusals(threads, write, words):
 def test_ragged_tiles_are_refused(sizes, words):
     with pytest.raises(tekit.ScheduleError, match=words):
         tekit.lower(*tensor_core_matmul(*sizes))
+
+
+def test_verify_takes_a_schedule_with_tensor_cores_but_not_one_of_its_intrinsics_alone():
+    tekit.verify(*tensor_core_matmul(32, 16, 32, tiles=(1, 1)), "sim")
+    with pytest.raises(tekit.ArgumentError, match="Verify a schedule that uses it"):
+        tekit.verify(tir.wmma.mma())

@@ -83,7 +83,7 @@ class _Entry(FunctionWriter):
 def translate(lowered: Program, sizes: Sequence[Var], machine: Machine) -> LlvmModule:
     """Run the CPU's passes and print the result, for a frame that holds its arrays and then `sizes`."""
     has_calls = contains(lowered, Call)
-    program = run_target_passes(lowered, cpu_passes(machine.vector_bytes))
+    program = run_target_passes(lowered, cpu_passes(machine.vector_bytes, machine.features))
     module = LlvmModule(machine, has_calls)
     entry = _Entry(module, [*[param for param in program.params if isinstance(param, Buffer)], *sizes])
     with entry.code.loop("run", FIRST, LAST, ()):

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial, reduce
 
 from tekit.analysis.access_patterns import Footprints
 from tekit.analysis.speculation import Speculation
-from tekit.backends.cpu import arithmetic, lane_order, memory
+from tekit.backends.cpu import arithmetic, instructions, lane_order, memory
 from tekit.backends.cpu.arithmetic import IN_MEMORY, IN_REGISTER, fits_32_bits
 from tekit.backends.cpu.memory import Address
 from tekit.backends.cpu.ssa import Builder, Value, constant, vector
 from tekit.ir import index, values
 from tekit.ir.dtypes import FLOATS, INDEX
-from tekit.ir.expr import Call, Cast, Checked, Const, Expr, Load, Op, Select, Sum, Var
+from tekit.ir.expr import Call, Cast, Checked, Const, Expr, Load, Native, Op, Select, Sum, Var
 from tekit.ir.stmt import Buffer, Footprint
 
 # Of a choice between values with longer chains of operations than this, only the side taken is computed.
@@ -108,8 +109,24 @@ class ExpressionWriter:
                 return self._select(test, then, otherwise, self.kind_of(node), lanes)
             case Checked():
                 return self._checked(node, lanes)
+            case Native(form, args):
+                rest = iter(args)
+                groups = [[next(rest) for _ in group] for group in form.operands]
+                return instructions.call(code, form, [self._side_by_side(group) for group in groups])
         assert isinstance(node, Call)
         return self.call(node)
+
+    def _side_by_side(self, group: Sequence[Expr]) -> Value:
+        """One vector, which has a value of each of `group` for the first lane, then for the second, and so on."""
+        code, kind = self.code, IN_REGISTER[group[0].type]
+        places = [self.address(each.source, each.args) for each in group if type(each) is Load]
+        if len(group) > 1 and len(places) == len(group) and not self.mask and memory.are_neighbours(places):
+            steps = tuple([step + number for step in places[0].steps or () for number in range(len(group))])
+            loaded = memory.load(code, replace(places[0], steps=steps, is_in_pairs=False))
+            return loaded if places[0].lanes > 1 else instructions.repeated(code, loaded, self.lanes)
+        vectors = [self.shaped(each, kind, self.lanes) for each in group]
+        lanes = [code.lane(each, lane) for lane in range(self.lanes) for each in vectors] if len(group) > 1 else []
+        return code.gather(lanes) if lanes else vectors[0]
 
     def _is_running_float(self, load: Load) -> bool:
         is_scalar = self.is_plain and self.lane is None and load.type in FLOATS

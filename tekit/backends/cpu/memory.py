@@ -6,7 +6,7 @@ A[i + 2 * lane]  a few, shuffled    A[i + 99 * lane]  a load for each lane      
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from tekit.backends.cpu import halves, lane_order
@@ -35,6 +35,16 @@ class Address:
     @property
     def is_dense(self) -> bool:
         return self.steps == tuple(range(self.lanes))
+
+
+def are_neighbours(addresses: Sequence[Address]) -> bool:
+    """Whether, in every lane, each is the element after the one before."""
+    first = addresses[0]
+    is_alike = [
+        (each.memory, each.base.name, each.steps) == (first.memory, first.base.name, first.steps) for each in addresses
+    ]
+    starts = [each.start - first.start for each in addresses]
+    return first.steps is not None and all(is_alike) and starts == list(range(len(addresses)))
 
 
 def load(code: Builder, address: Address, mask: Value | None = None) -> Value:

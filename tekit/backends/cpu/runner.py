@@ -119,7 +119,7 @@ class CpuFunction(Function):
 
     def __init__(self, program: Program, target: Target, machine: Machine) -> None:
         runs_on_a_cpu(program)
-        super().__init__(program, target, pipeline=cpu_passes(machine.vector_bytes))
+        super().__init__(program, target, pipeline=cpu_passes(machine.vector_bytes, machine.features))
         self.machine = machine
         self.compiled, self.sizes = _find_or_compile(program, machine)
         self.externs = calls.Table(self.compiled.sites)

@@ -12,7 +12,6 @@ from dataclasses import replace
 
 from tekit.dsl.extern import signed
 from tekit.ir import values
-from tekit.ir.builtins import FRAGMENT_SCOPES
 from tekit.ir.expr import Expr
 from tekit.ir.stmt import Body, Intrinsic
 from tekit.ir.visit import guarded
@@ -33,8 +32,7 @@ def tensorized_loops(writer: StageWriter) -> Guarded:
     if not match.ok:
         raise with_remedies(match, plan.stage).error()
     intrinsic, claimed, outside = match.intrinsic, match.claimed, plan.loops[: plan.first_tensorized]
-    by_warps = any(buffer.scope in FRAGMENT_SCOPES for buffer in intrinsic.buffers)
-    guards = plan.spatial_guards + threads.writers(plan, alone=True, by_warps=by_warps)
+    guards = plan.spatial_guards + threads.writers(plan, alone=True, by_warps=intrinsic.is_warp_wide)
 
     def loops(some: Sequence[Loop], inner: Guarded) -> Guarded:
         return writer.nest(some, writer.sink(inner, among=claimed), main=False)
@@ -77,8 +75,5 @@ def _call(writer: StageWriter, match: Match, body: Body) -> Body:
     }
     scalars = {var: writer.stored(value) for var, value in match.scalars.items()}
     statements = signed(bind_operands(body, windows, scalars), stage.name)
-    return (
-        Intrinsic(
-            match.intrinsic.name, statements, origin=origin_of(stage, (stage.annotations[match.claimed[0].axis].step,))
-        ),
-    )
+    origin = origin_of(stage, (stage.annotations[match.claimed[0].axis].step,))
+    return (Intrinsic(match.intrinsic.name, statements, match.intrinsic.form, origin=origin),)
