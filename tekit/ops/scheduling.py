@@ -84,7 +84,7 @@ def schedule(
     target = Target.of(target)
     family = _FAMILIES[target.kind.name]
     s = te.create_schedule(tensor)
-    ops = [stage.op for stage in s.stages if not isinstance(stage.op, te.PlaceholderOp)]
+    ops = [stage.origin_op for stage in s.stages if not isinstance(stage.op, te.PlaceholderOp)]
     groups, rows_of = _groups(s, ops, family)
     heads = {op for op, _ in groups}
     prefixes = _knob_prefixes([op for op in ops if op in heads], family)
