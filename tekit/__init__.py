@@ -29,6 +29,7 @@ _MODULES = {
 }
 _MEMBERS = {
     "Target": "tekit.runtime.target",
+    "advise": "tekit.auto.advice.advising",
     "build": "tekit.backends.build",
     "explore": "tekit.viz.explorer",
     "get_num_threads": "tekit.backends.cpu",

@@ -10,7 +10,7 @@ import math
 import operator
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -149,7 +149,7 @@ class NDArray:
                 f"an array on {self.device} can only reach another library as a copy on the host. "
                 'Call its numpy(), or from_dlpack(array, device="cpu").'
             )
-        return self.read().__dlpack__(copy=copy, **options)
+        return HostArray(self.read()).__dlpack__(copy=copy, **options)
 
     def __repr__(self) -> str:
         return f"<tekit.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
@@ -177,7 +177,7 @@ class HostArray(NDArray):
         return np.array(self.memory.view(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.memory.__dlpack__(**options)
+        return cast(Any, self.memory).__dlpack__(**options)
 
 
 def cpu(dev_id: int = 0) -> Device:

@@ -1,0 +1,65 @@
+"""One piece of advice, and the list of them that `tekit.advise` returns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tekit.dsl.axes import several
+from tekit.dsl.schedule import Schedule
+from tekit.dsl.steps import Step
+from tekit.dsl.tensor import Tensor
+from tekit.ir.expr import Var
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True, repr=False)
+class Advice:
+    """A change that lowers, and that the cost model predicts to be faster."""
+
+    title: str  # the optimisation, under the field's name for it
+    limit: str  # the bottleneck that it lifts, such as "latency" or "bank conflicts"
+    reason: str  # the evidence for that limit
+    line: int  # where it shows in the printed IR, counted from 1
+    remedy: str
+    removed: tuple[str, ...]  # the calls that it takes back or changes
+    calls: tuple[str, ...]  # the calls that it makes
+    before: float  # the model's seconds
+    after: float
+    _schedule: Schedule
+    _args: tuple[Tensor | Var, ...]
+
+    def apply(self) -> tuple[Schedule, list[Tensor | Var]]:
+        """A new schedule that has taken this advice, and its arguments."""
+        schedule = self._schedule.replay()
+        return schedule, schedule.twin(self._args)
+
+    @property
+    def speedup(self) -> float:
+        """How many times as fast the model expects the program to be."""
+        return self.before / self.after if self.after else math.inf
+
+    @property
+    def prediction(self) -> str:
+        """The speedup in words, as roughly as it is known."""
+        if self.speedup == math.inf:
+            return "needed to run at all"
+        return f"estimated {float(f'{self.speedup:.2g}'):,g} times as fast"
+
+    def __repr__(self) -> str:
+        lines = [f"Limit: {self.limit}, at line {self.line}: {self.reason}.", self.remedy]
+        lines += [f"- {call}" for call in self.removed] + [f"+ {call}" for call in self.calls]
+        return "\n    ".join([f"{self.title}: {self.prediction}", *lines])
+
+
+class AdviceList(list[Advice]):
+    """A list, best first, that prints as a page of advice."""
+
+    def __repr__(self) -> str:
+        pieces = [f"[{number}] {advice!r}" for number, advice in enumerate(self)]
+        return "\n".join(pieces) or "No advice: none of the changes that were tried would help, by the model."
+
+
+def spelt(step: Step) -> str:
+    """A call with its results, all under the names that the IR has for them."""
+    made = [] if step.result is None else several(step.result)
+    return f"{', '.join(each.name for each in made)} = {step!r}" if made else repr(step)
