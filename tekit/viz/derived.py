@@ -43,7 +43,7 @@ class StepControl:
 
 
 def controls(schedule: Schedule) -> dict[str, StepControl]:
-    """A slider for each split factor, an order for each reorder, a site for each compute_at or store_at, and switches."""
+    """A slider for each split factor, an order for each reorder, a site for each attachment, and switches."""
     found: dict[str, StepControl] = {}
     several = len({step.owner for step in schedule.steps if isinstance(step.owner, Stage)}) > 1
     for step in schedule.steps:
