@@ -32,7 +32,8 @@ def interchanges(situation: Situation, stage: Stage, processor: Processor) -> It
     loops = [loop for loop in situation.loops(stage) if not _is(stage, loop, "vectorized")]
     for at, loop in enumerate(loops):
         if at < len(loops) - 1 and not _is(stage, loop, "parallel") and not _passes_its_kin(loop, loops[at + 1 :]):
-            remedy = f"Run `{loop.name}` inside `{loops[-1].name}`, so that neighbouring steps use neighbouring data."
+            gain = "are independent and use" if loops[-1].is_reduction else "use"
+            remedy = f"Run `{loop.name}` inside `{loops[-1].name}`, so that successive steps {gain} nearby data."
             order = [*loops[at + 1 :], loop]
             yield Move(_INTERCHANGE, stage, remedy, _reorder, (stage, order))
         if at > 0 and len(loops) > 2 and not _passes_its_kin(loop, loops[:at]):

@@ -39,11 +39,14 @@ class Advice:
         return self.before / self.after if self.after else math.inf
 
     @property
+    def rough_speedup(self) -> str:
+        """`speedup` to two digits, which is more than is known of it."""
+        return f"{float(f'{self.speedup:.2g}'):,g}"
+
+    @property
     def prediction(self) -> str:
-        """The speedup in words, as roughly as it is known."""
-        if self.speedup == math.inf:
-            return "needed to run at all"
-        return f"estimated {float(f'{self.speedup:.2g}'):,g} times as fast"
+        """The speedup in words."""
+        return "needed to run at all" if self.before == math.inf else f"estimated {self.rough_speedup} times as fast"
 
     def __repr__(self) -> str:
         lines = [f"Limit: {self.limit}, at line {self.line}: {self.reason}.", self.remedy]
