@@ -22,6 +22,7 @@ from tekit.lowering.plan import Plan
 from tekit.lowering.storage import Place
 from tekit.lowering.tensorize import rules, windows
 from tekit.lowering.tensorize.bodies import Comparison, Pairing
+from tekit.lowering.tensorize.misreading import misreading
 from tekit.lowering.tensorize.record import Access, Condition, Match, Pair
 
 _MAX_ATTEMPTS = 200
@@ -58,10 +59,10 @@ def match_stage(plan: Plan, places: Mapping[Tensor, Place], intrinsic: TensorInt
     return best or replace(blank, conditions=(_unpaired(plan, blank.intrinsic),))
 
 
-def _merit(match: Match) -> tuple[int, int, int]:
+def _merit(match: Match) -> tuple[int, int, int, int]:
     """The attempt that got furthest explains best: one that fails in the very first tile has the wrong pairing."""
     at_once = [each for each in match.failures if each.counterexample and not any(each.counterexample.tile.values())]
-    return bool(match.operands), -len(match.failures), -len(at_once)
+    return bool(match.operands), -len(match.misread), -len(match.failures), -len(at_once)
 
 
 def _plain_loops(plan: Plan) -> Condition:
@@ -69,8 +70,7 @@ def _plain_loops(plan: Plan) -> Condition:
     for loop in [*plan.loops[plan.first_tensorized :], *shared]:
         if loop.kind in ("thread", "vthread", "parallel") or not is_static(loop.extent):
             what = "has an extent that varies" if loop.kind in ("serial", "tensorized") else "is spread over threads"
-            hint = "Claim only loops of fixed extent that one thread runs, and keep the reduction on that thread."
-            return Condition("loops", False, f"`{loop.axis.name}` {what}, so no one call can stand for it.", hint)
+            return Condition("loops", False, f"`{loop.axis.name}` {what}, so no one call can stand for it.")
     return Condition("loops", True, "")
 
 
@@ -102,7 +102,7 @@ def _unpaired(plan: Plan, intrinsic: TensorIntrin) -> Condition:
     )
     loops, axes = (", ".join(sides) or "all of extent 1" for sides in (have, want))
     detail = f"the claimed loops are {loops}, but its axes are {axes}."
-    return Condition("axes", False, detail, "Split and reorder until the innermost loops have the intrinsic's extents.")
+    return Condition("axes", False, detail)
 
 
 def _attempts(plan: Plan, places: Mapping[Tensor, Place], blank: Match) -> Iterator[Match]:
@@ -241,15 +241,22 @@ def _with_operands(
                 scalars[size] = index.shift(span.last, 1)
     match = replace(match, operands=tuple(operands), scalars=scalars)
     for operand in operands:
-        conditions.append(windows.window_condition(match, operand))
-        if conditions[-1].passed:
-            conditions.append(windows.stride_condition(match, operand))
-            conditions += [windows.alignment_condition(match, operand)] if operand.declared.offset_factor > 1 else []
+        fit = [windows.window_condition(match, operand)]
+        if fit[-1].passed:
+            fit.append(windows.stride_condition(match, operand))
+        if not fit[-1].passed and (words := misreading(match, operand)):
+            # Then the two bodies do not compute the same after all, and offsets would only hide that.
+            conditions = [each for each in conditions if not (each.name == "rule" and each.passed)]
+            fit = [Condition("rule", False, words, fit[-1].counterexample)]
+            match = replace(match, misread=(*match.misread, operand))
+        elif fit[0].passed and operand.declared.offset_factor > 1:
+            fit.append(windows.alignment_condition(match, operand))
+        conditions += fit
         if not (scope := windows.scope_condition(operand)).passed or operand.declared.scope:
             conditions.append(scope)
     if loose := [var for var in intrinsic.scalar_params if var not in scalars]:
         detail = f"nothing in its compute body gives the scalar `{loose[0].name}` a value."
-        conditions.append(Condition("scalars", False, detail, "Use each scalar parameter in the declaration."))
+        conditions.append(Condition("scalars", False, detail))
     if match.full is not TRUE:
         some = match.full is not FALSE
         detail = (
@@ -257,5 +264,5 @@ def _with_operands(
             if some
             else "no tile is whole, so it would never be used."
         )
-        conditions.append(Condition("tail", some, detail, "Use a smaller intrinsic, or pad the tensor."))
+        conditions.append(Condition("tail", some, detail))
     return replace(match, conditions=tuple(conditions))

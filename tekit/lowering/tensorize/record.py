@@ -24,6 +24,7 @@ from tekit.lowering.plan import Loop
 
 # Where the loops' extents are symbolic, examples are worked out as if every size were this.
 EXAMPLE_SIZE = 37
+NO_REMEDY = "None of the single changes that tekit tried makes them match."
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -59,6 +60,10 @@ class OperandMatch:
     is_window: bool  # whether every tile truly touches what `window` says
 
     @property
+    def verb(self) -> str:
+        return "write" if self.is_output else "read"
+
+    @property
     def offset(self) -> Expr:
         return self.window.offset
 
@@ -87,7 +92,6 @@ class Condition:
     name: str
     passed: bool
     detail: str
-    hint: str = ""  # what to do if it failed, where no schedule can be offered
     counterexample: Counterexample | None = None
 
 
@@ -114,6 +118,7 @@ class Match:
     intrinsic_body: tuple[Expr, ...] = ()
     difference: tuple[Expr, Expr] | None = None  # the first parts of the stage's and the intrinsic's that differ
     operands: tuple[OperandMatch, ...] = ()
+    misread: tuple[OperandMatch, ...] = ()  # those that the two sides index by other axes, or in another order
     scalars: Mapping[Var, Expr] = field(default_factory=dict)  # values of its scalar parameters, sizes and strides
     full: Expr = TRUE  # which tiles are whole, and so use the intrinsic
     full_rows: Expr = TRUE  # which are whole but for the reduction's tail, and so use its reset
@@ -137,13 +142,17 @@ class Match:
         """How many steps each outer loop has."""
         return {loop.var: example_extent(loop.var) for loop in self.outer if loop.var is not None}
 
+    def failing(self, what: str) -> list[OperandMatch]:
+        """The operands whose "window", "strides", "offset" or "scope" does not fit."""
+        names = {condition.name for condition in self.failures}
+        return [operand for operand in self.operands if f"{what} of {operand.declared.name}" in names]
+
     def expected_strides(self, operand: OperandMatch) -> Indices:
         """The strides that the intrinsic's body takes the operand to have."""
         return tuple(map(substituter(self.scalars), operand.declared.steps))
 
     def error(self) -> TensorizeError:
-        first = self.failures[0]
-        advice = [remedy.text for remedy in self.remedies] or [first.hint]
+        advice = [remedy.text for remedy in self.remedies] or [NO_REMEDY]
         error = TensorizeError(
             f"cannot tensorize `{self.claimed[0].axis.name}` of `{self.stage}` with `{self.intrinsic.name}`: "
             + "\nAlso, ".join(failure.detail for failure in self.failures[:3]),

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
-from tekit.dsl.axes import Array, IterVar, Range
+from tekit.dsl.axes import IterVar
 from tekit.dsl.intrinsics import TensorIntrin
+from tekit.dsl.legality import listed
 from tekit.dsl.relations import Fuse, Split, descendants
 from tekit.dsl.schedule import Schedule
+from tekit.dsl.scopes import SCOPES
 from tekit.dsl.stage import Stage
 from tekit.dsl.steps import Step
-from tekit.dsl.tensor import ComputeOp, PlaceholderOp
+from tekit.dsl.tensor import PlaceholderOp
 from tekit.errors import ScheduleError, TekitError
-from tekit.ir import index
 from tekit.ir.depth import recursive
-from tekit.ir.expr import Const, Expr, variable
-from tekit.ir.rewrite import loads, rebuild, substitute
+from tekit.ir.expr import Const
 from tekit.lowering.planner import plan_stages
 from tekit.lowering.storage import place_tensors
+from tekit.lowering.tensorize import variants
 from tekit.lowering.tensorize.matcher import match_stage
-from tekit.lowering.tensorize.record import Match, Pair, Remedy
+from tekit.lowering.tensorize.record import Condition, Match, Remedy
 
 _MOST_WIDTHS = 12
 
@@ -67,7 +69,9 @@ def _works(stage: Stage, intrinsic: TensorIntrin | None = None) -> bool:
 def with_remedies(failed: Match, stage: Stage) -> Match:
     if failed.ok:
         return failed
-    searches = _other_widths, _without_fusing, _other_factors, _other_loops, _strided_buffers, _compact_copies
+    if swap := _swapped_factors(failed, stage):  # whatever else fails follows from that
+        return replace(failed, conditions=(swap[0],), remedies=(swap[1],))
+    searches = _other_widths, _without_fusing, _other_factors, _other_loops, _other_intrinsics, _copies, _other_scope
     return replace(failed, remedies=tuple(remedy for search in searches for remedy in search(failed, stage)))
 
 
@@ -107,35 +111,6 @@ def _fused_stripes(failed: Match, stage: Stage) -> Iterator[tuple[Fuse, Split, S
                 yield fuse, split, step, parameter
 
 
-def _resized(intrinsic: TensorIntrin, pair: Pair, width: int) -> TensorIntrin:
-    """The declaration with one axis of another extent, and its buffers grown or shrunk to suit."""
-    op = intrinsic.op
-    axis = next(
-        each for each in op.axis + op.reduce_axis if each.name == pair.axis and each.is_reduction == pair.is_reduction
-    )
-    growth = index.sub(index.number(width), pair.extent)
-    if op.reduction is not None and axis.is_reduction:
-        at = 1 + len(op.reduce_axis) + op.reduce_axis.index(axis)
-        body = [rebuild(value, [*value.args[:at], index.number(width), *value.args[at + 1 :]]) for value in op.body]
-        axes = list(op.axis)
-    else:
-        wider = IterVar(Range(index.ZERO, index.number(width)), axis.name)
-        body = [substitute(value, {axis.var: wider.var}) for value in op.body]
-        axes = [wider if each is axis else each for each in op.axis]
-    touched = {read.source: read.args for read in loads(op.body)} | dict.fromkeys(
-        op.outputs, tuple(each.var for each in op.axis)
-    )
-
-    def grown(size: Expr, at: Expr) -> Expr:
-        return index.add(size, index.scale(growth, abs(index.terms_of(at)[0].get(axis.var, 0))))
-
-    buffers = [
-        replace(buffer, shape=tuple(map(grown, buffer.shape, touched[tensor])))
-        for buffer, tensor in zip(intrinsic.buffers, intrinsic.tensors, strict=True)
-    ]
-    return replace(intrinsic, op=ComputeOp(op.name, "", None, axes, body), buffers=Array(buffers))
-
-
 def _other_widths(failed: Match, stage: Stage) -> Iterator[Remedy]:
     """A stripe of fused rows stays inside one row if its width divides the row's."""
     for fuse, split, step, parameter in _fused_stripes(failed, stage):
@@ -147,7 +122,9 @@ def _other_widths(failed: Match, stage: Stage) -> Iterator[Remedy]:
         nearest = sorted(divisors, key=lambda width: abs(width - pair.extent.hi))[:_MOST_WIDTHS]
         twins = {width: _changed(stage, {step.number: {parameter: width}}) for width in sorted(nearest)}
         if good := [
-            width for width, twin in twins.items() if twin and _works(twin, _resized(failed.intrinsic, pair, width))
+            width
+            for width, twin in twins.items()
+            if twin and _works(twin, variants.resized(failed.intrinsic, pair, width))
         ]:
             widths = f"{', '.join(map(str, good[:-1]))} or {good[-1]}" if len(good) > 1 else str(good[0])
             which = "any divisor" if good == divisors else "divisors"
@@ -237,42 +214,56 @@ def _other_loops(failed: Match, stage: Stage) -> Iterator[Remedy]:
             return
 
 
-def _badly_strided(failed: Match) -> list[Any]:
-    names = {condition.name for condition in failed.failures}
-    return [operand for operand in failed.operands if f"strides of {operand.declared.name}" in names]
+def _swapped_factors(failed: Match, stage: Stage) -> tuple[Condition, Remedy] | None:
+    """The loops have the intrinsic's extents, but on each other's axes."""
+    for first, second in combinations(_splits_of_claimed(failed, stage), 2):
+        one, other = first[0], second[0]
+        if one.factor is other.factor:
+            continue
+        changes: dict[int, Any] = {}
+        for (_, step, parameter), factor in (first, other.factor), (second, one.factor):
+            changes.setdefault(step.number, {})[parameter] = factor
+        if (twin := _changed(stage, changes)) and _works(twin):
+            a, b = one.parent.name, other.parent.name
+            detail = f"the factors are swapped: `{a}` is split by {one.factor} and `{b}` by {other.factor}."
+            remedy = f"Split `{a}` by {other.factor} and `{b}` by {one.factor}, which matches."
+            return Condition("axes", False, detail), Remedy(remedy, _schedule_of(twin))
+    return None
 
 
-def _strided_buffers(failed: Match, stage: Stage) -> Iterator[Remedy]:
-    rigid = [operand.declared for operand in _badly_strided(failed)]
-    buffers = [
-        replace(each, strides=tuple(variable("stride") for _ in each.shape)) if each in rigid else each
-        for each in failed.intrinsic.buffers
-    ]
-    if rigid and _works(stage, replace(failed.intrinsic, buffers=Array(buffers))):
-        names = ", ".join(f"`{buffer.name}`" for buffer in rigid)
-        yield Remedy(
-            f"Declare {names} with tir.decl_buffer(..., strides=[te.var(), ...]), "
-            "and use those strides in the body: that matches."
-        )
+def _other_intrinsics(failed: Match, stage: Stage) -> Iterator[Remedy]:
+    for text, intrinsic in variants.of(failed):
+        if _works(stage, intrinsic):
+            yield Remedy(f"{text}: that matches.")
 
 
-def _compact_copies(failed: Match, stage: Stage) -> Iterator[Remedy]:
-    """A cache of just one tile is compact."""
-    tensors = list(dict.fromkeys(operand.tensor for operand in _badly_strided(failed) if not operand.is_output))
+def _copies(failed: Match, stage: Stage) -> Iterator[Remedy]:
+    """A cache of just one tile is compact, and can have any scope and any order of dimensions."""
+    unfit = failed.failing("strides") + failed.failing("scope") + failed.failing("offset") + list(failed.misread)
+    inputs = {operand.tensor: operand for operand in unfit if not operand.is_output}
     own = [loop for loop in failed.outer if loop.stage is stage]
-    if not tensors or not own or (twin := _changed(stage)) is None:
+    if not inputs or not own or (twin := _changed(stage)) is None:
         return
-    schedule = _schedule_of(twin)
+    schedule, made = _schedule_of(twin), len(stage.schedule.steps)
     try:
-        for tensor in tensors:
-            cache = schedule.cache_read(schedule.twin(tensor), "local", [twin.op])
+        for tensor, operand in inputs.items():
+            cache = schedule.cache_read(schedule.twin(tensor), operand.declared.scope or "local", [twin.op])
+            if operand in failed.misread and tensor.ndim > 1:
+                schedule[cache].reorder(*cache.op.axis[:-3:-1])
+                copy, cache = cache, schedule.cache_write(cache, schedule[cache].scope)
+                schedule[copy].compute_inline()
             schedule[cache].compute_at(twin, schedule.twin(own[-1].axis))
     except TekitError:
         return
     if _works(twin):
-        names = " and ".join(f"`{tensor.name}`" for tensor in tensors)
-        yield Remedy(
-            f'Copy each tile of {names} with s.cache_read(..., "local", [{stage.name}]), '
-            f"computed at `{own[-1].axis.name}`: that is compact, and matches.",
-            schedule,
-        )
+        how = ", transposed" if failed.misread else ""
+        steps = "; ".join(f"`{step}`" for step in schedule.steps[made:])
+        yield Remedy(f"Copy each tile of {listed(inputs)}{how}, which matches: {steps}.", schedule)
+
+
+def _other_scope(failed: Match, stage: Stage) -> Iterator[Remedy]:
+    for operand in failed.failing("scope") if not stage.is_output else ():
+        if operand.is_output and operand.declared.scope in SCOPES and (twin := _changed(stage)):
+            twin.set_scope(operand.declared.scope)
+            if _works(twin):
+                yield Remedy(f"Add `{twin.schedule.steps[-1]}`, which matches.", _schedule_of(twin))

@@ -65,24 +65,20 @@ def reduction_conditions(plan: Plan, intrinsic: TensorIntrin) -> list[Condition]
     )
     if mine is None or theirs is None or not _same_reducer(mine, theirs):
         detail = f"the stage {have}, but the intrinsic {want if want != have else 'combines or starts otherwise'}."
-        return [Condition("reducer", False, detail, "Use an intrinsic with the stage's own reducer and types.")]
+        return [Condition("reducer", False, detail)]
     conditions = [Condition("reducer", True, f"each {have}")]
     if needs_update(plan, intrinsic):
         has = intrinsic.reduce_update is not None
         detail = "the reduction starts outside the claimed loops, " + (
             "and the intrinsic has an update" if has else "but the intrinsic has no update to add to it."
         )
-        conditions.append(
-            Condition(
-                "update", has, detail, "Return (body, reset, update) from its function, or claim every reduction loop."
-            )
-        )
+        conditions.append(Condition("update", has, detail))
     return conditions
 
 
 def results_differ(plan: Plan, intrinsic: TensorIntrin) -> Condition:
     detail = f"the stage has {len(plan.body)} results, and the intrinsic {len(intrinsic.op.body)}."
-    return Condition("rule", False, detail, "Use an intrinsic with as many results.")
+    return Condition("rule", False, detail)
 
 
 def _describe(expr: Expr) -> str:
@@ -99,9 +95,6 @@ def _describe(expr: Expr) -> str:
 def rules_differ(have: Expr, want: Expr) -> Condition:
     kinds = (_describe(have), _describe(want)) if have.type == want.type else (have.dtype, want.dtype)
     detail = f"the stage computes `{have}` where the intrinsic computes `{want}`: {kinds[0]} against {kinds[1]}."
-    hint = "Use an intrinsic for this compute body, or move the extra work to a stage of its own."
     if have.type != want.type:
-        hint = (
-            f'Make the types agree. A Python number widens a narrow type, where te.const(n, "{want.dtype}") does not.'
-        )
-    return Condition("rule", False, detail, hint)
+        detail += f' A Python number widens a narrow type, where te.const(n, "{want.dtype}") does not.'
+    return Condition("rule", False, detail)

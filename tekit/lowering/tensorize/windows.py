@@ -172,23 +172,19 @@ def window_condition(match: Match, operand: OperandMatch) -> Condition:
     if found is None and complete:
         strides = ", ".join(map(str, operand.strides))
         return Condition(name, True, f"`{tensor}` from offset {operand.offset}, with strides [{strides}]")
-    hint = (
-        f"Gather the elements into a stage of their own with te.compute, as im2col does, and read that, not `{tensor}`."
-    )
     if found is None:
         indices = ", ".join(map(str, operand.accesses[0].element))
-        return Condition(name, False, f"`{tensor}[{indices}]` cannot be shown to move by fixed steps.", hint)
-    verb = "write" if operand.is_output else "read"
+        return Condition(name, False, f"`{tensor}[{indices}]` cannot be shown to move by fixed steps.")
     row = _row_left(operand, found)
     event = f"{_place(match, found)} leaves the window"
     if row is not None:
         event = f"{_place(match, found, 'stripe')} steps into the next row of {row}"
     detail = (
-        f"{event}. The loops {verb} `{tensor}{list(found.element)}`, "
+        f"{event}. The loops {operand.verb} `{tensor}{list(found.element)}`, "
         f"at offset {found.offset}, but the window `{operand.declared.name}` "
-        f"would {verb} offset {found.intrinsic_offset}."
+        f"would {operand.verb} offset {found.intrinsic_offset}."
     )
-    return Condition(name, False, detail, hint, found)
+    return Condition(name, False, detail, found)
 
 
 def bind_strides(operand: OperandMatch, known: Mapping[Var, Expr], stepped: bool) -> dict[Var, Expr]:
@@ -213,9 +209,7 @@ def stride_condition(match: Match, operand: OperandMatch) -> Condition:
             if found:
                 detail += f" At {_place(match, found)}, the loops touch offset {found.offset}, "
                 detail += f"and the intrinsic offset {found.intrinsic_offset}."
-            return Condition(
-                name, False, detail, "Let the intrinsic take strides, or tile the operand's last axis.", found
-            )
+            return Condition(name, False, detail, found)
     return Condition(name, True, f"[{', '.join(map(str, wanted))}], as the operand has")
 
 
@@ -231,9 +225,7 @@ def alignment_condition(match: Match, operand: OperandMatch) -> Condition:
         everywhere = dict.fromkeys(operand.offset.free, 0) | point
         where = ", ".join(f"`{var.name}` = {at}" for var, at in point.items())
         detail += f", which is {example(operand.offset, everywhere)}" + (f" when {where}" if where else "")
-    return Condition(
-        name, False, f"{detail}.", f"Pad the rows with storage_align(axis, {factor}, 0), or lower offset_factor."
-    )
+    return Condition(name, False, f"{detail}.")
 
 
 def scope_condition(operand: OperandMatch) -> Condition:
@@ -242,7 +234,5 @@ def scope_condition(operand: OperandMatch) -> Condition:
     detail = f"`{operand.tensor.name}` is in {actual} memory"
     if not fits:
         detail += f", but `{operand.declared.name}` must be in {wanted or 'plain'} memory."
-    primitive = "cache_write" if operand.is_output else "cache_read"
-    return Condition(
-        f"scope of {operand.declared.name}", fits, detail, f"Move it there with set_scope or s.{primitive}."
-    )
+        detail += " cache_read, cache_write and set_scope choose a stage's memory."
+    return Condition(f"scope of {operand.declared.name}", fits, detail)

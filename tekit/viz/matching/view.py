@@ -21,7 +21,7 @@ from tekit.ir.expr import Var
 from tekit.ir.names import Names
 from tekit.lowering.plan import Loop
 from tekit.lowering.tensorize import remedies
-from tekit.lowering.tensorize.record import EXAMPLE_SIZE, Match
+from tekit.lowering.tensorize.record import EXAMPLE_SIZE, NO_REMEDY, Match
 from tekit.viz.explorer import Explorer, live
 from tekit.viz.knobs import slider
 from tekit.viz.markup import Html, chooser, note, styled, with_code
@@ -204,8 +204,8 @@ def _checklist(match: Match) -> str:
 def _remedies(match: Match) -> str:
     if match.ok:
         return ""
-    title = "Remedies <span>tried, and they match</span>" if match.remedies else "What to try"
-    texts = [remedy.text for remedy in match.remedies] or dict.fromkeys(each.hint for each in match.failures)
+    title = "Remedies <span>tried, and they match</span>" if match.remedies else "Remedies"
+    texts = [remedy.text for remedy in match.remedies] or [NO_REMEDY]
     rows = "".join([f"<li><i>→</i><div>{with_code(text)}</div></li>" for text in texts])
     place = match.location
     where = note(f"Tensorized on line {place.line}: {place.text}") if place and place.text else ""
