@@ -95,9 +95,10 @@ def _already_checked(at: Expr, extent: Expr) -> bool:
 class BoundsChecker:
     """Makes the expressions of one definition or hand-written body safe, and gathers what it needs of sizes."""
 
-    def __init__(self, owner: str, location: Location | None) -> None:
+    def __init__(self, owner: str, location: Location | None, keeps_location: bool = False) -> None:
         self.owner = owner
         self.location = location
+        self.keeps_location = keeps_location  # rather than take each statement's own
         self.requirements: dict[Expr, Requirement] = {}
 
     def expression(self, expr: Expr, domain: Domain) -> Expr:

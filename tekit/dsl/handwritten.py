@@ -12,6 +12,7 @@ from tekit.ir import index, values
 from tekit.ir.builtins import call_in
 from tekit.ir.dtypes import INDEX
 from tekit.ir.expr import Call, Const, Expr, Load, Var, Window, loop_variable, variable
+from tekit.ir.own_rules import flaw
 from tekit.ir.promote import convert, to_condition, to_index, to_type
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import Allocate, Body, Buffer, For, If, Intrinsic, Kernel, Let, LoopKind, Stmt, Store, While
@@ -31,7 +32,8 @@ def check_statements(body: Body, checker: BoundsChecker, domain: Domain, checkin
     for original in body:
         stmt = original
         if checking:
-            checker.location = stmt.origin.location or checker.location
+            if not checker.keeps_location:
+                checker.location = stmt.origin.location or checker.location
             checker.owner = stmt.origin.stage or checker.owner
             stmt = with_expressions(stmt, partial(checker.expression, domain=domain))
             if isinstance(stmt, Store):
@@ -64,6 +66,8 @@ def well_formed(body: Body, owner: str) -> Body:
     for position, original in enumerate(body):
         if not isinstance(original, Stmt):
             raise DefinitionError(f"`{owner}` put {original!r:.60} where a statement belongs.")
+        if problem := flaw(original, Stmt):
+            raise DefinitionError(f"`{owner}` made {problem}.")
         stmt = _typed(map_bodies(with_expressions(original, convert), partial(well_formed, owner=owner)))
         if isinstance(stmt, For):
             check_loop(stmt)

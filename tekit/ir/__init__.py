@@ -27,6 +27,7 @@ from tekit.ir.expr import (
     Window,
     loop_variable,
 )
+from tekit.ir.own_rules import transform, transform_expressions
 from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import (
     Allocate,
@@ -53,8 +54,6 @@ from tekit.ir.visit import children, expressions, walk
 # The compiler calls these with room to recurse already made. A person may call them from anywhere.
 substitute = recursive(rewrite.substitute)
 substitute_in = recursive(visit.substitute_in)
-transform = recursive(visit.transform)
-transform_expressions = recursive(visit.transform_expressions)
 
 __all__ = [
     "Allocate",

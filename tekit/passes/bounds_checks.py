@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from tekit.dsl.bounds_check import BoundsChecker, Domain
 from tekit.dsl.handwritten import check_statements
+from tekit.errors import Location
 from tekit.ir.depth import recursive
 from tekit.ir.stmt import Intrinsic, Program
 from tekit.ir.visit import contains
@@ -25,9 +26,11 @@ def check_intrinsics(program: Program) -> Program:
 
 
 @recursive
-def with_bounds_checks(program: Program, owner: str, everything: bool = True) -> Program:
-    """`owner` is blamed for a statement that names no stage."""
-    checker = BoundsChecker(owner, None)
+def with_bounds_checks(
+    program: Program, owner: str, everything: bool = True, blamed: Location | None = None
+) -> Program:
+    """A failure is put down to a statement's stage, or else to `owner`; and to its line, unless another is `blamed`."""
+    checker = BoundsChecker(owner, blamed, keeps_location=blamed is not None)
     body = check_statements(program.body, checker, Domain(), everything)
     requirements = {each.condition: each for each in program.requirements} | checker.requirements
     return replace(program, body=body, requirements=tuple(requirements.values()))

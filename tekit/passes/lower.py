@@ -8,7 +8,8 @@ from dataclasses import replace
 from tekit.analysis.code_size import unrolled_size_is_bounded
 from tekit.dsl.handwritten import check_names, well_formed
 from tekit.dsl.schedule import Schedule
-from tekit.errors import ArgumentError
+from tekit.errors import TekitError
+from tekit.ir import own_rules, printer
 from tekit.ir.depth import recursive
 from tekit.ir.stmt import Buffer, Program
 from tekit.lowering import checks
@@ -17,6 +18,8 @@ from tekit.lowering.warps import builtins_are_used_rightly
 from tekit.passes.bounds_checks import check_intrinsics, with_bounds_checks
 from tekit.passes.manager import NamedPass, Pass, run_passes
 from tekit.passes.unroll_pragmas import apply_unroll_pragmas
+
+_LINES_SHOWN = 40
 
 
 def lowering_passes(own: Sequence[Pass] = ()) -> list[NamedPass]:
@@ -43,16 +46,30 @@ def lower(schedule: Schedule, args: Iterable[object], name: str = "main", passes
 
 def _checked_afterwards(own: Pass) -> NamedPass:
     """A person's pass, with its result checked like hand-written IR, so that a slip raises rather than crashes."""
-    name = getattr(own, "__name__", type(own).__name__)
+    name = own_rules.name_of(own)
 
-    def run(program: Program) -> Program:
+    def checked(program: Program) -> Program:
         result = own(program)
-        if not isinstance(result, Program):
-            raise ArgumentError(f"`{name}` returned {result!r:.60}.", "A pass takes a program and returns one.")
+        if problem := own_rules.flaw(result, Program):
+            raise own_rules.refusal(own, program, problem, "A pass takes a program and returns one.")
         if result.body == program.body:
             return result
-        result = replace(result, body=well_formed(result.body, name))
-        check_names(result.body, name, frozenset(result.params), frozenset[Buffer]())
-        return with_bounds_checks(result, name)
+        try:
+            result = replace(result, body=well_formed(result.body, name))
+            check_names(result.body, name, frozenset(result.params), frozenset[Buffer]())
+            return with_bounds_checks(result, name, blamed=own_rules.line_of(own))
+        except TekitError as error:  # the statement's own line is the schedule's, which was right
+            error.location = own_rules.line_of(own) or error.location
+            raise
+
+    def run(program: Program) -> Program:
+        try:
+            return checked(program)
+        except TekitError as error:
+            given = printer.lines(program)
+            listing = [*map(str, given[:_LINES_SHOWN]), *(["..."] if len(given) > _LINES_SHOWN else [])]
+            error.cause = f"the pass `{name}` went wrong: {error.cause}"
+            error.remedy = "\n".join([error.remedy, "It was given this program:", *listing]).lstrip()
+            raise
 
     return NamedPass(name, run)
