@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Literal
 
+from tekit.backends.sim import Estimate
 from tekit.course.attempts import Attempt, Shape
 from tekit.course.hints import Hint
 from tekit.course.verdicts import Finding
@@ -54,7 +55,8 @@ class Goal:
             return Finding(bool(found), self.what)
         limit = self._limit(attempt.shape)
         met = found <= limit if self.side == "at most" else found >= limit
-        text = f"{self.what}: {_number(found)} (the goal is {self.side} {_number(limit)})"
+        figure = f"an estimate of {_number(found)}" if isinstance(found, Estimate) else _number(found)
+        text = f"{self.what}: {figure} (the goal is {self.side} {_number(limit)})"
         return Finding(bool(met), text)
 
     def _limit(self, shape: Shape) -> float:

@@ -83,6 +83,8 @@ def check_results(attempt: Attempt, cases: Sequence[Case]) -> None:
         # A race may give the right results by luck, so it is looked for first.
         if attempt.trace.faults:
             raise AnswerError(str(attempt.trace.faults[0]))
+        if misfit := attempt.trace.misfit:
+            raise misfit
     _run(attempt, first, first.results)
     is_hand_written = any(isinstance(stage.op, ExternOp) for stage in attempt.schedule.stages)
     for case in further:

@@ -6,10 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_COMMENT = re.compile(r"\s(?:##? |//|; ).*")
+_COMMENT = re.compile(r"(?:^|\s)(?:##? |//|; ).*")
 # Apple's assembler puts the lanes on the mnemonic: `fmla.4s v0, v1, v2` is `fmla v0.4s, v1.4s, v2.4s`.
 _APPLE_LANES = re.compile(r"^(\w+)(\.\d*[bhsd])(\s.*?\bv\d+)")
 _SETS_FRAME_POINTER = re.compile(r"(?:movq\s+%rsp|leaq\s+\d*\(%rsp\)), %rbp|(?:mov|add)\s+x29, sp\b")
+# Asked to comment its assembly, LLVM marks every loop and every spill.
+_LOOP_COMMENT, _SPILL_COMMENT = "Loop Header: Depth=", re.compile(r"\d-byte (?:Folded )?(?:Spill|Reload)")
+_STORE = re.compile(r"st\w+\s|(?!cmp|test).*\)$")
 _LABEL = re.compile(r"([.\w$]+):")
 _JUMP = re.compile(r"(?:j\w+|b|b\.\w+|cbn?z|tbn?z)\s.*?([.\w$]+)$")
 _ARITHMETIC = re.compile(
@@ -28,12 +31,13 @@ class HotLoop:
     instructions: int
     vector: int  # instructions on more than one lane
     arithmetic: int  # on data, vector or not
-    spills: int  # instructions that go to the stack, for values that the registers could not hold
+    spills: int  # instructions that go to the stack for values that the registers could not hold
 
 
 def hot_loop(assembly: str) -> HotLoop | None:
     """The hot loop of `f.get_source("asm")`, or None if the code has no loop."""
-    lines = [_normalized(line) for line in assembly.splitlines()]
+    commented = assembly.splitlines()
+    lines = [_normalized(line) for line in commented]
     labels: dict[str, int] = {}
     loops: list[range] = []
     has_frame = False  # otherwise %rbp, or x29, is a register like any other
@@ -47,9 +51,15 @@ def hot_loop(assembly: str) -> HotLoop | None:
         if (jump := _JUMP.match(line)) and jump[1] in labels and not (loops and labels[jump[1]] <= loops[-1].start):
             loops.append(range(labels[jump[1]], at + 1))
             frames[loops[-1]] = has_frame
-    counted = [
-        _count(lines, span, frames[span]) for span in loops if not any(lines[at].startswith("ret") for at in span)
-    ]
+    counted = []
+    for span in loops:
+        code = [line for line in lines[span.start : span.stop] if line and line[0] != "." and not line.endswith(":")]
+        if not any(line.startswith("ret") for line in code):
+            marked = [lines[at] for at in span if _SPILL_COMMENT.search(commented[at])]
+            others = [line for line in _at_stack_slots(code, frames[span]) if line not in marked]
+            # An array that the loop only reads is data. One that it updates is a tile that found no registers.
+            is_data = _LOOP_COMMENT in assembly and not any(map(_STORE.match, others))
+            counted.append(_count(code, span, len(marked) + (0 if is_data else len(others))))
     return max(counted, key=lambda loop: (loop.arithmetic, loop.vector, loop.instructions), default=None)
 
 
@@ -58,15 +68,18 @@ def _normalized(line: str) -> str:
     return _APPLE_LANES.sub(r"\1\3\2", _COMMENT.sub("", line).strip())
 
 
-def _count(lines: Sequence[str], span: range, has_frame: bool) -> HotLoop:
-    code = [line for line in lines[span.start : span.stop] if line and line[0] != "." and not line.endswith(":")]
-    stack = ["(%rsp", "[sp"]
-    if has_frame:
-        stack += ["(%rbp", "[x29"]
+def _at_stack_slots(code: Sequence[str], has_frame: bool) -> list[str]:
+    """The accesses to the stack at a fixed offset. One with an index register walks an array."""
+    x86, arm = ("rsp|rbp", "sp|x29") if has_frame else ("rsp", "sp")
+    slot = re.compile(rf"\(%(?:{x86})\)|\[(?:{arm})(?:, #-?\w+)?\]")
+    return [line for line in code if slot.search(line) and not line.startswith("lea")]
+
+
+def _count(code: Sequence[str], span: range, spills: int) -> HotLoop:
     return HotLoop(
         span,
         len(code),
         sum(bool(_WIDE.search(line) or ("%xmm" in line and not _SCALAR_IN_XMM.match(line))) for line in code),
         sum(bool(_ARITHMETIC.match(line)) for line in code),
-        sum(any(place in line for place in stack) and not line.startswith("lea") for line in code),
+        spills,
     )

@@ -41,7 +41,7 @@ _CLASSES = {
     token.Comment: "c",
 }
 _NUMBER = re.compile(r"\d+")
-_LEXERS = {"asm": "gas", "llvm": "llvm", "opencl": "c", "python": "python"}
+_LEXERS = {"asm": "gas", "cuda": "cuda", "llvm": "llvm", "opencl": "c", "python": "python"}
 
 
 class _IrLexer(RegexLexer):

@@ -5,37 +5,48 @@ from __future__ import annotations
 import base64
 import io
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
+from tekit.backends.inputs.sizes import by_key
 from tekit.backends.npu import Environment
-from tekit.backends.sim import Trace, trace
+from tekit.backends.sim import Estimate, Model, Trace, trace
+from tekit.dsl.schedule import Schedule
+from tekit.dsl.tensor import Tensor
 from tekit.ir.stmt import Program
 from tekit.passes.lower import lower
-from tekit.viz.markup import error_html, escape, figures, note
-from tekit.viz.scene import Scene
+from tekit.viz.invented import invented_note
+from tekit.viz.markup import error_html, escape, note
+from tekit.viz.scene import Argument, Scene
 
 ACCESSES = 600_000  # what a view traces: about a quarter of a second
 _WRAP = 64  # cells in each row of a long vector
 # Dark to light, so that it reads in grey too; each colour shows on a white page and on a black one.
 _RAMP = np.array([(74, 84, 170), (33, 145, 170), (60, 180, 125), (170, 210, 70), (245, 200, 50)])
-_traces: WeakKeyDictionary[Scene, dict[int | None, Trace]] = WeakKeyDictionary()
+_traces: WeakKeyDictionary[Scene, tuple[Model | str | None, Trace]] = WeakKeyDictionary()
+Inputs = Mapping[Any, ArrayLike] | None  # arrays by tensor or name
+UNSEEN_KEY = '<span><i class="tk-unseen"></i>not looked at</span>'
 
 
-def traced(scene: Scene, block: int | None = None) -> Trace:
-    """The scene's trace, or that of one block. Only the latest scene's are kept, as they are large."""
-    kept = _traces.get(scene, {})
-    if block not in kept:
-        kept = {key: each for key, each in kept.items() if key is None}
-        kept[block] = trace(_runnable(scene), blocks=None if block is None else [block], limit=ACCESSES)
+def still_scene(schedule: Schedule, args: Iterable[Argument], inputs: Inputs, model: Model | str | None) -> Scene:
+    scene = Scene.of(schedule, args)
+    tensors = [arg for arg in scene.args if isinstance(arg, Tensor)]
+    return replace(scene, inputs=by_key(inputs, tensors, "inputs="), model=model)
+
+
+def traced(scene: Scene, model: Model | str | None = None) -> Trace:
+    """The scene's trace. Only the latest is kept, as its record is large."""
+    kept = _traces.get(scene)
+    if kept is None or kept[0] != model:
         _traces.clear()
-        _traces[scene] = kept
-    return kept[block]
+        kept = _traces[scene] = model, trace(_runnable(scene), inputs=scene.given, limit=ACCESSES, model=model)
+    return kept[1]
 
 
 def _runnable(scene: Scene) -> Program:
@@ -47,14 +58,21 @@ def _runnable(scene: Scene) -> Program:
     return lower(scene.schedule.replay(None, left_out), scene.args, passes=scene.passes)
 
 
-def remarks(run: Trace) -> str:
-    """A trace's faults, and what it assumed."""
-    parts = [error_html(fault.error()) for fault in run.faults[:3]]
+def remarks(scene: Scene, run: Trace, has_run: bool = True) -> str:
+    """What a trace assumed; and if it `has_run`, its faults and how much of the program that was."""
+    parts = [error_html(fault.error()) for fault in run.faults[:3]] if has_run else []
+    parts.append(invented_note(scene))
     if run.sizes:
         parts.append(note(f"Shown with {', '.join(f'{name} = {value}' for name, value in run.sizes.items())}."))
-    if run.sampled:
-        part = ", ".join(list(dict.fromkeys(run.sampled))[:6]).replace("`", "")
-        parts.append(note(f"This is too large to run whole here, so the counts are scaled up from {part}."))
+    if not has_run:
+        parts.append(note("These are counted from the loops, with no run, so nothing was searched for faults."))
+    elif run.sampled:
+        listed = list(dict.fromkeys(run.sampled))
+        part = ", ".join(listed[:4]) + (" and more" if len(listed) > 4 else "")
+        text = f"This is too large to run whole here. Counts marked ≈ are estimates, from {part}. {run.coverage}"
+        parts.append(note(text.replace("`", "")))
+    elif run.stopped:
+        parts.append(note("The run ended at that fault. Counts marked ≈ are estimates that go only so far."))
     return "".join(parts)
 
 
@@ -135,40 +153,58 @@ def scale(low: str, high: str) -> str:
 
 
 def picture(
-    grid: CellGrid, shares: NDArray[np.floating], room: int, name: str, about: Iterable[str], overlay: str = ""
+    grid: CellGrid,
+    shares: NDArray[np.floating],
+    room: int,
+    name: str,
+    about: Iterable[str],
+    overlay: str = "",
+    unseen: NDArray[np.bool_] | None = None,
 ) -> str:
-    """A captioned grid, each cell coloured by its share; NaN leaves it blank. `overlay` is HTML to lay on top."""
-    opacity = np.where(np.isnan(shares), 0, 255).astype(np.uint8)
-    pixels = np.column_stack([colours(np.nan_to_num(shares)), opacity])
-    png = io.BytesIO()
-    Image.fromarray(pixels.reshape(grid.rows, grid.columns, 4)).save(png, "PNG")
+    """A captioned grid, each cell coloured by its share; NaN leaves it blank. `overlay` is HTML to lay on top.
+
+    The `unseen` cells, which were not looked at, are hatched.
+    """
+    image = _png(grid, colours(np.nan_to_num(shares)), ~np.isnan(shares))
+    if unseen is not None and unseen.any():
+        mask = _png(grid, np.zeros((grid.size, 3), np.uint8), unseen)
+        overlay = f'<div class="tk-unseen" style="mask-image: url({mask})"></div>{overlay}'
     side, (shape, *others) = grid.pixels(room), about
     details = "; ".join(filter(None, [*others, grid.caption()]))
     return (
         f'<figure class="tk-tensor"><figcaption><b>{escape(name)}</b><span>{escape(shape)}</span></figcaption>'
         f'<div class="tk-grid{" tk-ruled" if side >= 5 else ""}" style="--cell:{side}px">'
         f'<img alt="{escape(name)}" width="{grid.columns * side}" height="{grid.rows * side}" '
-        f'src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">{overlay}</div>'
-        f"<p>{escape(details)}</p></figure>"
+        f'src="{image}">{overlay}</div><p>{escape(details)}</p></figure>'
     )
+
+
+def _png(grid: CellGrid, colour: NDArray[np.uint8], is_opaque: NDArray[np.bool_]) -> str:
+    """A data URL with a pixel for each cell."""
+    pixels, png = np.column_stack([colour, is_opaque.astype(np.uint8) * 255]), io.BytesIO()
+    Image.fromarray(pixels.reshape(grid.rows, grid.columns, 4)).save(png, "PNG")
+    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
 
 
 def shape_text(shape: Sequence[int]) -> str:
     return " × ".join(map(str, shape)) or "one element"
 
 
-def count_text(count: float) -> str:
-    """For example "98,304" or "1.07 G"."""
+def _short(count: int) -> str:
     for scale, unit in (1e12, "T"), (1e9, "G"), (1e6, "M"):
         if count >= scale:
             return f"{count / scale:.3g} {unit}"
-    return f"{count:,.0f}"
+    return f"{count:,}"
 
 
-def trace_figures(run: Trace, pairs: Iterable[tuple[str, str]]) -> str:
-    """A row of large numbers, marked as estimates if the trace was sampled."""
-    about = "≈ " if run.sampled else ""
-    return figures([(about + value, caption) for value, caption in pairs])
+def count_text(count: int, spell: Callable[[int], str] = _short) -> str:
+    """For example "98,304", "1.07 G" or, for an estimate, "≈ 512"."""
+    return f"≈ {spell(count)}" if isinstance(count, Estimate) else spell(count)
+
+
+def figure(count: int, caption: str, spell: Callable[[int], str] = _short) -> tuple[str, str]:
+    """A count and its caption, for a row of `markup.figures`."""
+    return count_text(count, spell), f"{caption} (estimate)" if isinstance(count, Estimate) else caption
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]], classes: str) -> str:

@@ -25,7 +25,7 @@ def test_a_block_must_fit_a_device():
     def answer(s, X, gain, Y):
         bind(s[Y], *s[Y].split(s[Y].fuse(*Y.op.axis), 2048))
 
-    fails(exercises.white_balance, answer, "32 to 256 threads")
+    fails(exercises.white_balance, answer, "needs 2,048 threads in a block")
 
 
 @pytest.mark.parametrize(("call", "because"), [("storage_align", "bank conflicts"), ("bind", "transactions")])

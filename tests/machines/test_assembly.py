@@ -45,6 +45,12 @@ WINDOWS = """f:
 \tretq"""
 
 
+def test_a_read_of_an_array_on_the_stack_is_no_spill():
+    assert viz.hot_loop(WINDOWS.replace("-32(%rbp)", "-32(%rbp,%rax,4)")).spills == 0
+    assert viz.hot_loop(APPLE.replace("; 16-byte Folded Reload", "")).spills == 1
+    assert viz.hot_loop(APPLE.replace("16-byte Folded", "")).spills == 2  # it updates the array
+
+
 @pytest.mark.parametrize(("text", "expected"), [(APPLE, (8, 5, 3, 2)), (WINDOWS, (2, 1, 1, 1))], ids=["mac", "windows"])
 def test_spills_through_the_frame_pointer_count(text, expected):
     loop = viz.hot_loop(text)

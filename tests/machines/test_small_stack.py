@@ -35,7 +35,7 @@ def use_chain(name):
     found = np.full(4, 77, "float32")
     tekit.build(program, target="sim")(VALUES, found)
     np.testing.assert_array_equal(found, functools.reduce(lambda x, _: expected_link(x), range(links), VALUES))
-    assert tekit.trace(program).stores == 4
+    assert (trace := tekit.trace(program)).stores == trace.accesses.writes.sum() == 4
     assert "A[" in str(program)
     assert len(program_json.encode(program)["nodes"]) > links
     assert "load float" in "".join(translate(program, [], host()).texts())

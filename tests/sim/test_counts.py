@@ -9,6 +9,7 @@ import tekit
 from tekit import te
 from tekit.backends.sim import Model
 from tekit.backends.sim.caches import misses
+from tekit.backends.sim.cost import UNHIDDEN
 from tests.sim.programs import bind, gpu_product, product, texture_walk, transpose
 
 
@@ -100,7 +101,7 @@ def test_the_texture_cache_serves_rows_and_columns_alike(down):
 def test_the_estimate_repeats_and_rewards_tiles():
     tiled, again, plain = (tekit.trace(*gpu_product(256, 256, 256, 16, x), limit=200_000) for x in (True, True, False))
     assert tiled.gpu_time == again.gpu_time < plain.gpu_time
-    assert tiled.gpu_cost["arithmetic"] == pytest.approx(2 * 256**3 / 32 * 0.5 / 16 / 1e9)
+    assert tiled.gpu_cost["arithmetic"] == pytest.approx(2 * 256**3 / 2.048e12 * UNHIDDEN)
 
 
 def test_a_large_problem_is_counted_from_a_sample():

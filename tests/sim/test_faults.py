@@ -147,7 +147,8 @@ def test_new_memory_is_unwritten_at_every_step():
 
     fault = only_fault(by_hand(write), "unwritten read")
     assert (fault.buffer, fault.element) == ("held", (1,))
-    assert only_fault(by_hand(lambda ib, A, B: B.__setitem__(2, B[2] + A[0])), "unwritten read").buffer == "B"
+    adds_to_rubbish = by_hand(lambda ib, A, B: B.__setitem__(0, B[0] + A[0]), size=1)
+    assert [(fault.kind, fault.buffer) for fault in tekit.trace(adds_to_rubbish).faults] == [("unwritten read", "B")]
 
 
 def test_indices_are_checked_in_ir_that_nothing_judged():

@@ -18,7 +18,7 @@ def work(target):
     shape = next(sizes), 8
     made = row_sums(target, shape)
     check(tekit.build(*made), numbers(shape))
-    assert target != "sim" or tekit.trace(*made[:2]).stores > 0
+    assert target != "sim" or len(tekit.trace(*made[:2]).accesses) > 0
 
 
 def note_lost(lost):

@@ -35,7 +35,7 @@ def virtual_threads():
 def wide_vector():
     s, A, B = increment(te.var("n"))
     s[B].vectorize(s[B].split(B.op.axis[0], 2**30)[1])
-    tekit.trace(s, [A, B])
+    return tekit.trace(s, [A, B]).accesses
 
 
 def wide_block():
@@ -77,7 +77,7 @@ def long_run():
 def long_trace():
     s, A, B = increment(5 * 10**6)
     s[B].vectorize(B.op.axis[0])
-    tekit.trace(s, [A, B])
+    return tekit.trace(s, [A, B]).accesses
 
 
 # Each with what its refusal must quote: the call to blame, where there is one.

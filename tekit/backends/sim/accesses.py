@@ -13,17 +13,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tekit.analysis.counts import ProgramCounts, total
 from tekit.backends.sim.caches import misses
-from tekit.backends.sim.dependences import is_same_element
+from tekit.backends.sim.cost import LINE_BYTES
+from tekit.backends.sim.gaps import GapFiller, Stream
 from tekit.backends.sim.models import Integers, Mask, Model, changes, firsts, pairs, runs
 from tekit.backends.sim.records import AccessSite, Recorder
 from tekit.backends.sim.state import RunState
-from tekit.dsl.tensor import ComputeOp
-from tekit.ir.dtypes import INDEX, size_of
-from tekit.ir.expr import Cast, Expr, Op, Select, Var
-from tekit.ir.rewrite import nodes
-from tekit.ir.stmt import Buffer, Let, Store
-from tekit.ir.visit import walk
+from tekit.ir.dtypes import size_of
+from tekit.ir.stmt import Buffer, Stmt
 from tekit.runtime import texture
 from tekit.runtime.sizes import elements_of, shape_of, value_of
 
@@ -33,22 +31,23 @@ WORD = 4  # bytes in a bank
 class Accesses:
     """The columns. Those that take work to find are found on first use."""
 
-    def __init__(self, state: RunState, recorder: Recorder, model: Model, overlapping: set[Buffer]) -> None:
+    def __init__(self, state: RunState, recorder: Recorder, model: Model, known: ProgramCounts) -> None:
         self.model = model
         self.sizes = state.analysis.sizes
         self.sites = state.sites
         self.launches = recorder.launches
-        self.barriers = recorder.barriers
+        self._barrier_times = recorder.barrier_times()
+        self._gaps = recorder.gaps()
         self._lines = state.faults.lines
-        self._program = state.program
+        self._beginnings = {site.stmt for site in known.sites if site.computes}
         params = [param for param in state.program.params if isinstance(param, Buffer)]
         self.buffers = tuple(dict.fromkeys([*params, *[site.buffer for site in self.sites]]))
         # The buffers that hold only a region of their tensor.
         self.regions = {buffer for buffer, memory in state.memories.items() if memory.is_region}
-        self.overlapping = overlapping  # buffers that the steps left out of a sample may compute again
         columns = recorder.columns()
         self.site: Integers = columns["site"]  # which of `sites`
-        self.order = runs(columns["time"])  # the instruction: a block's threads and a vector's lanes share one
+        self._time: Integers = columns["time"]
+        self.order = runs(self._time)  # the instruction: a block's threads and a vector's lanes share one
         self.offset: Integers = columns["offset"]  # in the buffer
         self.element: Integers = columns["element"]  # flat, in `shape_of(buffer)`; -1 where that is unknown
         # These three are -1 outside a kernel.
@@ -59,6 +58,18 @@ class Accesses:
 
     def __len__(self) -> int:
         return len(self.site)
+
+    def scale_to(self, known: ProgramCounts) -> None:
+        """Correct a sample's weights, so that each statement's loads and stores add up to their exact counts."""
+        exact: dict[tuple[Stmt, Buffer, bool], int | None] = {}
+        for each in known.sites:
+            key = each.stmt, each.buffer, each.writes
+            exact[key] = total([exact.get(key, 0), each.times])
+        numbers = {key: number for number, key in enumerate(exact)}
+        group = self.by_site(lambda site: numbers.get((site.stmt, site.buffer, site.writes), len(exact)), np.int32)
+        found = np.bincount(group, self.weight, len(exact) + 1)
+        wanted = np.array([*exact.values(), None], float)  # NaN where data decides
+        self.weight *= np.nan_to_num(wanted / np.maximum(found, 1), nan=1)[group]
 
     def shape_of(self, buffer: Buffer) -> tuple[int, ...]:
         """The shape that `element` counts in: the whole tensor's, even if the buffer holds only a region of it."""
@@ -98,61 +109,33 @@ class Accesses:
         return self.by_buffer(lambda buffer: size_of(buffer.dtype), np.int8)
 
     @cached_property
-    def address(self) -> Integers:
-        """In bytes, were the buffers laid end to end, each starting on a line and on a segment."""
-        alignment = math.lcm(self.model.line_bytes, self.model.segment_bytes)
+    def _starts(self) -> Integers:
+        """For each site, its buffer's address: they lie end to end, each starting on a line and on a segment."""
+        alignment = math.lcm(self.model.line_bytes, self.model.segment_bytes, LINE_BYTES)
         starts: dict[Buffer, int] = {}
         end = 0
         for buffer in self.buffers:
             starts[buffer] = end
             size = elements_of(buffer, self.sizes) * size_of(buffer.dtype)
             end += -(-size // alignment) * alignment
-        start: Integers = self.by_buffer(starts.get, np.int64)
-        return start + self.offset * self.bytes
+        return np.array([starts[site.buffer] for site in self.sites], np.int64)
 
     @cached_property
-    def first_touch(self) -> Mask:
-        """Whether nothing has touched this place before."""
-        return firsts(self.address)
-
-    @cached_property
-    def _lets(self) -> dict[Var, Expr]:
-        return {stmt.var: stmt.value for stmt in walk(self._program) if isinstance(stmt, Let)}
-
-    def _nodes(self, store: Store) -> list[Expr]:
-        """The nodes of a stored value, and of the `Let`s that it uses."""
-        return nodes([store.value, *[self._lets[var] for var in store.value.free if var in self._lets]])
+    def address(self) -> Integers:
+        """In bytes."""
+        return self._starts[self.site] + self.offset * self.bytes
 
     @cached_property
     def computes(self) -> Mask:
         """Whether it is the store that begins an element of a stage, rather than one that adds to it."""
-
-        def begins(site: AccessSite) -> bool:
-            store, tensor = site.stmt, site.buffer.tensor
-            if not (site.writes and isinstance(store, Store) and tensor and isinstance(tensor.op, ComputeOp)):
-                return False
-            if not store.element and shape_of(tensor, self.sizes) != shape_of(site.buffer, self.sizes):
-                return False  # an intrinsic's store does not say where in the tensor its region lies
-            return not any(is_same_element(node, store) for node in self._nodes(store))
-
-        is_beginning: Mask = self.by_site(begins, bool)
-        return is_beginning & (self.element >= 0)
+        begins: Mask = self.by_site(lambda site: site.writes and site.stmt in self._beginnings, bool)
+        return begins & (self.element >= 0)
 
     @cached_property
     def recomputes(self) -> Mask:
         """Whether it begins an element that was computed before."""
         rows = self.computes.nonzero()[0]
         return self._scatter(rows, ~firsts(pairs(self.buffer[rows], self.element[rows])))
-
-    @cached_property
-    def operations(self) -> Integers:
-        """For a store, the arithmetic on data that makes its value. Arithmetic on indices is free."""
-
-        def count(site: AccessSite) -> int:
-            used = self._nodes(site.stmt) if site.writes and isinstance(site.stmt, Store) else []
-            return sum(isinstance(node, Op | Select | Cast) and node.args[-1].type != INDEX for node in used)
-
-        return self.by_site(count, np.int32)
 
     def _on_gpu(self, scope: Callable[[Buffer], bool]) -> Mask:
         in_scope: Mask = self.by_buffer(scope, bool)
@@ -183,11 +166,34 @@ class Accesses:
         return (self.launch < 0) | self.is_global
 
     @cached_property
+    def epoch(self) -> Integers:
+        """Counts up with each visit, and with each barrier that its block passes."""
+        return runs(self.visit, np.searchsorted(self._barrier_times, self._time, "right"))
+
+    def _misses(self, uses: Mask, filler: GapFiller, sets: int) -> Mask:
+        rows = uses.nonzero()[0]
+        stream, visit = Stream(self._time[rows], self.site[rows], self.offset[rows]), self.visit[rows]
+        real = np.arange(len(rows))
+        if self._gaps and len(rows):
+            stream, which = filler.filled(stream, self._gaps)
+            real = (which >= 0).nonzero()[0]
+            visit = visit[np.maximum(np.maximum.accumulate(which), 0)]
+        lines = filler.line_of(stream.site, stream.offset)
+        tags = pairs(visit, lines)  # a block finds none of the lines that an earlier one used
+        return self._scatter(rows, misses(tags, lines % sets, filler.capacity // sets)[real])
+
+    @cached_property
     def cache_miss(self) -> Mask:
-        rows = self.is_cached.nonzero()[0]
-        line = self.address[rows] // self.model.line_bytes
-        tags = pairs(self.visit[rows], line)  # a block finds none of the lines that an earlier one used
-        return self._scatter(rows, misses(tags, line % self.model.sets, self.model.ways))
+        model, sizes = self.model, np.array([size_of(site.buffer.dtype) for site in self.sites], np.int64)
+
+        def line_of(sites: Integers, offsets: Integers) -> Integers:
+            return (self._starts[sites] + offsets * sizes[sites]) // model.line_bytes
+
+        def line_elements(site: AccessSite) -> int:
+            return max(model.line_bytes // size_of(site.buffer.dtype), 1)
+
+        filler = GapFiller(self.sites, self.sizes, line_of, line_elements, model.sets * model.ways)
+        return self._misses(self.is_cached, filler, model.sets)
 
     @cached_property
     def request(self) -> Integers:
@@ -198,12 +204,15 @@ class Accesses:
     def opens_request(self) -> Mask:
         return changes(self.request)
 
+    def opens_segment(self, among: Mask, size: int | Integers) -> Mask:
+        """Whether it is its request's first access to an aligned segment of `size` bytes."""
+        rows = among.nonzero()[0]
+        return self._scatter(rows, firsts(pairs(self.request[rows], self.address[rows] // size)))
+
     @cached_property
     def transaction(self) -> Mask:
         """Whether it is its request's first access to a segment of global memory."""
-        rows = self.is_global.nonzero()[0]
-        segment = self.address[rows] // self.model.segment_bytes
-        return self._scatter(rows, firsts(pairs(self.request[rows], segment)))
+        return self.opens_segment(self.is_global, self.model.segment_bytes)
 
     @cached_property
     def bank(self) -> Integers:
@@ -214,10 +223,10 @@ class Accesses:
     def bank_passes(self) -> tuple[Integers, Integers]:
         """On each shared request's first row: the passes that its busiest bank needs, and the fewest that could do.
 
-        Threads that use the same word are served together.
+        Threads that use the same word are served together, unless they update it atomically.
         """
-        rows = self.is_shared.nonzero()[0]
-        rows = rows[firsts(pairs(self.request[rows], self.address[rows] // WORD))]
+        is_atomic = self.by_site(lambda site: site.is_atomic, bool) & self.is_shared
+        rows = np.where(is_atomic, self.writes, self.opens_segment(self.is_shared, WORD)).nonzero()[0]
         first_rows = rows[changes(self.request[rows])]
         request = runs(self.request[rows])  # numbered afresh, among the shared requests only
         banks = self.model.banks
@@ -232,18 +241,6 @@ class Accesses:
         return self._scatter(first_rows, passes), self._scatter(first_rows, fewest)
 
     @cached_property
-    def texel(self) -> tuple[Integers, Integers]:
-        """The row and column in its image, for an access to a texture."""
-
-        def width_of(buffer: Buffer) -> int:
-            if not texture.is_texture(buffer):
-                return 1
-            return max(value_of(texture.sides(buffer)[1], self.sizes), 1)
-
-        width = self.by_buffer(width_of, int)
-        return np.divmod(self.offset // texture.LANES, width)
-
-    @cached_property
     def fetch(self) -> Mask:
         """Whether it fetches a texel. A thread that reads all four lanes as a vector fetches once."""
         rows = self.is_texture.nonzero()[0]
@@ -252,8 +249,17 @@ class Accesses:
 
     @cached_property
     def texture_miss(self) -> Mask:
-        rows = self.fetch.nonzero()[0]
-        row, column = (side[rows] // self.model.texture_tile for side in self.texel)
-        tiles = pairs(pairs(self.visit[rows], self.buffer[rows]), pairs(row, column))
-        one_set = np.zeros(len(rows), np.int8)  # the texture cache is fully associative
-        return self._scatter(rows, misses(tiles, one_set, self.model.texture_tiles))
+        side = self.model.texture_tile
+
+        def width_of(buffer: Buffer) -> int:
+            return max(value_of(texture.sides(buffer)[1], self.sizes), 1) if texture.is_texture(buffer) else 1
+
+        widths = np.array([width_of(site.buffer) for site in self.sites], np.int64)
+
+        def tile_of(sites: Integers, offsets: Integers) -> Integers:
+            row, column = np.divmod(offsets // texture.LANES, widths[sites])
+            tile: Integers = self._starts[sites] + row // side * widths[sites] + column // side
+            return tile
+
+        filler = GapFiller(self.sites, self.sizes, tile_of, lambda site: side * texture.LANES, self.model.texture_tiles)
+        return self._misses(self.fetch, filler, sets=1)  # it is fully associative

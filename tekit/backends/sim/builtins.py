@@ -31,7 +31,7 @@ def compile_builtin(state: RunState, stmt: Stmt, call: Call, getter: Compile) ->
     if call.name in builtins.ATOMICS:
         return _atomic(state, stmt, call, getter)
     if call.name in builtins.SHUFFLES:
-        return _shuffle(call, getter)
+        return _shuffle(state, stmt, call, getter)
     return _matrix_instruction(state, stmt, call, getter)
 
 
@@ -48,7 +48,9 @@ def _atomic(state: RunState, stmt: Stmt, call: Call, getter: Compile) -> Getter:
     combine = OPERATORS[builtins.ATOMICS[call.name]].numpy
     assert isinstance(combine, np.ufunc)
     memory = state.memory(element.source)
-    read, write = (state.new_site(element.source, stmt, writes, is_atomic=True) for writes in (False, True))
+    read, write = (
+        state.new_site(element.source, stmt, element.offset, writes, is_atomic=True) for writes in (False, True)
+    )
     offset_of, value_of = getter(element.offset), getter(operand)
 
     def run(lanes: Lanes) -> LaneValue:
@@ -74,7 +76,7 @@ def _take_turns(combine: np.ufunc, data: NDArray[Any], addresses: Integers, oper
     return old
 
 
-def _shuffle(call: Call, getter: Compile) -> Getter:
+def _shuffle(state: RunState, stmt: Stmt, call: Call, getter: Compile) -> Getter:
     value_of, operand_of = map(getter, call.args)
     lane, operand = loop_variable("lane", WARP), loop_variable("operand", WARP)
     source = builtins.source_lane(builtin_call(call.name, call.type, call.args[0], operand), lane)
@@ -83,6 +85,9 @@ def _shuffle(call: Call, getter: Compile) -> Getter:
         numbers = np.arange(lanes.count)
         own = numbers % WARP
         other = evaluate(source, {lane: own, operand: operand_of(lanes) % WARP})
+        if state.recorder:
+            state.recorder.reached[stmt] += lanes.weight()
+            state.recorder.shuffles.setdefault(stmt, other[:WARP])
         return lanes.spread(value_of(lanes))[numbers - own + other]
 
     return run
@@ -94,7 +99,7 @@ class _Matrix:
     def __init__(self, state: RunState, stmt: Stmt, window: Window, getter: Compile) -> None:
         self.state = state
         self.memory = state.memory(window.source)
-        self.site = state.new_site(window.source, stmt, writes=window.access == "w")
+        self.site = state.new_site(window.source, stmt, window.offset, writes=window.access == "w")
         self.shape = tuple(map(int, window.shape))
         self.getters = [getter(part) for part in (window.offset, *window.strides)]
         rows, columns, _ = builtins.as_stored(window)

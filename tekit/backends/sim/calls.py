@@ -25,7 +25,9 @@ class WindowArgument:
         self.window = window
         self.getters = getters  # of its offset, and then of each dimension's extent and stride
         self.memory = state.memory(window.source)
-        self.sites = {access: state.new_site(window.source, stmt, access == "w") for access in window.access}
+        self.sites = {
+            access: state.new_site(window.source, stmt, window.offset, access == "w") for access in window.access
+        }
 
     def open(self, lane: Lanes) -> NDArray[Any]:
         """The array that the function gets."""
@@ -90,9 +92,10 @@ def compile_call(
         if lanes.count == 1:
             return call_in(lanes)
         results = np.empty(lanes.count, node.type)
+        whole, places = lanes.within or (lanes, np.arange(lanes.count))
         for number in range(lanes.count):
             lane = Lanes(lanes, number)
-            lane.in_statement = True
+            lane.within = whole, places[number : number + 1]
             results[number] = call_in(lane)
         return results
 

@@ -174,6 +174,13 @@ class DependenceAnalysis:
         if not inside.ordered and (is_concurrent or not carried or only_reduces):
             self.batched.add(loop)
 
+    def across_blocks(self, kernel: Kernel) -> list[Buffer]:
+        """The buffers in which two of a kernel's blocks might race."""
+        inside = self.inside[kernel]
+        blocks = {each.var for each in kernel.threads if each.is_block}
+        threads = {each.var for each in kernel.threads if not each.is_block}
+        return [buffer for buffer in self.may_conflict(inside, blocks, threads) if buffer not in inside.shared]
+
     def may_conflict(self, inside: Effects, counters: Set[Var], also_varying: Iterable[Var] = ()) -> list[Buffer]:
         """The written buffers in which two runs of a body, with different `counters`, might access one element."""
         varying = inside.counters.union(also_varying)

@@ -9,13 +9,18 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tekit.analysis.counts import operations_of
 from tekit.backends.sim.builtins import compile_builtin
 from tekit.backends.sim.calls import WindowArgument, compile_call
 from tekit.backends.sim.faults import Halt
 from tekit.backends.sim.lanes import Getter, Lanes, LaneValue, anywhere, at_lane
+from tekit.backends.sim.models import Mask
+from tekit.backends.sim.records import Recorder
 from tekit.backends.sim.state import RunState
 from tekit.errors import DefinitionError
 from tekit.ir import builtins
@@ -24,6 +29,7 @@ from tekit.ir.evaluate import operate
 from tekit.ir.expr import Call, Cast, Checked, Const, Expr, Load, Op, Select, Sum, Text, Var, Window
 from tekit.ir.index import FALSE, TRUE
 from tekit.ir.operators import OPERATORS, convert_array
+from tekit.ir.rewrite import nodes
 from tekit.ir.stmt import Buffer, Stmt
 
 _SMALLEST, _LARGEST = LIMITS["int64"]
@@ -84,6 +90,9 @@ class ExpressionCompiler:
         """The function that gives `node`'s value. Clear the lanes' memo before each run of the statement."""
         if node not in self.getters:
             getter = self._compile(node)
+            if self.state.recorder and (operations := operations_of(node)):
+                sharers = builtins.WARP if type(node) is Call and node.name == builtins.MMA else 1
+                getter = _counted(self.state.recorder, self.stmt, operations // sharers, getter)
             self.getters[node] = _memoized(node, getter) if self.uses[node] > 1 else getter
         return self.getters[node]
 
@@ -98,9 +107,9 @@ class ExpressionCompiler:
                 return _wrapping(node, self._sum(node))
             case Load(buffer, indices):
                 return self._load(buffer, indices)
-            case Op("and", (a, b)) if b.reads:
+            case Op("and", (a, b)) if not self._is_free(b):
                 return self._choice(node, a, b, FALSE)
-            case Op("or", (a, b)) if b.reads:
+            case Op("or", (a, b)) if not self._is_free(b):
                 return self._choice(node, a, TRUE, b)
             case Select((condition, then, otherwise)):
                 return self._choice(node, condition, then, otherwise)
@@ -117,9 +126,13 @@ class ExpressionCompiler:
                 return self._call(node)
         raise DefinitionError(f"`{node}` has no value that the simulator could work out.")
 
+    def _is_free(self, node: Expr) -> bool:
+        """Whether a lane that does not need `node` may work it out anyway, with nothing to show for it."""
+        return not node.reads and not (self.state.recorder and any(map(operations_of, nodes([node]))))
+
     def _load(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Getter:
         memory = self.state.memory(buffer)
-        site = self.state.new_site(buffer, self.stmt, writes=False)
+        site = self.state.new_site(buffer, self.stmt, buffer.offset(indices), writes=False)
         offset = self.offset(buffer, indices)
         return lambda lanes: memory.data[memory.note_read(site, lanes, offset(lanes))]
 
@@ -154,7 +167,7 @@ class ExpressionCompiler:
     def _choice(self, node: Expr, condition: Expr, then: Expr, otherwise: Expr) -> Getter:
         test = self.getter(condition)
         if_true, if_false = self.getter(then), self.getter(otherwise)
-        can_speculate = not (then.reads or otherwise.reads)
+        can_speculate = self._is_free(then) and self._is_free(otherwise)
         dtype = numpy_type(node.type)
 
         def choose(lanes: Lanes) -> LaneValue:
@@ -165,11 +178,10 @@ class ExpressionCompiler:
                 return np.where(holds, if_true(lanes), if_false(lanes))
             result = np.empty(lanes.count, dtype)
             for side, chosen in ((if_true, holds), (if_false, ~holds)):
-                part = lanes.where(chosen)
+                part = lanes.branch(chosen)
                 if part is lanes:
                     return side(lanes)
                 if part is not None:
-                    part.in_statement = True
                     result[part.picks] = side(part)
             return result
 
@@ -221,14 +233,45 @@ class ExpressionCompiler:
         return compile_call(self.state, self.stmt, node, arguments, list(windows.values()))
 
 
+class _Partial(NamedTuple):
+    """A node's values in those of a statement's lanes that have reached it."""
+
+    values: NDArray[Any]
+    known: Mask
+
+
 def _memoized(node: Expr, getter: Getter) -> Getter:
+    """Each lane works `node` out once in a statement, by whichever branches it comes to it."""
+
     def recall(lanes: Lanes) -> LaneValue:
-        value = lanes.recall(node)
-        if value is None:
-            value = lanes.memo[node] = getter(lanes)
-        return value
+        whole, places = lanes.within or (lanes, None)
+        found = whole.memo.get(node)
+        if found is None and places is None:
+            found = whole.memo[node] = getter(lanes)
+        if found is None:
+            found = whole.memo[node] = _Partial(
+                np.empty(whole.count, numpy_type(node.type)), np.zeros(whole.count, bool)
+            )
+        if type(found) is _Partial:
+            places = np.arange(lanes.count) if places is None else places
+            missing = ~found.known[places]
+            if (part := lanes.branch(missing)) is not None:
+                found.values[places[missing]] = getter(part)
+                found.known[places] = True
+            found = found.values
+        if places is None or type(found) is not np.ndarray:
+            return found
+        return found[places if lanes.count > 1 else places[0]]
 
     return recall
+
+
+def _counted(recorder: Recorder, stmt: Stmt, operations: int, getter: Getter) -> Getter:
+    def count(lanes: Lanes) -> LaneValue:
+        recorder.operations[stmt] += operations * lanes.weight()
+        return getter(lanes)
+
+    return count
 
 
 def _wrapping(node: Expr, getter: Getter) -> Getter:

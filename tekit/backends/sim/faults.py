@@ -14,7 +14,9 @@ from tekit.errors import Location, RunError
 from tekit.ir import printer
 from tekit.ir.stmt import If, Program, Stmt
 
-FaultKind = Literal["race", "divergent barrier", "unwritten read", "out of range", "failed check", "endless loop"]
+FaultKind = Literal[
+    "race", "divergent barrier", "unwritten read", "unwritten output", "out of range", "failed check", "endless loop"
+]
 MOST_FAULTS = 100
 
 
@@ -81,12 +83,7 @@ class FaultLog:
 
     @cached_property
     def lines(self) -> dict[object, tuple[int, str]]:
-        """The number and text of each statement's own line: its last, since long expressions are named above it."""
-        return {
-            line.node: (number, line.text)
-            for number, line in enumerate(printer.lines(self.program), 1)
-            if not (isinstance(line.node, If) and line.text == "else:")
-        }
+        return numbered_lines(self.program)
 
     def who(self, lanes: Lanes, lane: int) -> tuple[str, ...]:
         """The thread that runs a lane; nothing outside a kernel."""
@@ -114,6 +111,15 @@ class FaultLog:
         self.found[key] = fault
         if self.strict:
             raise fault.error()
+
+
+def numbered_lines(program: Program) -> dict[object, tuple[int, str]]:
+    """The number and text of each statement's own line: its last, since long expressions are named above it."""
+    return {
+        line.node: (number, line.text)
+        for number, line in enumerate(printer.lines(program), 1)
+        if not (isinstance(line.node, If) and line.text == "else:")
+    }
 
 
 def spelled(name: str, element: tuple[int, ...]) -> str:

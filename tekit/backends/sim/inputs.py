@@ -9,16 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tekit.backends.inputs.sizes import by_key, choose_sizes, variables_of
-from tekit.backends.inputs.uses import find_uses
+from tekit.backends.inputs.uses import Uses, find_uses
 from tekit.backends.inputs.values import INDEX_SHARES, SCALINGS, small_numbers
 from tekit.dsl.tensor import upstream
 from tekit.errors import ArgumentError
 from tekit.ir.dtypes import size_of
+from tekit.ir.evaluate import evaluate
 from tekit.ir.expr import Var
 from tekit.ir.stmt import Buffer, Program
 from tekit.runtime import nd
 from tekit.runtime.arguments import Arguments, Signature, is_input
-from tekit.runtime.sizes import array_shape
+from tekit.runtime.sizes import Sizes, array_shape
 
 # Arrays in the arguments' order, or by tensor or name.
 GivenInputs = list[ArrayLike] | tuple[ArrayLike, ...] | Mapping[Any, ArrayLike] | None
@@ -26,38 +27,46 @@ GivenInputs = list[ArrayLike] | tuple[ArrayLike, ...] | Mapping[Any, ArrayLike] 
 _MOST_DRAWN = 1 << 20  # elements; a larger input repeats them
 
 
-def trial_calls(program: Program, inputs: GivenInputs, sizes: Mapping[Any, float] | None) -> Iterator[Arguments]:
-    """Checked arguments. After the first, the made-up indices and divisors keep to narrower and safer ranges."""
-    signature = Signature(program)
-    buffers = [param for param in program.params if isinstance(param, Buffer)]
-    sources = [each for each in buffers if is_input(each) or each not in signature.outputs]
-    ops = upstream(each.tensor.op for each in buffers if each.tensor is not None)
-    variables = [var for each in program.params for var in ([each] if isinstance(each, Var) else each.size.free)]
-    variables = variables_of(ops, variables)
-    given = _given(buffers, sources, inputs)
-    known = by_key(sizes, variables, "sizes=")
-    partial = Signature(Program("inputs", (*given, *known), ())).bind([*given.values(), *known.values()])
-    chosen = choose_sizes(ops, variables, partial.sizes, program.requirements)
-    uses = find_uses(ops, chosen)
+class TrialInputs:
+    """The sizes are settled, and the given arrays checked, at once. The others are made only for a run."""
 
-    def argument(param: Buffer | Var, share: float, rng: np.random.Generator) -> object:
+    def __init__(self, program: Program, inputs: GivenInputs, sizes: Mapping[Any, float] | None) -> None:
+        self.program = program
+        self.signature = Signature(program)
+        buffers = [param for param in program.params if isinstance(param, Buffer)]
+        sources = [each for each in buffers if is_input(each) or each not in self.signature.outputs]
+        self.ops = upstream(each.tensor.op for each in buffers if each.tensor is not None)
+        own = [var for each in program.params for var in ([each] if isinstance(each, Var) else each.size.free)]
+        variables = variables_of(self.ops, own)
+        given = _given(buffers, sources, inputs)
+        known = by_key(sizes, variables, "sizes=")
+        partial = Signature(Program("inputs", (*given, *known), ())).bind([*given.values(), *known.values()])
+        self.given = {buffer: array.copy() for buffer, array in partial.arrays.items()}
+        self.invented = [each for each in sources if each not in given]
+        self.sizes: Sizes = choose_sizes(self.ops, variables, partial.sizes, program.requirements)
+        if not all(evaluate(each.condition, self.sizes) for each in program.requirements):
+            next(self.calls())  # which refuses these sizes, and says why
+
+    def calls(self) -> Iterator[Arguments]:
+        """Checked arguments. After the first, the made-up indices and divisors keep to narrower and safer ranges."""
+        uses = find_uses(self.ops, self.sizes)
+        for share in INDEX_SHARES if self.invented else INDEX_SHARES[:1]:
+            rng = np.random.default_rng(0)
+            yield self.signature.bind([self._argument(param, uses, share, rng) for param in self.program.params])
+
+    def _argument(self, param: Buffer | Var, uses: Uses, share: float, rng: np.random.Generator) -> object:
         if isinstance(param, Var):
-            return chosen[param]
-        if param in given:
-            return partial.arrays[param].copy()
-        shape = array_shape(param, chosen)
+            return self.sizes[param]
+        if param in self.given:
+            return self.given[param].copy()
+        shape = array_shape(param, self.sizes)
         count = int(np.prod(shape, dtype=object))
         nd.check_allocation(count * size_of(param.dtype), f"`{param.name}`", "Trace smaller sizes.")
-        if param not in sources:
+        if param not in self.invented:
             return np.zeros(shape, param.dtype)
         use = uses[param.tensor]
         drawn = shape if count <= _MOST_DRAWN or use.rising else (_MOST_DRAWN - 3,)
         return np.resize(small_numbers(drawn, param.dtype, use, SCALINGS[0], share, rng), shape)
-
-    all_given = set(sources) <= set(given)
-    for share in INDEX_SHARES[:1] if all_given else INDEX_SHARES:
-        rng = np.random.default_rng(0)
-        yield signature.bind([argument(param, share, rng) for param in program.params])
 
 
 def _given(buffers: list[Buffer], sources: list[Buffer], inputs: GivenInputs) -> dict[Buffer, ArrayLike]:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tekit.analysis.counts import operations_of
 from tekit.backends.sim.dependences import reduced_term
 from tekit.backends.sim.expressions import ExpressionCompiler, address_parts, compile_expression, number
 from tekit.backends.sim.faults import Halt
@@ -19,8 +20,9 @@ from tekit.backends.sim.kernels import KernelRunner, barrier
 from tekit.backends.sim.lanes import BLOCK, LAUNCH, SLOT, THREAD, WEIGHT, Action, Lanes
 from tekit.backends.sim.loops import compile_for, compile_while
 from tekit.backends.sim.memory import BufferMemory
-from tekit.backends.sim.state import RunState
+from tekit.backends.sim.state import RunState, outputs_of
 from tekit.errors import DefinitionError
+from tekit.ir import index
 from tekit.ir.builtins import FRAGMENT_SCOPES, WARP
 from tekit.ir.expr import Expr, Op
 from tekit.ir.operators import OPERATORS
@@ -40,17 +42,16 @@ from tekit.ir.stmt import (
     Store,
     While,
 )
-from tekit.runtime.arguments import is_input
 from tekit.runtime.sizes import shape_of
 
 
 def interpret(state: RunState, arrays: Mapping[Buffer, NDArray[Any]]) -> None:
     """Run the program on its parameters' arrays, which must be contiguous."""
+    outputs = outputs_of(state.program)
     for buffer, array in arrays.items():
         memory = state.memory(buffer)
         memory.data = array.reshape(-1)
-        is_output = buffer.tensor is not None and not is_input(buffer) and buffer in state.analysis.whole.writers
-        if is_output and memory.checks_reads:
+        if buffer in outputs and memory.checks_reads:
             memory.written = np.zeros(array.size, bool)
     lanes = Lanes()
     lanes.update({var: number(value, var.type) for var, value in state.analysis.sizes.items()})
@@ -60,8 +61,7 @@ def interpret(state: RunState, arrays: Mapping[Buffer, NDArray[Any]]) -> None:
         try:
             run(lanes)
         except Halt:
-            if state.recorder:
-                state.recorder.halted = True
+            state.halted = True
 
 
 def _body(state: RunState, body: Body) -> Action:
@@ -123,8 +123,7 @@ def _store(state: RunState, stmt: Store) -> Action:
     offset = compiler.offset(stmt.buffer, stmt.indices)
     value = compiler.getter(stmt.value)
     element = (lambda lanes: None) if place is None else compiler.getter(place)
-    write = state.new_site(stmt.buffer, stmt, writes=True)
-    read = state.new_site(stmt.buffer, stmt, writes=False)
+    write, read = (state.new_site(stmt.buffer, stmt, stmt.buffer.offset(stmt.indices), each) for each in (True, False))
     term = reduced_term(stmt)
 
     def run(lanes: Lanes) -> None:
@@ -138,6 +137,8 @@ def _store(state: RunState, stmt: Store) -> Action:
             address = lanes.spread(memory.note_read(read, lanes, at))
             combine.at(memory.data, address, compiler.getter(term)(lanes))
             memory.note_write(write, lanes, at, element(lanes))
+            if state.recorder:
+                state.recorder.operations[stmt] += operations_of(stmt.value) * lanes.weight()
         else:
             memory.store(write, lanes, at, value(lanes), element(lanes))
 
@@ -147,8 +148,10 @@ def _store(state: RunState, stmt: Store) -> Action:
 def _place_in_tensor(state: RunState, stmt: Store) -> Expr | None:
     """The flat position in the whole tensor of what is stored, if it is recorded and the buffer holds a region."""
     tensor = stmt.buffer.tensor
-    if not state.recorder or tensor is None or not stmt.element or any(at.reads for at in stmt.element):
+    if not state.recorder or tensor is None or not stmt.element:
         return None
+    if any(at.reads for at in stmt.element):  # working it out would count as loads
+        return index.number(-1)
     whole = Buffer(tensor.name, tensor.dtype, tuple(tensor.shape))
     place = whole.offset(stmt.element)
     is_whole = state.memory(stmt.buffer).shape == shape_of(whole, state.analysis.sizes)

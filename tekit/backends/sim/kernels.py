@@ -8,9 +8,10 @@ from tekit.backends.sim.faults import LaunchGrid
 from tekit.backends.sim.lanes import BLOCK, LAUNCH, SLOT, THREAD, WEIGHT, Action, Lanes, at_lane, check_width
 from tekit.backends.sim.races import RaceDetector
 from tekit.backends.sim.records import RecordedLaunch
-from tekit.backends.sim.sampling import Sample
+from tekit.backends.sim.sampling import Sample, sets_extents
 from tekit.backends.sim.state import RunState
 from tekit.ir.stmt import Barrier, Kernel
+from tekit.ir.visit import walk
 from tekit.runtime.sizes import value_of
 
 
@@ -32,17 +33,17 @@ class KernelRunner:
                 check_width(self.threads, "threads per block", each.origin)
         block_bytes = self.threads * self.inside.bytes + sum(map(analysis.bytes_of, self.inside.shared))
         self.at_once = state.batch_size(self.threads, block_bytes)
+        if sets_extents(kernel) and any(stmt in state.samples for stmt in walk(kernel.body)):
+            self.at_once = 1  # a loop's sample is cut to the block's own extent
         self.block_races, self.thread_races = self._race_detectors()
 
     def _race_detectors(self) -> tuple[RaceDetector, RaceDetector]:
         """One among the blocks of a launch, and one among the threads of a block."""
         state, grid, inside = self.state, self.grid, self.inside
-        blocks = {each.var for each in self.kernel.threads if each.is_block}
         threads = {each.var for each in self.kernel.threads if not each.is_block}
-        across_blocks = state.analysis.may_conflict(inside, blocks, also_varying=threads)
         across_threads = state.analysis.may_conflict(inside, threads)
         block_races = RaceDetector(
-            [state.memory(buffer) for buffer in across_blocks if buffer not in inside.shared],
+            map(state.memory, state.analysis.across_blocks(self.kernel)),
             state.sites,
             BLOCK,
             lambda lanes, lane, block: grid.block(block),
@@ -68,7 +69,7 @@ class KernelRunner:
         if state.recorder:
             state.recorder.launches.append(RecordedLaunch(self.kernel, self.grid, host[WEIGHT]))
         self.block_races.fork(host, self.blocks)
-        chosen = state.samples.get(self.kernel) or Sample(range(self.blocks))
+        chosen = state.samples.get(self.kernel, Sample(range(self.blocks))).of(self.blocks)
         for blocks in chosen.batches(host, BLOCK, self.at_once):
             state.run_as_if_in_turn(blocks, blocks.count, self._run_blocks, blocks)
         self.block_races.join()
@@ -116,4 +117,4 @@ def barrier(state: RunState, stmt: Barrier, lanes: Lanes) -> None:
         state.faults.add("divergent barrier", stmt, cause, remedy, who)
     races.synchronize(np.flatnonzero(arrived))
     if state.recorder:
-        state.recorder.barriers[lanes[LAUNCH]] += float(lanes.spread(lanes[WEIGHT]).sum()) / threads
+        state.recorder.add_barrier(stmt, lanes)

@@ -32,7 +32,7 @@ class Lanes(dict[object, LaneValue]):
     A loop widens its lanes and a condition narrows them. The new lanes fetch variables from the old on first use.
     """
 
-    __slots__ = ("_delay", "count", "in_statement", "memo", "parent", "picks", "rank", "reducing", "spacing")
+    __slots__ = ("_delay", "count", "memo", "parent", "picks", "rank", "reducing", "spacing", "within")
 
     def __init__(self, parent: Lanes | None = None, picks: LaneIndex = 0) -> None:
         self.parent = parent
@@ -40,7 +40,8 @@ class Lanes(dict[object, LaneValue]):
         self.picks: LaneIndex = picks if self.count > 1 else np.ravel(picks)[0]  # for each lane, its parent's
         self.reducing: bool = parent is not None and parent.reducing  # several steps of a reduction are among them
         self.memo: dict[Expr, LaneValue] = {}
-        self.in_statement = False  # they are one side of a choice inside an expression
+        # If they are one side of a choice inside an expression: the statement's lanes, and which of those these are.
+        self.within: tuple[Lanes, Integers] | None = None
         # Steps that run together stand for steps in turn: lane n comes `rank[n] * spacing` ticks after the first.
         self.rank: LaneIndex = 0
         self.spacing = 0
@@ -63,12 +64,10 @@ class Lanes(dict[object, LaneValue]):
         """One of the parent's values, for these lanes."""
         return value.take(self.picks) if type(value) is np.ndarray else value
 
-    def recall(self, node: Expr) -> LaneValue | None:
-        """The value that `node` has already been given in this statement, or None."""
-        value = self.memo.get(node)
-        if value is None and self.parent is not None and self.in_statement:
-            value = self.inherit(self.parent.recall(node))
-        return value
+    def weight(self) -> float:
+        """How many lanes of the whole run these stand for."""
+        each = self[WEIGHT]
+        return float(each.sum() if type(each) is np.ndarray else each * self.count)
 
     def where(self, condition: LaneTruth) -> Lanes | None:
         """The lanes in which `condition` holds, if any."""
@@ -78,6 +77,14 @@ class Lanes(dict[object, LaneValue]):
         if len(picks) == self.count:
             return self
         return Lanes(self, picks) if len(picks) else None
+
+    def branch(self, condition: LaneTruth) -> Lanes | None:
+        """`where`, for a part of an expression."""
+        part = self.where(condition)
+        if part is not None and part is not self:
+            whole, places = self.within or (self, np.arange(self.count))
+            part.within = whole, np.atleast_1d(places[part.picks])
+        return part
 
     def widen(self, steps: int) -> Lanes:
         """Each lane `steps` times over."""

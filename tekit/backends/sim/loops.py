@@ -10,7 +10,7 @@ from tekit.backends.sim.faults import Halt
 from tekit.backends.sim.lanes import Action, Getter, Lanes, check_width
 from tekit.backends.sim.memory import differ
 from tekit.backends.sim.races import RaceDetector
-from tekit.backends.sim.sampling import Sample
+from tekit.backends.sim.sampling import Sample, sets_extents
 from tekit.backends.sim.state import LANES, RunState
 from tekit.ir.expr import Call
 from tekit.ir.rewrite import nodes
@@ -30,12 +30,14 @@ def compile_for(state: RunState, stmt: For, extent_of: Getter, body: Action) -> 
     is_concurrent = is_vector or stmt.kind == "parallel"
     has_dependence = bool(state.analysis.carried[stmt])
     is_reduction = has_dependence and not is_concurrent  # if it is batched at all
+    # The sample of a loop inside is cut to its extent, so steps that give it different ones cannot run together.
+    runs_singly = sample is not None and sets_extents(stmt)
     races = _race_detector(state, stmt) if has_dependence and is_concurrent else None
 
     def batch_size(lanes: Lanes, longest: int) -> int:
         if is_vector and state.recorder:  # in a record, a vector is one instruction however wide
             check_width(lanes.count * (longest if is_batched else 1), "vector lanes", stmt.origin)
-        if not is_batched:
+        if not is_batched or (runs_singly and not lanes.reducing):
             return 1
         if is_vector and not state.recorder:
             return min(longest, max(_MOST_VECTOR_LANES // lanes.count, 1))
@@ -51,7 +53,7 @@ def compile_for(state: RunState, stmt: For, extent_of: Getter, body: Action) -> 
         longest = int(extent.max() if is_ragged else extent)
         if longest <= 0:
             return
-        chosen = sample or Sample(range(longest))
+        chosen = sample.of(longest) if sample else Sample(range(longest))
         count, at_once = len(chosen.steps), batch_size(lanes, longest)
         state.spend(stmt, -(-count // at_once), lanes.count * count)
         if races:
@@ -66,7 +68,10 @@ def compile_for(state: RunState, stmt: For, extent_of: Getter, body: Action) -> 
                 active = batch.where(batch[var] < batch.inherit(extent)) if is_ragged or sample else batch
                 if active is not None:
                     turns = 1 if is_vector else batch.count // lanes.count
+                    start = state.recorder.clock if state.recorder else 0
                     state.run_as_if_in_turn(batch, turns, body, active)
+                    if sample and state.recorder:
+                        state.recorder.add_steps(stmt, batch, start, turns)
         if races:
             races.join()
 

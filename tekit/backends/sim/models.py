@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tekit.backends.sim.cards import CARDS, Card
+from tekit.backends.sim.cost import SECTOR_BYTES
 from tekit.errors import ArgumentError
 
 Integers = NDArray[np.integer[Any]]
@@ -26,9 +28,14 @@ class Model:
     banks: int = 32  # of shared memory, each 4 bytes wide
     texture_tile: int = 2  # a line of the texture cache is a square of texels with this side
     texture_tiles: int = 256  # how many it holds, anywhere
+    card: Card = Card()  # noqa: RUF009  (it is frozen)
 
     def __post_init__(self) -> None:
-        for each in fields(self):
+        if not isinstance(self.card, Card):
+            raise ArgumentError(
+                f"a model's card must be a Card, not {self.card!r:.60}.", 'For a name, write model="A100".'
+            )
+        for each in fields(self)[:-1]:
             value = getattr(self, each.name)
             if not isinstance(value, int | np.integer) or value < 1:
                 raise ArgumentError(f"a model's {each.name} must be a whole number above 0, not {value!r:.60}.")
@@ -41,6 +48,18 @@ class Model:
     @property
     def sets(self) -> int:
         return self.cache_bytes // (self.line_bytes * self.ways)
+
+
+def model_of(given: Model | str | None) -> Model:
+    """The model itself, or that of a named card: its L1 cache holds any sectors, and a transaction is one sector."""
+    if isinstance(given, Model | None):
+        return given or Model()
+    if not isinstance(given, str) or given not in CARDS:
+        names = ", ".join(f'"{name}"' for name in CARDS)
+        raise ArgumentError(f"there is no model {given!r:.60}.", f"Use {names}, or a tekit.backends.sim.Model.")
+    card = CARDS[given]
+    ways = card.l1_bytes // SECTOR_BYTES
+    return Model(cache_bytes=card.l1_bytes, line_bytes=SECTOR_BYTES, ways=ways, segment_bytes=SECTOR_BYTES, card=card)
 
 
 def changes(*columns: Integers) -> Mask:

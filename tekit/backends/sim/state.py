@@ -8,16 +8,32 @@ from tekit.backends.sim.dependences import DependenceAnalysis
 from tekit.backends.sim.faults import FaultLog
 from tekit.backends.sim.lanes import Action, Lanes
 from tekit.backends.sim.memory import BufferMemory
+from tekit.backends.sim.models import Mask
 from tekit.backends.sim.races import RaceDetector
 from tekit.backends.sim.records import AccessSite, Recorder
-from tekit.backends.sim.sampling import MOST_ACCESSES, MOST_SERIAL_STEPS, Sample, too_long
+from tekit.backends.sim.sampling import Sample, Thinning
+from tekit.backends.sim.workload import MOST_ACCESSES, MOST_SERIAL_STEPS, too_long
 from tekit.errors import Location
+from tekit.ir.expr import Expr
 from tekit.ir.stmt import Buffer, Program, Stmt
+from tekit.ir.visit import accessed
 from tekit.runtime import externs
+from tekit.runtime.arguments import is_input
 
 Lookup = Callable[[str, Location | None], Callable[..., object]]
 LANES = 1 << 14  # enough to hide Python's overhead, and few enough to stay in the host's cache
 PRIVATE_BYTES = 1 << 25  # for the copies of buffers that the lanes need
+
+
+def outputs_of(program: Program) -> list[Buffer]:
+    """The parameters that start as rubbish, for the program to fill."""
+    buffers = [param for param in program.params if isinstance(param, Buffer)]
+    read, written = accessed(program.body)
+    return [
+        each
+        for each in buffers
+        if each.tensor is not None and not is_input(each) and (each in written or each not in read)
+    ]
 
 
 class RunState:
@@ -31,7 +47,7 @@ class RunState:
         strict: bool = True,
         lookup: Lookup = externs.lookup,
         recorder: Recorder | None = None,
-        samples: Mapping[Stmt, Sample] | None = None,
+        samples: Mapping[Stmt, Sample | Thinning] | None = None,
     ) -> None:
         self.program = program
         self.analysis = analysis
@@ -42,6 +58,7 @@ class RunState:
         self.memories: dict[Buffer, BufferMemory] = {}
         self.sites: list[AccessSite] = []
         self.thread_races: RaceDetector | None = None  # of the kernel that is running
+        self.halted = False  # by a fault
         self.launches = 0
         self.steps = 0
         self.serial_steps = 0
@@ -57,8 +74,13 @@ class RunState:
             self.memories[buffer] = BufferMemory(buffer, self.analysis.sizes, self.faults, self.recorder)
         return self.memories[buffer]
 
-    def new_site(self, buffer: Buffer, stmt: Stmt, writes: bool, is_atomic: bool = False) -> AccessSite:
-        site = AccessSite(len(self.sites), buffer, stmt, writes, is_atomic)
+    def written_outputs(self) -> dict[Buffer, Mask]:
+        """Which elements of each output have been written."""
+        masks = {buffer: self.memory(buffer).written for buffer in outputs_of(self.program)}
+        return {buffer: mask for buffer, mask in masks.items() if mask is not None}
+
+    def new_site(self, buffer: Buffer, stmt: Stmt, offset: Expr, writes: bool, is_atomic: bool = False) -> AccessSite:
+        site = AccessSite(len(self.sites), buffer, stmt, offset, writes, is_atomic)
         self.sites.append(site)
         return site
 

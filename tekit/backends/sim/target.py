@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tekit.backends.sim.dependences import DependenceAnalysis
 from tekit.backends.sim.interpreter import interpret
-from tekit.backends.sim.sampling import Workload
+from tekit.backends.sim.models import Model
 from tekit.backends.sim.state import Lookup, RunState
+from tekit.backends.sim.workload import Workload
 from tekit.ir import builtins
 from tekit.ir.depth import recursive
 from tekit.ir.expr import Call
@@ -25,7 +26,7 @@ from tekit.runtime.target import Target
 def simulate(program: Program, call: Arguments, lookup: Lookup = externs.lookup) -> None:
     """Run `program` whole, and raise its first fault. `lookup` finds the Python function behind a `Call`."""
     analysis = DependenceAnalysis(program, call.sizes)
-    Workload(program, analysis).check()
+    Workload(program, analysis, Model()).check()
     interpret(RunState(program, analysis, lookup=lookup), call.arrays)
 
 
@@ -46,6 +47,11 @@ class SimFunction(Function):
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         self.functions = checked_functions(program)
+
+    def sources(self) -> Mapping[str, Callable[[], str]]:
+        from tekit.backends import cuda  # on first use, since it brings the GPU's passes
+
+        return {"ir": lambda: str(self.program), "cuda": lambda: cuda.source(self.program)}
 
     def run(self, call: Arguments) -> None:
         simulate(self.program, call, lambda name, location: self.functions[name])

@@ -1,4 +1,4 @@
-"""`tekit.trace`: run a schedule on the simulator, and keep what it did."""
+"""`tekit.trace`: what a schedule does to memory, what is wrong with it, and how long a GPU might take over it."""
 
 from __future__ import annotations
 
@@ -6,54 +6,88 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from tekit.backends.sim import cost
-from tekit.backends.sim.accesses import Accesses
-from tekit.backends.sim.counts import Counts
-from tekit.backends.sim.dependences import DependenceAnalysis
-from tekit.backends.sim.inputs import GivenInputs, trial_calls
-from tekit.backends.sim.interpreter import interpret
-from tekit.backends.sim.models import Model
-from tekit.backends.sim.records import MOST_RECORDS, Recorder, too_many
-from tekit.backends.sim.sampling import Workload
-from tekit.backends.sim.state import RunState
+from tekit.backends.sim import cost, work
+from tekit.backends.sim.counts import Counts, Estimate
+from tekit.backends.sim.deciding import control_buffers
+from tekit.backends.sim.faults import SimFault
+from tekit.backends.sim.inputs import GivenInputs, TrialInputs
+from tekit.backends.sim.inspection import Inspection
+from tekit.backends.sim.models import Model, model_of
+from tekit.backends.sim.records import MOST_RECORDS
+from tekit.backends.sim.sampling import describe
 from tekit.backends.sim.target import checked_functions
+from tekit.backends.sim.tracer import Tracer
 from tekit.dsl.schedule import Schedule
-from tekit.errors import ArgumentError
+from tekit.errors import ArgumentError, LimitError
 from tekit.ir.depth import recursive
-from tekit.ir.stmt import For, Program, Stmt
+from tekit.ir.stmt import Kernel, Program
+from tekit.ir.visit import walk
 from tekit.lowering import checks
 from tekit.passes.lower import lower
-from tekit.runtime.arguments import Arguments
 
 
 class Trace(Counts):
-    """One run: its `faults`, its `accesses`, and their counts. Print it for a table, or ask `of` for a part."""
+    """A program's counts, `faults` and `accesses`. Print it for a table, or ask `of` for a part."""
 
-    def __init__(self, program: Program, call: Arguments, workload: Workload, model: Model) -> None:
-        recorder = Recorder()
-        state = RunState(program, workload.analysis, strict=False, recorder=recorder, samples=workload.samples)
-        interpret(state, call.arrays)
-        super().__init__(Accesses(state, recorder, model, workload.overlapping()))
-        self.program = program
-        self.model = model
-        self._analysis = workload.analysis
-        self.sizes = {var.name: value for var, value in call.sizes.items()}
-        self.faults = list(state.faults.found.values())
-        self.stopped = recorder.halted  # the last fault ended the run, and the counts go only that far
-        # What ran, where that was not everything: for example "3 of 1,024 steps of `i`".
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__(tracer)
+        self.program = tracer.program
+        self.model = tracer.model
+        self.sizes = {var.name: value for var, value in tracer.sizes.items()}
+        workload = tracer.workload
+        # What a run covers, where that is not everything: for example "3 of 1,024 steps of `i`".
         self.sampled = [
-            f"{len(sample.steps):,} of {workload.steps(stmt):,} {_what_is_sampled(stmt)}"
-            for stmt, sample in workload.samples.items()
+            f"{workload.taken(stmt):,} of {workload.steps(stmt):,} {describe(stmt)}" for stmt in workload.samples
         ]
 
     @cached_property
+    @recursive
+    def _inspection(self) -> Inspection:
+        return Inspection(self.tracer)
+
+    @property
+    def faults(self) -> list[SimFault]:
+        return self._inspection.faults
+
+    @property
+    def coverage(self) -> str:
+        """In a sentence or two, how much of the program was searched for faults; "" if all of it was."""
+        if not self.sampled or self.stopped:
+            return ""
+        text = "Only the part that ran was searched for faults"
+        if unchecked := self._inspection.unchecked:
+            return f"{text}. It is not known {', nor '.join(unchecked)}."
+        return f"{text}, but for races between blocks or parallel steps and for unwritten outputs."
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a fault ended the run, so that what is counted from it goes only that far."""
+        return self.tracer.run.stopped
+
+    @cached_property
+    def launches(self) -> dict[Kernel, cost.Launch]:
+        """What each kernel asks of the GPU."""
+        return {stmt: work.launch_of(self.tracer, stmt) for stmt in walk(self.program) if isinstance(stmt, Kernel)}
+
+    @property
+    def misfit(self) -> LimitError | None:
+        """Why the model's GPU could not launch one of the kernels, if it could not."""
+        for kernel, launch in self.launches.items():
+            if error := cost.misfit(self.model.card, launch):
+                return LimitError(error.cause, error.remedy, kernel.threads[-1].origin.location)
+        return None
+
+    @cached_property
+    @recursive
     def gpu_cost(self) -> dict[str, float]:
         """The seconds of `gpu_time`, by what they go to."""
-        return cost.estimate(self.accesses, self._analysis)
+        if error := self.misfit:
+            raise error
+        return work.estimate(self.tracer)
 
     @property
     def gpu_time(self) -> float:
-        """Seconds on a made-up GPU: the same on every machine, and for comparing schedules only."""
+        """An estimate of the seconds on the model's GPU, the same on every machine. A `misfit` is raised."""
         return sum(self.gpu_cost.values())
 
     def _table(self) -> list[str]:
@@ -64,29 +98,35 @@ class Trace(Counts):
         tallies.append(("all", "", total))
         rows = [["", "scope", *headings]]
         for name, scope, tally in tallies:
-            rows.append([name, scope, *[f"{count:,}" for count in tally.values()]])
+            rows.append([name, scope, *[f"{'~' if isinstance(n, Estimate) else ''}{n:,}" for n in tally.values()]])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return [
             "  ".join(cell.ljust(widths[n]) if n < 2 else cell.rjust(widths[n]) for n, cell in enumerate(row))
             for row in rows
         ]
 
+    @recursive
     def __repr__(self) -> str:
         lines = self._table()
         if self.sizes:
             lines.append(f"With {', '.join(f'{name} = {value}' for name, value in self.sizes.items())}.")
         if self.sampled:
-            lines.append(f"Scaled up from {', '.join(dict.fromkeys(self.sampled))}.")
-        if self.accesses.launches:
-            lines.append(f"Estimated GPU time: {self.gpu_time * 1e6:,.1f} microseconds.")
-        lines += [f"Fault: {fault}" for fault in self.faults] or ["No faults."]
+            lines.append(f"~ marks an estimate, from {', '.join(dict.fromkeys(self.sampled))}.")
+        deciding = control_buffers(self.program)
+        if invented := [f"`{each.name}`" for each in self.tracer.inputs.invented if each in deciding]:
+            lines.append(f"This rests on invented values of {' and '.join(invented)}. Give your own with inputs=.")
+        if error := self.misfit:
+            lines.append(f"No estimate of GPU time: {error.cause}")
+        elif self.launches and not self.stopped:
+            lines.append(f"Estimated time on the {self.model.card.name}: {self.gpu_time * 1e6:,.1f} microseconds.")
+        lines += [f"Fault: {fault}" for fault in self.faults]
         if self.stopped:
-            lines.append("The run ended there.")
+            lines.append("The run ended there, so what is marked ~ goes only that far.")
+        elif self.sampled:
+            lines.append(self.coverage if self.faults else f"{self.coverage} None was found.")
+        elif not self.faults:
+            lines.append("No faults.")
         return "\n".join(lines)
-
-
-def _what_is_sampled(stmt: Stmt) -> str:
-    return f"steps of `{stmt.var.name}`" if isinstance(stmt, For) else f"blocks of `{stmt.origin.stage}`"
 
 
 @recursive
@@ -99,18 +139,20 @@ def trace(
     blocks: Iterable[int] | None = None,
     iterations: Mapping[Any, Iterable[int]] | None = None,
     limit: int = 2_000_000,
-    model: Model | None = None,
+    model: Model | str | None = None,
 ) -> Trace:
-    """Run a schedule, or a lowered program, on the simulator, and record every load and store.
+    """Count what a schedule, or a lowered program, does, and find its faults on the simulator.
 
         t = tekit.trace(s, [A, B, C])
-        t.faults                                  # races, divergent barriers, bad reads
-        t.loads, t.recomputed, t.cache_misses, t.transactions, t.gpu_time
+        t.loads, t.operations, t.recomputed       # exact at any size, unless data decides them
+        t.faults                                  # races, divergent barriers, bad reads, unwritten outputs
+        t.cache_misses, t.transactions, t.gpu_time
         t.of("A.shared").bank_conflicts           # or t.of(scope="shared"), t.of(line=12)
 
-    `inputs={A: array}` and `sizes={"n": 64}` are made up where not given. A program of more than `limit`
-    accesses runs in part, and its counts are scaled up; choose the part yourself with `blocks=[0, 5]` or
-    `iterations={"i.outer": range(2)}`. `model` is a `tekit.backends.sim.Model`: the cache, warp and banks.
+    `inputs={A: array}` and `sizes={"n": 64}` are made up where not given. A program of more than `limit` accesses
+    runs in part, and what is counted from the run is then an `Estimate`; choose the part yourself with
+    `blocks=[0, 5]` or `iterations={"i.outer": range(2)}`. `model` is "T4", "A100", "A6000", "H100", or a
+    `tekit.backends.sim.Model`: the cache, warp, banks and card.
     """
     if isinstance(schedule, Program) == (args is not None):
         raise ArgumentError(
@@ -119,19 +161,12 @@ def trace(
         )
     if not isinstance(limit, int | float) or not 1 <= limit <= MOST_RECORDS:
         raise ArgumentError(f"limit must be a number of accesses from 1 to {MOST_RECORDS:,}, not {limit!r:.60}.")
-    if not isinstance(model, Model | None) or not isinstance(iterations, Mapping | None):
-        raise ArgumentError("model must be a tekit.backends.sim.Model, and iterations a dictionary by loops' names.")
+    if not isinstance(iterations, Mapping | None):
+        raise ArgumentError("iterations must be a dictionary by loops' names.", 'Write iterations={"i": [0, 1]}.')
     program = schedule if isinstance(schedule, Program) else lower(schedule, args or ())
     checks.pragmas_are_handled(program)
     checked_functions(program)
-    for call in trial_calls(program, inputs, sizes):
-        workload = Workload(program, DependenceAnalysis(program, call.sizes))
-        workload.choose(blocks, iterations or {})
-        workload.trim(limit)
-        if (count := workload.accesses(program.body)) > MOST_RECORDS:
-            raise too_many(f"about {count:,.0f}")
-        result = Trace(program, call, workload, model or Model())
-        # A made-up index or divisor that fails a check says nothing about the program.
-        if all(fault.kind != "failed check" for fault in result.faults):
-            break
-    return result
+    tracer = Tracer(program, TrialInputs(program, inputs, sizes), model_of(model), limit)
+    tracer.workload.choose(blocks, iterations or {})
+    tracer.workload.trim(limit)
+    return Trace(tracer)

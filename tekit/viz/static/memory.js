@@ -35,7 +35,7 @@ function cellOf({ whole: [, width], corner, step, rows, columns }, element) {
 }
 
 // Move each window that has lost sight of the step from `start` to `end`.
-function follow(film, grids, captions, start, end) {
+function follow(film, grids, captions, start, end, onMove) {
   grids.forEach((grid, which) => {
     const mine = film.grid.subarray(start, end).indexOf(which);
     if (mine < 0 || film.cell.subarray(start, end).some((cell, n) => cell >= 0 && film.grid[start + n] === which)) return;
@@ -43,6 +43,7 @@ function follow(film, grids, captions, start, end) {
     const place = [Math.floor(element / grid.whole[1]), element % grid.whole[1]];
     grid.corner = place.map((at, axis) => Math.max(Math.min(at - (at % sides[axis]), grid.whole[axis] - sides[axis]), 0));
     film.grid.forEach((each, n) => each === which && (film.cell[n] = cellOf(grid, film.element[n])));
+    onMove(which);
     captions[which].textContent = captions[which].textContent.replace(/(rows|columns) \d+–\d+/g, (_, name) => {
       const axis = Number(name === "columns");
       return `${name} ${grid.corner[axis]}–${grid.corner[axis] + sides[axis] - 1}`;
@@ -83,7 +84,7 @@ function replay({ codes, grid, cell, element }, grids, start, end) {
   return { seen, tally };
 }
 
-function paint(canvas, { columns }, { past, region, reading, writing }) {
+function paint(canvas, { columns }, { past, reading, writing }) {
   const [pen, style, side] = [canvas.getContext("2d"), getComputedStyle(canvas), canvas.width / columns];
   const fill = (cell, margin = 0) =>
     pen.fillRect((cell % columns) * side - margin, Math.floor(cell / columns) * side - margin, side + 2 * margin, side + 2 * margin);
@@ -98,15 +99,29 @@ function paint(canvas, { columns }, { past, region, reading, writing }) {
     dip(colour, 1);
     for (const cell of cells.values()) if (cell >= 0) fill(cell, margin);
   }
-  dip("color", 1);
-  const thick = 1.5 * devicePixelRatio;
-  for (const cell of region) {
-    const [column, x, y] = [cell % columns, (cell % columns) * side, Math.floor(cell / columns) * side];
-    if (!region.has(cell - columns)) pen.fillRect(x, y, side, thick);
-    if (!region.has(cell + columns)) pen.fillRect(x, y + side - thick, side, thick);
-    if (column === 0 || !region.has(cell - 1)) pen.fillRect(x, y, thick, side);
-    if (column === columns - 1 || !region.has(cell + 1)) pen.fillRect(x + side - thick, y, thick, side);
-  }
+}
+
+// An SVG path, so that it takes the text's colour even if the theme changes while the film is paused.
+function outline(region, { columns }) {
+  return [...region].map((cell) => {
+    const [x, y] = [cell % columns, Math.floor(cell / columns)];
+    return [
+      region.has(cell - columns) ? "" : `M${x} ${y}h1`,
+      region.has(cell + columns) ? "" : `M${x} ${y + 1}h1`,
+      x > 0 && region.has(cell - 1) ? "" : `M${x} ${y}v1`,
+      x < columns - 1 && region.has(cell + 1) ? "" : `M${x + 1} ${y}v1`,
+    ].join("");
+  }).join("");
+}
+
+// In a film of a sample, hatch the cells that it never comes to. This is redone whenever a window moves.
+function hatch(cover, film, { rows, columns }, which) {
+  const mask = new ImageData(columns, rows);
+  mask.data.fill(255);
+  film.cell.forEach((cell, n) => cell >= 0 && film.grid[n] === which && (mask.data[cell * 4 + 3] = 0));
+  const canvas = Object.assign(document.createElement("canvas"), { width: columns, height: rows });
+  canvas.getContext("2d").putImageData(mask, 0, 0);
+  cover.style.maskImage = `url(${canvas.toDataURL()})`;
 }
 
 function describe(verb, grids, seen) {
@@ -122,7 +137,7 @@ export async function mount(element, { state, signal }) {
   const root = element.querySelector("[data-film]");
   if (!root) return;
   const record = JSON.parse(root.dataset.film);
-  const { grids, sites, lines } = record;
+  const { grids, sites, lines, isPartial } = record;
   const film = await unpack(record);
   if (signal.aborted) return;
   const last = film.steps.length - 1;
@@ -134,6 +149,18 @@ export async function mount(element, { state, signal }) {
     image.after(canvas);
     return canvas;
   });
+  const outlines = canvases.map((canvas, which) => {
+    canvas.insertAdjacentHTML("afterend", `<svg viewBox="0 0 ${grids[which].columns} ${grids[which].rows}"><path/></svg>`);
+    return canvas.nextElementSibling.firstChild;
+  });
+  function markUnseen(which) {
+    if (!isPartial) return;
+    const cover = Object.assign(document.createElement("div"), { className: "tk-unseen" });
+    canvases[which].parentNode.querySelector(".tk-unseen")?.remove();
+    canvases[which].before(cover);
+    hatch(cover, film, grids[which], which);
+  }
+  grids.forEach((_, which) => markUnseen(which));
   const captions = root.querySelectorAll(".tk-tensor p");
   const speeds = [2, 10, 50, 250, 1000, 5000, 25000];
   speed.append(...speeds.map((each) => new Option(`${each.toLocaleString("en")} steps/s`, each)));
@@ -150,13 +177,15 @@ export async function mount(element, { state, signal }) {
     if (step === shown) return;
     scrub.value = shown = step;
     const [start, end] = [film.steps[step], film.steps[step + 1] ?? film.codes.length];
-    follow(film, grids, captions, start, end);
+    follow(film, grids, captions, start, end, markUnseen);
     const { seen, tally } = replay(film, grids, start, end);
     canvases.forEach((canvas, which) => paint(canvas, grids[which], seen[which]));
+    outlines.forEach((path, which) => path.setAttribute("d", outline(seen[which].region, grids[which])));
     code.innerHTML = lines[sites[film.codes[start] >> FLAG_BITS][1]];
     doing.textContent = [...describe("writing", grids, seen), ...describe("reading", grids, seen)].join("; ");
     const sums = Object.entries(tally).map(([name, count]) => `${name} ${count.toLocaleString("en")}`);
-    counts.textContent = `Step ${(step + 1).toLocaleString("en")} of ${(last + 1).toLocaleString("en")}. So far: ${sums.join(", ")}.`;
+    const steps = `${(step + 1).toLocaleString("en")} of ${isPartial ? "the " : ""}${(last + 1).toLocaleString("en")}`;
+    counts.textContent = `Step ${steps}${isPartial ? " that ran. In these so far" : ". So far"}: ${sums.join(", ")}.`;
   }
 
   let frame = null;
