@@ -18,6 +18,7 @@ from tekit.analysis.code_size import lanes_per_register
 from tekit.analysis.domains import Domain
 from tekit.analysis.elimination import TooIntricate
 from tekit.auto.model.processor import Processor
+from tekit.auto.sizing import TYPICAL_EXTENT, unclamped
 from tekit.ir import index, values
 from tekit.ir.dtypes import INDEX
 from tekit.ir.expr import Const, Expr, Load, Var, loop_variable
@@ -26,7 +27,6 @@ from tekit.ir.stmt import Body, Buffer, Evaluate, For, If, Kernel, Let, Program,
 from tekit.ir.visit import children, walk
 from tekit.passes.unroll_short_loops import unroll_short_loops
 
-TYPICAL_EXTENT = 256  # stands for a symbolic size that is not given
 _UNKNOWN_STEPS = 16  # of a loop whose length data decides
 _LONGEST_COUNTED = 1 << 31
 
@@ -127,7 +127,7 @@ class Nests:
         """How many elements into its buffer an access falls."""
         if access not in self._offsets:
             buffer: Buffer = access.source
-            self._offsets[access] = self.sized(buffer.offset(access.args))
+            self._offsets[access] = unclamped(self.sized(buffer.offset(access.args)))
         return self._offsets[access]
 
     def _add(self, body: Body, nest: Nest, context: _Context) -> None:

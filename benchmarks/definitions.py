@@ -1,0 +1,164 @@
+"""Plain `te.compute` definitions with no schedule, against the faster of PyTorch's and NumPy's call.
+
+Nothing is constant, so each side packs its operands within its time, and all arrays are in the libraries' usual layout.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Race, Table, built, random, settings, timed
+from tekit import te
+
+
+def race(define: Callable[..., Any], shapes: Sequence[Any], in_torch: Any, in_numpy: Any = None) -> Race:
+    """`in_torch(torch, *tensors)` and `in_numpy(*arrays)` are the peers' calls. PyTorch in float64 is the judge."""
+    import torch
+
+    torch.set_num_threads(settings.threads)
+    torch.set_grad_enabled(False)
+    arrays = [np.roll(random(*shape), number) for number, shape in enumerate(shapes)]
+    inputs = {te.placeholder(array.shape, name="ABCD"[number]): array for number, array in enumerate(arrays)}
+    tensors = [torch.tensor(array) for array in arrays]
+    peers = [timed("PyTorch", lambda: in_torch(torch, *tensors))]
+    if in_numpy:
+        peers.append(timed("NumPy", lambda: in_numpy(*arrays)))
+    expected = in_torch(torch, *[tensor.double() for tensor in tensors]).numpy()
+    return Race(built(define(*inputs), inputs), peers, expected, turns=3)
+
+
+def einsum(formula: str, *operands: Any) -> Any:
+    """One sum of products, with an axis for each letter."""
+    written, result = formula.split("->")
+    terms = list(zip(written.split(","), operands, strict=True))
+    extents = {letter: extent for letters, x in terms for letter, extent in zip(letters, x.shape, strict=True)}
+    summed = {letter: te.reduce_axis((0, extents[letter]), letter) for letter in extents if letter not in result}
+
+    def element(*at: Any) -> Any:
+        axes = summed | dict(zip(result, at, strict=True))
+        first, second = (x(*[axes[letter] for letter in letters]) for letters, x in terms)
+        return te.sum(first * second, list(summed.values()))
+
+    return te.compute([extents[letter] for letter in result], element, "Y", varargs_names=list(result))
+
+
+def contraction(formula: str, *shapes: Any, matmul: Any = None) -> Callable[[], Race]:
+    """`matmul` is the same with `@`, which both libraries run faster than their einsum."""
+    in_torch = (lambda _, a, b: matmul(a, b)) if matmul else lambda torch, a, b: torch.einsum(formula, a, b)
+    return partial(
+        race, partial(einsum, formula), shapes, in_torch, matmul or partial(np.einsum, formula, optimize=True)
+    )
+
+
+def padded(X: Any, before: Sequence[int], after: Sequence[int] | None = None) -> Any:
+    """Zeros around each image of a batch of channels."""
+    sides = list(zip(before, X.shape[2:], after or before, strict=True))
+
+    def element(n: Any, c: Any, *at: Any) -> Any:
+        inside = itertools.chain(*[(p <= x, x < p + side) for x, (p, side, _) in zip(at, sides, strict=True)])
+        return te.if_then_else(te.all(*inside), X(n, c, *[x - p for x, p in zip(at, before, strict=True)]), 0.0)
+
+    return te.compute([*X.shape[:2], *map(sum, sides)], element, "padded") if any(after or before) else X
+
+
+def convolve(X: Any, W: Any, stride: int, padding: int, dilation: int, groups: int) -> Any:
+    """In any number of dimensions."""
+    outputs, channels, *kernel = map(int, W.shape)
+    P = padded(X, [padding] * len(kernel))
+    c, *taps = (te.reduce_axis((0, side), name) for side, name in zip([channels, *kernel], "crst", strict=False))
+
+    def element(n: Any, o: Any, *at: Any) -> Any:
+        channel = o // (outputs // groups) * channels + c if groups > 1 else c
+        under = [x * stride + tap * dilation for x, tap in zip(at, taps, strict=True)]
+        return te.sum(P(n, channel, *under) * W(o, c, *taps), [c, *taps])
+
+    sides = [(room - dilation * (side - 1) - 1) // stride + 1 for room, side in zip(P.shape[2:], kernel, strict=True)]
+    return te.compute([X.shape[0], outputs, *sides], element, "Y", varargs_names=list("zyx"[-len(kernel) :]))
+
+
+def convolution(x: Any, w: Any, stride: int = 1, padding: int = 0, dilation: int = 1, groups: int = 1) -> Any:
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    name = f"conv{len(x) - 2}d"
+    return partial(race, partial(convolve, **options), (x, w), lambda torch, *xw: getattr(torch, name)(*xw, **options))
+
+
+def transposed_convolution(X: Any, W: Any) -> Any:
+    """Stride 2 and padding 1: an output takes the taps that fall on an input."""
+    channels, outputs, side, _ = map(int, W.shape)
+    P = padded(X, [1, 1])
+    c, r, s = te.reduce_axis((0, channels), "c"), te.reduce_axis((0, side), "r"), te.reduce_axis((0, side), "s")
+
+    def element(n: Any, o: Any, y: Any, x: Any) -> Any:
+        hits = te.all((y + 3 - r) % 2 == 0, (x + 3 - s) % 2 == 0)
+        return te.sum(P[n, c, (y + 3 - r) // 2, (x + 3 - s) // 2] * W[c, o, r, s], [c, r, s], where=hits)
+
+    return te.compute((X.shape[0], outputs, *[2 * extent + side - 4 for extent in X.shape[2:]]), element, "Y")
+
+
+def distances(A: Any, B: Any, term: Any, finish: Any = None) -> Any:
+    k = te.reduce_axis((0, A.shape[1]), "k")
+    D = te.compute((A.shape[0], B.shape[0]), lambda i, j: te.sum(term(A[i, k] - B[j, k]), k), "D")
+    return te.compute(D.shape, lambda i, j: finish(D[i, j]), "Y") if finish else D
+
+
+def by_row(reducer: Any, X: Any, term: Any, name: str) -> Any:
+    k = te.reduce_axis((0, X.shape[1]), "k")
+    return te.compute(X.shape[:1], lambda i: reducer(term(i, k), k), name)
+
+
+def layer_norm(X: Any, G: Any, B: Any) -> Any:
+    n = int(X.shape[1])
+    total = by_row(te.sum, X, lambda i, k: X[i, k], "total")
+    centred = te.compute(X.shape, lambda i, j: X[i, j] - total[i] / n, "centred")
+    squares = by_row(te.sum, X, lambda i, k: centred[i, k] * centred[i, k], "squares")
+    scale = te.compute(X.shape[:1], lambda i: 1 / te.sqrt(squares[i] / n + 1e-5), "scale")
+    return te.compute(X.shape, lambda i, j: centred[i, j] * scale[i] * G[j] + B[j], "Y")
+
+
+def softmax(X: Any) -> Any:
+    most = by_row(te.max, X, lambda i, k: X[i, k], "most")
+    E = te.compute(X.shape, lambda i, j: te.exp(X[i, j] - most[i]), "E")
+    total = by_row(te.sum, X, lambda i, k: E[i, k], "total")
+    return te.compute(X.shape, lambda i, j: E[i, j] / total[i], "Y")
+
+
+# The scheduler was developed on these.
+SEEN = {
+    "A times B transposed, 1000 x 777 x 1203": contraction(
+        "ik,jk->ij", (1000, 777), (1203, 777), matmul=lambda a, b: a @ b.T
+    ),
+    "A transposed times B, 515 x 2048 x 640": contraction(
+        "ki,kj->ij", (2048, 515), (2048, 640), matmul=lambda a, b: a.T @ b
+    ),
+    "batched product, 96 of 67 x 45 x 83": contraction(
+        "bik,bkj->bij", (96, 67, 45), (96, 45, 83), matmul=lambda a, b: a @ b
+    ),
+    "attention scores, 12 heads of 384 x 64": contraction("bqhd,bkhd->bhqk", (2, 384, 12, 64), (2, 384, 12, 64)),
+    "matrix times vector, 3001 x 1999": contraction("ik,k->i", (3001, 1999), (1999,), matmul=lambda a, b: a @ b),
+    "conv1d, 4 x 64 x 4001 to 96, 5 taps": convolution((4, 64, 4001), (96, 64, 5), padding=2),
+    "conv3d, 16 x 12 x 30 x 30 to 32": convolution((1, 16, 12, 30, 30), (32, 16, 3, 3, 3), padding=1),
+    "conv2d in 8 groups, 128 x 28 x 28 to 128": convolution((4, 128, 28, 28), (128, 16, 3, 3), padding=1, groups=8),
+    "transposed conv2d, 64 x 33 x 33 to 48": partial(
+        race,
+        transposed_convolution,
+        [(2, 64, 33, 33), (64, 48, 4, 4)],
+        lambda t, x, w: t.conv_transpose2d(x, w, None, 2, 1),
+    ),
+    "Euclidean distances, 1500 x 1100 x 50": partial(
+        race,
+        lambda A, B: distances(A, B, lambda d: d * d, te.sqrt),
+        [(1500, 50), (1100, 50)],
+        lambda t, a, b: t.cdist(a, b),
+    ),
+    "layer norm, 2000 x 771": partial(
+        race, layer_norm, [(2000, 771), (771,), (771,)], lambda t, x, g, b: t.layer_norm(x, (771,), g, b)
+    ),
+    "softmax, 3000 x 1001": partial(race, softmax, [(3000, 1001)], lambda t, x: t.softmax(x, 1)),
+}
+
+TABLES = [Table("Plain definitions", SEEN, mean_goal=1.5, each_goal=0.9)]

@@ -1,0 +1,1 @@
+"""The sketches of a CPU's schedules. Start at `sketch.py`."""

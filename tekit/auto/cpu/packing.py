@@ -1,0 +1,66 @@
+"""Packing: a copy of an operand in the order that a product's tiles read it.
+
+B[k, j]   becomes   B.packed[j // 16, k, j % 16]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tekit.auto.contractions import Digit, Operand, split_into_digits
+from tekit.auto.cpu.loops import fused, put_in_order
+from tekit.auto.sizing import size
+from tekit.dsl.axes import IterVar
+from tekit.dsl.schedule import Schedule
+from tekit.dsl.stage import Stage
+from tekit.dsl.tensor import Tensor
+
+
+def in_panels(
+    s: Schedule, copy: Tensor, operand: Operand, digits: Sequence[Digit], steps: Sequence[Digit], width: int, lanes: int
+) -> Stage:
+    """Store `copy` as (batch..., panel, steps..., `width` of the fused `digits`), and return the stage that fills it."""
+    stage = s[copy]
+    axes = {digit.axis: stage.op.axis[at] for digit in digits if (at := operand.dimension(digit)) is not None}
+    loops = list(split_into_digits(stage, digits, axes).values())
+
+    def depth(axis: IterVar) -> int:
+        """How far in among the product's steps the loop over a dimension stands, or -1 for a batch."""
+        if axis not in stage.op.axis:
+            return -1
+        place = operand.read.args[stage.op.axis.index(axis)]
+        return max([number for number, step in enumerate(steps) if step.counter in place.free], default=-1)
+
+    others = sorted([axis for axis in stage.leaf_iter_vars if axis not in loops], key=depth)
+    batch = [axis for axis in others if depth(axis) < 0]
+    put_in_order(stage, *others, *loops)
+    panel, column = stage.split(fused(stage, loops), width)
+    packed = s[change_layout(s, copy, *batch, panel, *others[len(batch) :], column)]
+
+    panel, *inner, column = packed.op.axis[len(batch) :]
+    if operand.stride(digits[-1]) == 1:
+        put_in_order(packed, *inner, panel)  # so that it reads whole rows
+    elif width > lanes:
+        # Each lane reads a row of its own. More rows at a time could be more than a set of the cache holds.
+        vector, column = packed.split(column, lanes)
+        packed.reorder(vector, *inner, column)
+    packed.vectorize(column)
+    return packed
+
+
+def change_layout(s: Schedule, tensor: Tensor, *loops: IterVar) -> Tensor:
+    """Store a computed tensor in the order of `loops`: `cache_write` gives its cache the shape of the loops."""
+    put_in_order(s[tensor], *loops)
+    stored: Tensor = s.cache_write(tensor, "global")
+    s[tensor].compute_inline()
+    return stored
+
+
+def outer_steps(packed: Stage) -> dict[IterVar, int]:
+    """The loops of a packing stage that threads may share, with their extents."""
+    loops = {}
+    for axis in packed.leaf_iter_vars[:-1]:
+        if axis not in packed.op.axis:
+            break
+        loops[axis] = size([axis.range.extent])
+    return loops

@@ -1,0 +1,145 @@
+"""The schedule of one group on a CPU, from the top: what is inlined, what is fused, and the loops of each stage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tekit.auto.accesses import can_regroup, has_fixed_bounds, is_read_once, long_axes, points
+from tekit.auto.contractions import Contraction
+from tekit.auto.cpu.fusion import fuse, plan_fusion
+from tekit.auto.cpu.loops import Tiling, tile_loops
+from tekit.auto.cpu.matrices import ranked_matrices
+from tekit.auto.cpu.pointwise import pointwise
+from tekit.auto.cpu.products import Product
+from tekit.auto.cpu.reductions import Reduction
+from tekit.auto.decisions import Decisions, because
+from tekit.auto.graph import Group
+from tekit.auto.inlining import stages_to_inline, work_of
+from tekit.auto.model import processor as timing
+from tekit.auto.model.estimate import estimate
+from tekit.auto.model.processor import Processor
+from tekit.auto.sizing import long_dimensions, size, trip_count
+from tekit.dsl.axes import several
+from tekit.dsl.schedule import Schedule
+from tekit.dsl.stage import Stage
+from tekit.dsl.tensor import ComputeOp, Tensor
+from tekit.ir.dtypes import size_of
+from tekit.ir.rewrite import loads
+from tekit.ir.stmt import Program
+from tekit.lowering.inline import inlined_body
+
+_CLOSE = 1.3  # a first guess that is within this factor of the best is worth a trial
+_SEGMENTS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class CpuScheduler:
+    processor: Processor
+
+    def sketch(self, s: Schedule, group: Group, decisions: Decisions) -> None:
+        _Sketch(s, group, self.processor, decisions).apply()
+
+    def seconds(self, program: Program, constants: list[Tensor]) -> float:
+        return estimate(program, constants=constants, processor=self.processor).seconds
+
+
+class _Sketch:
+    def __init__(self, s: Schedule, group: Group, processor: Processor, decisions: Decisions) -> None:
+        self.s, self.group, self.processor, self.decisions = s, group, processor, decisions
+        self.threads = self._threads()
+
+    def apply(self) -> None:
+        s, group = self.s, self.group
+        inlined = self._inline()
+        if group.product is not None and self._as_product(inlined):
+            return
+        # A reduction is computed in the loops of its epilogue's end, and a nested one in those of its reader.
+        reductions = {[op, *after][-1]: op for op, after in group.epilogues.items()}
+        nested = {op: inner for op in group.epilogues if (inner := self._nested_in(op))}
+        hidden = {*inlined, *nested.values(), *[op for op, after in group.epilogues.items() if after]}
+        stored = [op for op in group.stages[:-1] if op not in hidden]
+        fusion = plan_fusion(group, stored, self.threads, self.processor, self.decisions)
+        threads = 1 if fusion else self.threads
+        for op in (group.sink, *reversed(stored)):
+            self.decisions.prefix = "" if op is group.sink else f"{op.name}."
+            extents = fusion.extents(op, group) if fusion else [size([extent]) for extent in op.shape]
+            stage = s[op]
+            if op in reductions:
+                stage, tiling = self._reduce(reductions[op], stage, extents, threads, nested.get(reductions[op]))
+            else:
+                tiling = pointwise(stage, self.processor)
+            loops = None
+            if fusion and op is group.sink:
+                step = 1 if fusion.sliding is None else tiling.sides.get(fusion.sliding, 1)
+                loops = fuse(stage, [s[each] for each in stored], fusion, step, self.threads)
+            tile_loops(stage, tiling, threads, loops)
+
+    def _threads(self) -> int:
+        """All of them, if the work is much longer than it takes to wake them."""
+        group, cycles = self.group, 0.0
+        for op in group.stages:
+            work = timing.THROUGHPUT["fma"] if op is group.product else work_of(op)
+            cycles += points(op) * work / self.processor.lanes(op.output(0).dtype)
+        moved = sum(size(tensor.shape) * size_of(tensor.dtype) for tensor in (*group.inputs, *group.sink.outputs))
+        cycles += moved / timing.LINE * self.processor.caches[0].streamed
+        ratio = cycles / (2 * timing.FORK)
+        likely = [ratio > 1, ratio <= 1] if 0.3 < ratio < 1.5 and self.processor.threads > 1 else [ratio > 1]
+        return self.processor.threads if self.decisions.pick("parallel", likely, (False, True)) else 1
+
+    def _inline(self) -> list[ComputeOp]:
+        # More allowance inlines more. Only those that make a difference are worth a trial.
+        outcomes = {}
+        for allowance in 2, -8, 8:
+            outcomes.setdefault(tuple(stages_to_inline(self.group, allowance)), allowance)
+        allowance = self.decisions.pick("inline", outcomes.values()) if len(outcomes) > 1 else 2
+        inlined = next(list(stages) for stages, each in outcomes.items() if each == allowance)
+        with because(self.s, "it is cheaper to compute these where they are read than to store them"):
+            for op in reversed(inlined):
+                self.s[op].compute_inline()
+        return inlined
+
+    def _as_product(self, inlined: Sequence[ComputeOp]) -> bool:
+        """Schedule the group as a matrix product, unless a plain reduction does better on so narrow a one."""
+        op, processor = self.group.product, self.processor
+        assert op is not None
+        contraction = Contraction(op, inlined)
+        found = ranked_matrices(contraction, self.group, processor)
+        if not found:
+            return False
+        peak = points(op) / processor.lanes(op.output(0).dtype) * timing.THROUGHPUT["fma"]
+        likely = [number for number, each in enumerate(found) if each.cycles <= _CLOSE * found[0].cycles][:3]
+        plain = len(found)
+        number = self.decisions.pick("orientation", likely + [plain] * (found[0].cycles > 1.8 * peak), range(plain + 1))
+        if number != plain:
+            Product(self.s, self.group, contraction, found[number], self.threads, processor, self.decisions).apply()
+        return number != plain
+
+    def _nested_in(self, op: ComputeOp) -> ComputeOp | None:
+        """A reduction whose results are the terms of `op`, one for each, in the same vectors."""
+        for read in loads(inlined_body(self.s[op])):
+            inner = read.source.op
+            if self.group.epilogues.get(inner, [op]) or self.group.readers(inner) != [op]:
+                continue
+            across = [read.args[at] for at in long_dimensions(inner.shape)[-1:]]
+            same_lanes = [axis.var for axis in long_axes(op.axis)[-1:]]
+            is_alone = [each for each in loads(op.body) if each.source.op is inner]
+            if same_lanes and set(across) == set(same_lanes) and is_read_once(is_alone, op):
+                return inner  # type: ignore[no-any-return]
+        return None
+
+    def _reduce(
+        self, op: ComputeOp, last: Stage, extents: Sequence[int], threads: int, nested: ComputeOp | None
+    ) -> tuple[Stage, Tiling]:
+        """The stage whose loops go through the reduction's tiles, and those tiles."""
+        s, stage = self.s, self.s[op]
+        has_few_results = threads > 1 and size(extents) < max(threads, self.processor.lanes(op.output(0).dtype)) * 4
+        first = max(op.reduce_axis[:1] + long_axes(op.reduce_axis)[:1], key=lambda axis: trip_count([axis]))
+        can_share = nested is None and has_fixed_bounds(op) and trip_count([first]) >= _SEGMENTS and can_regroup(op)
+        if has_few_results and can_share and self.decisions.pick("segments", [size(extents) < threads, True], [False]):
+            with because(s, f"`{op.name}` has too few results for the threads, so each reduces segments of the terms"):
+                made = s.rfactor(op.output(0), stage.split(first, nparts=_SEGMENTS)[0])
+            stage = last = s[several(made)[0]]
+            extents = [_SEGMENTS, *extents]
+        reduction = Reduction(s, stage, last, extents, threads, self.processor, self.decisions, nested and s[nested])
+        return last, reduction.tiling(self.decisions.pick("form", reduction.forms()))
