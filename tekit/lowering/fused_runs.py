@@ -44,14 +44,15 @@ def run_served(producer: Placement, consumers: Consumers) -> FusedRun | None:
     if any(run.fuse is not first.fuse or run.steps.base is not first.steps.base for run in runs):
         return None
     digits = tuple([_widest(each) for each in zip(*[run.digits for run in runs], strict=True)])
+    run = FusedRun(first.fuse, first.steps, digits)
     # Lanes and virtual threads may share one copy of the box, so they must agree on what is in it.
-    used = first.steps.base.free.union(*[digit.least.free | digit.most.free for digit in digits])
-    is_shared = any(loop.kind in SUNK and loop.var in used for loop in producer.outer)
-    return (
-        None
-        if is_shared or not any(digit.least.free for digit in digits)
-        else FusedRun(first.fuse, first.steps, digits)
-    )
+    is_shared = any(loop.kind in SUNK and loop.var in _variables(run) for loop in producer.outer)
+    says_nothing = _variables(run).isdisjoint([axis.var for axis in producer.stage.op.axis])
+    return None if is_shared or says_nothing else run
+
+
+def _variables(run: FusedRun) -> frozenset[Var]:
+    return run.steps.base.free.union(*[digit.least.free | digit.most.free for digit in run.digits])
 
 
 def is_read(run: FusedRun) -> list[Expr]:
@@ -110,20 +111,17 @@ class _Reads:
 
     def inherited_run(self) -> FusedRun | None:
         """From the run that the consumer itself serves."""
-        run, bindings = self.consumer.run, self.consumer.bindings
-        if run is None or self.is_inside or not self.relaxed.isdisjoint(run.steps.base.free):
+        consumer, run = self.consumer, self.consumer.run
+        if run is None or self.is_inside or not self.relaxed.isdisjoint(_variables(run)):
             return None
         digits = []
         for least, most, extent in run.digits:
-            axes = [var for var in least.free | most.free if var in bindings]
-            others = substituter({var: at for var, at in bindings.items() if var not in set(axes)})
-            ends = self._invert(axes[0], others, set()) if len(axes) == 1 else None
-            if ends is None or not self.relaxed.isdisjoint(least.free | most.free):
-                digits.append(Digit(ZERO, index.number(extent - 1), extent))
-            else:  # both ends grow with the axis
-                digits.append(
-                    Digit(substitute(least, {axes[0]: ends[0]}), substitute(most, {axes[0]: ends[1]}), extent)
-                )
+            for axis, size in zip(consumer.stage.op.axis, consumer.stage.op.shape, strict=True):
+                if axis.var in least.free | most.free:  # both ends grow with it
+                    others = substituter({var: at for var, at in consumer.bindings.items() if var is not axis.var})
+                    first, last = self._invert(axis.var, others, set()) or (ZERO, index.shift(size, -1))
+                    least, most = substitute(least, {axis.var: first}), substitute(most, {axis.var: last})
+            digits.append(Digit(least, most, extent))
         return FusedRun(run.fuse, run.steps, tuple(digits))
 
     def _invert(self, unknown: Var, in_loops: Rewriter, others: set[Var]) -> Ends | None:

@@ -71,7 +71,7 @@ def _plan_computed(
     if is_wanted_whole and not placement.is_top:
         checks.regions_tile_the_tensor(placement, region)
     # Three things can leave out some of the region. A window relies on all of it being there, so it excludes a run.
-    window = sliding_window(placement, region)
+    window = sliding_window(placement, region, scan)
     run = None if window or is_wanted_whole else run_served(placement, consumers)
     conditions = window.is_new if window else is_read(run) if run else []
     if scan is not None:

@@ -26,14 +26,14 @@ from tekit.ir.index import TRUE, ZERO
 from tekit.ir.rewrite import substituter
 from tekit.ir.spans import Span, relax
 from tekit.lowering.bounds import clipped
-from tekit.lowering.plan import Loop, Placement, Region, SlidingWindow
+from tekit.lowering.plan import Loop, Placement, Plan, Region, SlidingWindow
 
 _AT_ONCE = {"parallel": "is parallel", "vectorized": "is vectorized", "vthread": "is a virtual thread"}
 
 
-def sliding_window(placement: Placement, region: Region) -> SlidingWindow | None:
-    """None unless the stage's memory outlives some loop around it."""
-    loops = [loop for loop in _loops_outlived(placement) if loop.var is not None]
+def sliding_window(placement: Placement, region: Region, scan: Plan | None) -> SlidingWindow | None:
+    """None unless the stage's memory outlives some loop around it. The stage may follow from the state of a `scan`."""
+    loops = [loop for loop in _loops_outlived(placement, scan) if loop.var is not None]
     if not loops:
         return None
     is_new: list[Expr] = []
@@ -52,11 +52,13 @@ def _counters(loops: Sequence[Loop]) -> set[Var]:
     return {loop.var for loop in loops if loop.var is not None}
 
 
-def _loops_outlived(placement: Placement) -> Sequence[Loop]:
+def _loops_outlived(placement: Placement, scan: Plan | None) -> Sequence[Loop]:
     level, outer, name = placement.stage.storage, placement.outer, placement.name
     if level is None:
         return ()
     problems = {loop: problem for loop in outer if (problem := _why_not_outlived(loop, placement))}
+    if scan is not None:
+        problems[scan.loops[0]] = "has another state at each step"
     if level.site is not None:
         parent, axis = level.site.parent, level.site.parent.follow(level.site.axis)
         start = next((at + 1 for at, loop in enumerate(outer) if loop.stage is parent and loop.axis is axis), None)

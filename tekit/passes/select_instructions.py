@@ -32,8 +32,7 @@ def select_instructions(program: Program, features: Collection[str], vector_byte
 
 
 def _selected(loop: Stmt, form: MachineForm, vector_bytes: int) -> Stmt:
-    is_vector = isinstance(loop, For) and loop.kind == "vectorized" and int(loop.extent) == form.lanes
-    if not (is_vector and isinstance(loop, For) and form.lanes <= lanes_per_register(loop, vector_bytes)):
+    if not isinstance(loop, For) or loop.kind != "vectorized" or int(loop.extent) != form.lanes:
         return loop
 
     def native(node: Expr) -> Expr | None:
@@ -45,7 +44,10 @@ def _selected(loop: Stmt, form: MachineForm, vector_bytes: int) -> Stmt:
         operands = tuple([found[unknown] for group in form.operands for unknown in group])
         return intern(Native, node.type, operands, node.lo, node.hi, form)
 
-    return replace(loop, body=map_expressions(loop.body, rewriter(native)))
+    selected = replace(loop, body=map_expressions(loop.body, rewriter(native)))
+    return (
+        selected if form.lanes <= lanes_per_register(selected, vector_bytes) else loop
+    )  # or strip-mining would cut it
 
 
 def _fits(pattern: Expr, node: Expr, found: dict[Var, Expr]) -> bool:

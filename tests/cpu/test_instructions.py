@@ -97,3 +97,13 @@ def test_a_cache_may_not_narrow():
     B = A + A
     with pytest.raises(tekit.ScheduleError, match="lacks some values of uint8"):
         te.create_schedule(B.op).cache_read(A, "global", [B], "int8")
+
+
+def test_an_instruction_whose_formula_is_wider_than_its_operands_is_still_selected():
+    a, b = te.placeholder((16,), "uint8", "a"), te.placeholder((16,), "uint8", "b")
+    mean = te.compute((16,), lambda lane: ((a[lane].astype("int32") + b[lane] + 1) // 2).astype("uint8"))
+    pavgb = te.decl_instruction(mean, "llvm.x86.sse2.pavg.b", features="sse2")
+    tekit.verify(pavgb, target="cpu")
+    s = te.create_schedule(mean.op)
+    s[mean].tensorize(mean.op.axis[0], pavgb)
+    assert ("pavg" in tekit.build(s, [a, b, mean]).get_source("llvm")) == ("sse2" in host().features)

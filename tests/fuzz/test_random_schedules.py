@@ -24,6 +24,8 @@ def test_legal_schedules_are_accepted_and_equal_numpy(kind, target, count):
         pytest.param("cpu", 14200, "cpu", id="a ragged split of a one-element box, under symbolic rows"),
         pytest.param("gpu", 12546, "sim", id="a box for each virtual thread, read by a stage with none"),
         pytest.param("windows", 1126, "sim", id="a stencil past the end of a fused row"),
+        pytest.param("windows", 3130, "sim", id="a rolling buffer inside a scan"),
+        pytest.param("windows", 4227, "sim", id="a chain with an index that cannot be inverted"),
         pytest.param("windows", 132, "sim", id="a stage of a scan whose region hangs over the next row"),
         *[
             pytest.param("gpu", seed, "opencl", id=f"barriers that trouble PoCL, {seed}")
