@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tekit.auto.advice.grading import without_advice
 from tekit.backends.oracle.trial import GivenInputs
 from tekit.backends.sim import Model
 from tekit.backends.verify import MismatchError
@@ -72,17 +73,24 @@ class Exercise:
         shape = _as_shape(self.shapes[0] if shape is None else shape)
         if not callable(answer):
             raise AnswerError(f"the answer is {answer!r:.60}.", "Pass your function itself, without calling it.")
-        made, args, *passes = self.writes(answer, *self.problem(*shape))
+        with without_advice():
+            made, args, *passes = self.writes(answer, *self.problem(*shape))
         return Attempt(shape, made, list(args), passes[0] if passes else (), self.target, self.model)
 
     def explore(self, answer: Answer, shape: object = None) -> Explorer:
-        """The explorer on an answer, with the inputs and the model that it is graded with."""
+        """The explorer on an answer, with the inputs and the model that it is graded with, and no advice."""
         from tekit.viz.explorer import explore
 
         attempt = self.attempt(answer, shape)
         inputs = self._inputs(attempt.shape)
         return explore(
-            attempt.schedule, attempt.args, target=self.target, passes=attempt.passes, inputs=inputs, model=self.model
+            attempt.schedule,
+            attempt.args,
+            target=self.target,
+            passes=attempt.passes,
+            inputs=inputs,
+            model=self.model,
+            advice=False,
         )
 
     def __repr__(self) -> str:

@@ -29,6 +29,7 @@ def explore(
     constants: Mapping[Any, Any] | None = None,
     inputs: Inputs = None,
     model: Model | str | None = None,
+    advice: bool = True,
     **ranges: object,
 ) -> Explorer:
     """Sliders for a schedule, with views that follow them: its IR and loops, its memory, its code and its speed.
@@ -40,8 +41,9 @@ def explore(
     A function returns `(schedule, args)`. `target`, `passes` and `constants` are as for `tekit.build`, and `model` as
     for `tekit.trace`. `inputs={"A": array}` is the data that Run and the views use, where they would make it up; it
     may also be a function from each setting's `args` to that. A function makes its own tensors, so give them by name.
+    `advice=False` leaves out the Advice tab, as a graded exercise does.
     """
-    setup = Setup(_as_target(target), tuple(passes), constants, inputs, model)
+    setup = Setup(_as_target(target), tuple(passes), constants, inputs, model, advice)
     if callable(template):
         subject = Called(template, args, ranges, setup.target, is_template=hasattr(template, "task_name"))
         session = Session(subject, setup)

@@ -15,8 +15,8 @@ from tekit.ir.stmt import Program
 from tekit.viz.code import ir_html
 from tekit.viz.invented import invented_note
 from tekit.viz.knobs import caption_of, position_of
-from tekit.viz.markup import Html, chooser, error_html, figures, note, number_text, styled
-from tekit.viz.scene import Scene
+from tekit.viz.markup import Html, chooser, error_html, figures, note, number_text, seconds_text, styled
+from tekit.viz.scene import Applied, Scene
 from tekit.viz.views import Options
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ class RunRecord:
     measurement: Measurement | None = None
     error: Exception | None = None
     caution: str = field(default="", repr=False)  # as HTML, if invented data decided the result
+    applied: Applied | None = field(default=None, repr=False)  # the latest advice that its schedule had taken
+    predicted: float | None = None  # that advice's seconds, if no control had moved since
 
     @property
     def summary(self) -> str:
@@ -61,8 +63,9 @@ class RunHistory:
 
     def add(self, scene: Scene, measurement: Measurement | None = None, error: Exception | None = None) -> RunRecord:
         assert scene.program is not None
-        caution = invented_note(scene)
-        run = RunRecord(next(self.numbers), scene.values, scene.steps_taken, scene.program, measurement, error, caution)
+        predicted = scene.applied.advice.after if scene.applied and scene.is_as_advised else None
+        setting, caution = (scene.values, scene.steps_taken, scene.program), invented_note(scene)
+        run = RunRecord(next(self.numbers), *setting, measurement, error, caution, scene.applied, predicted)
         self.runs.append(run)
         self.choose(run)
         return run
@@ -88,9 +91,27 @@ class RunHistory:
 
     def of(self, scene: Scene) -> RunRecord | None:
         """The run of a scene's setting that was chosen, or else the latest."""
-        setting = [scene.steps_taken, *scene.values.items()]
-        alike = [run for run in list(self.runs) if position_of([run.steps, *run.values.items()], [setting]) == 0]
+        return self._of(scene.applied, scene.values, scene.steps_taken)
+
+    def _of(self, applied: Applied | None, values: Mapping[str, object], steps: int | None) -> RunRecord | None:
+        setting, runs = [steps, *values.items()], [run for run in list(self.runs) if run.applied is applied]
+        alike = [run for run in runs if position_of([run.steps, *run.values.items()], [setting]) == 0]
         return self.chosen if self.chosen in alike else alike[-1] if alike else None
+
+    def _prediction(self, run: RunRecord | None) -> str:
+        """What the advice foretold of a run, beside what was measured."""
+        if run is None or run.applied is None or run.predicted is None or run.measurement is None:
+            return ""
+        advice, now = run.applied.advice, run.measurement
+        measured = "measured" if now.unit == "seconds" else "simulated"
+        times = [(seconds_text(run.predicted), "predicted time"), (now.figures()[0][0], f"{measured} time")]
+        gains = [(f"{advice.rough_speedup}×", "predicted gain")]
+        before = self._of(run.applied.earlier, run.applied.values, run.applied.steps)
+        if before and before.measurement and before.measurement.unit == now.unit and now.cost:
+            gain = number_text(before.measurement.cost / now.cost)
+            gains.append((f"{gain}×", f"{measured} gain on run {before.number}"))
+        about = f"<h6>Advice <span>{escape(advice.title)}</span></h6>{figures(times)}{figures(gains)}"
+        return about if before else about + note("To measure the gain too, run the setting before the advice.")
 
     def draw(self, scene: Scene, options: Options) -> Html:
         runs = list(self.runs)
@@ -109,7 +130,8 @@ class RunHistory:
         plot = self.plot
         if current:  # drawing it again would take matplotlib a good part of a second
             plot = re.sub(rf'id="(dot|label) run {current.number}"', r'class="tk-current-\1"', plot)
-        body = f'<div class="tk-results"><section>{_result(current)}{table}</section><section>{plot}</section></div>'
+        result = _result(current) + self._prediction(current)
+        body = f'<div class="tk-results"><section>{result}{table}</section><section>{plot}</section></div>'
         return styled(modes + body, "parts", "results")
 
 
@@ -132,13 +154,18 @@ def _result(run: RunRecord | None) -> str:
 
 
 def _setting(run: RunRecord, among: Sequence[RunRecord]) -> str:
-    """The knobs in which `run` may differ from the others."""
+    """The advice that `run` had taken, and the knobs in which it may differ from the others."""
+    if run.applied and run.predicted is not None:
+        return f"advice {run.applied.count}: {run.applied.advice.title}"
+    among = [each for each in among if each.applied is run.applied]
     varied = [name for name in run.values if len({caption_of(each.values.get(name)) for each in among}) > 1]
     parts = [f"{name}={caption_of(run.values[name])}" for name in varied or [*run.values][:3]]
     if not varied and len(run.values) > 3:
         parts.append("…")
     if run.steps is not None:
         parts.append(f"first {run.steps} calls")
+    if run.applied:
+        parts.insert(0, f"after advice {run.applied.count}")
     return ", ".join(parts) or "as written"
 
 

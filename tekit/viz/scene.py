@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
@@ -17,7 +17,7 @@ from tekit.dsl.schedule import Schedule
 from tekit.dsl.stage import Stage
 from tekit.dsl.steps import Step
 from tekit.dsl.tensor import Tensor
-from tekit.errors import LimitError, TekitError
+from tekit.errors import ArgumentError, LimitError, TekitError
 from tekit.ir import printer
 from tekit.ir.depth import recursive
 from tekit.ir.expr import Var
@@ -32,8 +32,26 @@ from tekit.runtime.function import Function
 from tekit.runtime.target import Target
 from tekit.viz.snapshots import Snapshot, snapshots_of
 
+if TYPE_CHECKING:
+    from tekit.auto.advice.record import Advice
+
 AnyTarget = Target | str | Environment  # as `build` takes it
 Argument = Tensor | Var
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Applied:
+    """Advice that was taken, and the setting that it was given for."""
+
+    advice: Advice
+    earlier: Applied | None
+    values: Mapping[str, object]
+    steps: int | None
+
+    @property
+    def count(self) -> int:
+        """How many pieces of advice have been taken, with this one."""
+        return 1 + (self.earlier.count if self.earlier else 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +71,9 @@ class Scene:
     constants: Mapping[Tensor, ArrayLike] = field(default_factory=dict)  # as `build` takes them
     inputs: Mapping[Tensor, ArrayLike] = field(default_factory=dict)  # to run on; the others are made up
     model: Model | str | None = None  # as `trace` takes it
+    takes_advice: bool = True
+    applied: Applied | None = None  # the latest advice that its schedule has taken
+    is_as_advised: bool = False  # no control has moved since, so that advice's prediction is about this program
 
     @staticmethod
     @recursive
@@ -128,6 +149,28 @@ class Scene:
             self.__dict__["built"] = build(self.program, target=self.target, constants=self.constants)
         built: Function = self.__dict__["built"]
         return built
+
+    @property
+    def advice(self) -> Sequence[Advice]:
+        """`tekit.advise` of the schedule, worked out on first use."""
+        from tekit.auto.advice.advising import advise
+
+        if self.schedule is None or self.error:
+            raise self.error or ArgumentError("there is no schedule to advise on.")
+        if not self.takes_advice or not isinstance(self.target, Target | str):
+            raise ArgumentError("advice is off in this explorer.")
+        if "advised" not in self.__dict__:  # as for `function`
+            on_a_gpu = self.has_kernels or str(self.target) in ("sim", "opencl")
+            options: dict[str, Any] = {"constants": self.constants, "passes": self.passes}
+            options["model"] = self.model if on_a_gpu else None
+            self.__dict__.setdefault("advised", advise(self.schedule, self.args, self.target, **options))
+        return self.advice_so_far
+
+    @property
+    def advice_so_far(self) -> Sequence[Advice]:
+        """`advice` if it has been worked out, and else none."""
+        found: Sequence[Advice] = self.__dict__.get("advised", ())
+        return found
 
     def arguments(self, sizes: Mapping[Any, Any] | None = None) -> list[Any]:
         """Valid arguments to call `function` with."""

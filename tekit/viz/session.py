@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tekit.backends.inputs.sizes import by_key, read_given
 from tekit.backends.sim.models import Model
@@ -15,9 +15,13 @@ from tekit.errors import ArgumentError
 from tekit.ir.depth import recursive
 from tekit.passes.lower import lower
 from tekit.passes.manager import Pass
+from tekit.viz.derived import changes
 from tekit.viz.knobs import Choice, Control, LoopOrder, slider
-from tekit.viz.scene import AnyTarget, Argument, Scene
-from tekit.viz.subjects import Made, Subject
+from tekit.viz.scene import AnyTarget, Applied, Argument, Scene
+from tekit.viz.subjects import Made, Plain, Subject
+
+if TYPE_CHECKING:
+    from tekit.auto.advice.record import Advice
 
 Arrays = Mapping[Any, Any]  # by placeholder or by name
 Inputs = Arrays | Callable[[Sequence[Argument]], Arrays] | None
@@ -32,6 +36,7 @@ class Setup:
     constants: Arrays | None = None
     inputs: Inputs = None
     model: Model | str | None = None
+    advice: bool = True
 
     def arrays(self, args: Sequence[Argument]) -> dict[str, dict[Tensor, Any]]:
         """A scene's `constants` and `inputs`, for these arguments."""
@@ -46,20 +51,27 @@ class Session:
     """`scene` is the current setting's; `good` is the latest that was not refused."""
 
     def __init__(self, subject: Subject, setup: Setup) -> None:
-        self.subject, self.setup = subject, setup
+        self.setup = setup
+        self.applied: Applied | None = None
+        self._subjects: dict[Applied | None, Subject] = {None: subject}
         self.count: int | None = None  # of the steps to take; None is all
         self.good: Scene | None = None
         self.scene = Scene(setup.target)
         self.update({})
 
+    @property
+    def subject(self) -> Subject:
+        """The person's own until advice is taken, and from then on the plain schedule that the advice made."""
+        return self._subjects[self.applied]
+
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """Undo a change that is cut short, as by an interrupt, so that the knobs never run ahead of the scene."""
-        before = self.subject.knobs, self.count, self.scene, self.good
+        before = self.applied, self.subject.knobs, self.count, self.scene, self.good
         try:
             yield
         except BaseException:
-            self.subject.knobs, self.count, self.scene, self.good = before
+            self.applied, self.subject.knobs, self.count, self.scene, self.good = before
             raise
 
     @property
@@ -80,10 +92,28 @@ class Session:
             found["program"] = lower(schedule, args, passes=self.setup.passes)
         except Exception as error:
             found["error"] = error
-        setup = self.setup
+        setup, subject = self.setup, self.subject
+        if self.applied and isinstance(subject, Plain):
+            found["is_as_advised"] = self.count is None and not changes(subject.controls, self.values)
+        found |= {"takes_advice": setup.advice, "applied": self.applied}
         self.scene = Scene(setup.target, values=self.values, passes=setup.passes, model=setup.model, **found)
         if self.scene.error is None:
             self.good = self.scene
+
+    def apply(self, advice: Advice) -> None:
+        """Go on with the schedule that `advice` makes of the current one."""
+        applied = Applied(advice, self.applied, self.values, self.scene.steps_taken)
+        self._subjects[applied] = Plain(*advice.apply())
+        self.restore(applied, {}, None)
+
+    def undo(self) -> None:
+        """Go back to the setting before the latest advice, if any was taken."""
+        if self.applied:
+            self.restore(self.applied.earlier, self.applied.values, self.applied.steps)
+
+    def restore(self, applied: Applied | None, values: Mapping[str, object], count: int | None) -> None:
+        self.applied, self.count = applied, count
+        self.update(values)
 
     def set(self, wanted: Mapping[str, object]) -> None:
         """Give knobs new values. One knob's value may be what makes another's possible."""

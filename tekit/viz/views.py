@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from html import unescape
 
+from tekit.backends.build import is_back_end
 from tekit.backends.npu import Environment
 from tekit.errors import ArgumentError, TensorizeError
 from tekit.viz.scene import Scene
@@ -87,6 +88,12 @@ VIEWS: list[View] = [
     ),
     View("Order and memory", later("memory", "draw"), slow=True, script="memory.js"),
     View("GPU", later("gpu", "draw"), applies=lambda scene: scene.has_kernels, slow=True),
+    View(
+        "Advice",
+        later("advice", "draw"),
+        applies=lambda scene: scene.takes_advice and not is_back_end(scene.target),
+        slow=True,
+    ),
     View("Passes", later("passes", "draw"), slow=True),
     View("Code", later("sources", "draw"), slow=True),
     View("Graphs", later("graphs.schedules", "draw"), slow=True),

@@ -15,6 +15,7 @@ from typing import Any
 import anywidget
 import traitlets
 
+from tekit.auto.advice.record import Advice
 from tekit.dsl.schedule import Schedule
 from tekit.errors import ArgumentError, TekitError
 from tekit.ir.depth import recursive
@@ -84,6 +85,17 @@ class Explorer(anywidget.AnyWidget):
         self._change(lambda: self._choose(view, chosen))
         check_options(view, chosen, self._view)
 
+    def apply(self, number: int = 0) -> None:
+        """Press Apply on `advice[number]`. The controls become those of the schedule that it makes."""
+        advice = self.advice
+        if not isinstance(number, int) or not 0 <= number < len(advice):
+            raise ArgumentError(f"there is no advice[{number!r}]: this setting has {len(advice)} pieces of advice.")
+        self._change(lambda: self._session.apply(advice[number]))
+
+    def undo(self) -> None:
+        """Take back the latest advice."""
+        self._change(self._session.undo)
+
     def run(self) -> RunRecord:
         """Press Run, and wait: check the current setting against its definition, and measure it. Interrupt stops it."""
         job = self._start_run()
@@ -142,6 +154,11 @@ class Explorer(anywidget.AnyWidget):
         """Python that makes the current setting with no explorer: what "Copy as code" gives."""
         self._made("schedule")
         return setting_code(self._session.subject, self._session.scene)
+
+    @property
+    def advice(self) -> Sequence[Advice]:
+        """`tekit.advise` of the current setting."""
+        return self._session.scene.advice
 
     @property
     def runs(self) -> list[RunRecord]:
@@ -230,16 +247,26 @@ class Explorer(anywidget.AnyWidget):
                 case {"do": "option", "tab": title, "option": option, "value": value}:
                     self._choose(view_called(title, self._views), {option: value})
                 case {"do": "restore", "number": number} if run := self._runner.history.find(number):
-                    session.count = run.steps
-                    session.update(run.values)
+                    session.restore(run.applied, run.values, run.steps)
                     self._runner.history.choose(run)
                 case {"do": "run"} if session.scene.program:
                     self._tab = self._results
                     self._start_run().add_done_callback(log_failure)
+                case {"do": "apply", "value": chosen}:
+                    self._apply(chosen)
+                case {"do": "undo"}:
+                    session.undo()
                 case {"do": "stop"}:
                     self._stop_run()
                 case {"do": "copy"} if session.scene.schedule:
                     self._copy()
+
+    def _apply(self, chosen: str) -> None:
+        for advice in self._session.scene.advice_so_far:
+            if str(id(advice)) == chosen:
+                self._session.apply(advice)
+                return
+        self._remark = note("That advice was for an earlier setting, so it was not applied.")
 
     def _copy(self) -> None:
         try:

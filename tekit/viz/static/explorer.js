@@ -171,7 +171,7 @@ function render({ model, el }) {
     if (tab !== undefined) requests.add({ do: "tab", tab }, "tab");
     else if (option !== undefined) setOption(option, control.value);
     else if (restore !== undefined) requests.add({ do: "restore", number: Number(restore) }, "restore");
-    else if (action && clicks < 2) requests.add({ do: action }); // a double click is one press
+    else if (action && clicks < 2) requests.add({ do: action, value: control.value }); // a double click is one press
   });
 
   on("keydown", (event) => {
