@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from html import escape
 
 from tekit.errors import ArgumentError, TekitError
 from tekit.ir.depth import recursive
 from tekit.ir.names import Names
+from tekit.ir.own_rules import name_of
 from tekit.ir.stmt import Program
+from tekit.passes.lower import lower
 from tekit.runtime.function import Function
 from tekit.viz.code import lines_html, lowered
 from tekit.viz.diff import diff_of_lines
@@ -42,16 +45,15 @@ def passes_html(program: Program | Function, after: str | None = None) -> Html:
 
 
 def draw(scene: Scene, options: Options) -> Html:
-    assert scene.program is not None
-    try:
-        snapshots, ending = _by_name(scene.snapshots), note(_about(scene))
-    except TekitError as error:  # what `lower` did is still worth seeing
-        snapshots, ending = _by_name(snapshots_of(scene.program)), error_html(error)
-    name = options["after"] if options.get("after") in snapshots else next(iter(snapshots))
+    snapshots, ending = _snapshots(scene)
+    if not snapshots:
+        return styled(ending, "parts")
+    default = [*snapshots][-1 if scene.error else 0]
+    name = options["after"] if options.get("after") in snapshots else default
     chosen = snapshots[name]
     captions = {key: f"{number}. {snapshot.name}" for number, (key, snapshot) in enumerate(snapshots.items(), 1)}
     idle = [key for key, snapshot in snapshots.items() if snapshot.is_unchanged]
-    is_whole = options.get("listing") == "whole"
+    is_whole = options.get("listing", "whole" if scene.error else "diff") == "whole"
     is_diff = chosen.before is not None and not chosen.is_unchanged
     switch = chooser("listing", _LISTINGS, "whole" if is_whole else "diff")
     # Hidden rather than left out, so that `show` takes the option for any pass.
@@ -59,6 +61,29 @@ def draw(scene: Scene, options: Options) -> Html:
     listing = _listing(chosen) if is_diff and not is_whole else lines_html(chosen.lines)
     heading = f'<div class="tk-pass">{_summary(chosen)}{switch}</div>'
     return styled(ending + chooser("after", captions, name, idle) + heading + listing, "parts", "passes")
+
+
+def _snapshots(scene: Scene) -> tuple[dict[str, Snapshot], str]:
+    """As many as can be had, and what to say above them."""
+    if scene.program is None:
+        return _before_the_failure(scene)
+    try:
+        return _by_name(scene.snapshots), note(_about(scene))
+    except TekitError as error:  # what `lower` did is still worth seeing
+        return _by_name(snapshots_of(scene.program)), error_html(error)
+
+
+def _before_the_failure(scene: Scene) -> tuple[dict[str, Snapshot], str]:
+    """The snapshots up to the program that a failing pass of the person's was given."""
+    if scene.schedule is not None:
+        for count in reversed(range(len(scene.passes))):
+            with suppress(Exception):  # then the fault is in an earlier pass
+                *snapshots, _ = snapshots_of(lower(scene.schedule, scene.args, passes=scene.passes[:count]))
+                name = name_of(scene.passes[count])
+                return _by_name(snapshots), note(
+                    f"The pass {name} failed. The last of these made the program that it was given."
+                )
+    return {}, note("This setting is refused before any pass runs.")
 
 
 def _about(scene: Scene) -> str:

@@ -94,7 +94,7 @@ VIEWS: list[View] = [
         applies=lambda scene: scene.takes_advice and not is_back_end(scene.target),
         slow=True,
     ),
-    View("Passes", later("passes", "draw"), slow=True),
+    View("Passes", later("passes", "draw"), slow=True, refusals=True),
     View("Code", later("sources", "draw"), slow=True),
     View("Graphs", later("graphs.schedules", "draw"), slow=True),
 ]

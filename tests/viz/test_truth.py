@@ -2,18 +2,22 @@
 
 import itertools
 import re
+from dataclasses import replace
 
+import nbformat
 import numpy as np
 import pytest
 from matplotlib.text import Text
 
 import tekit
-from tekit import npu, te, viz
+from tekit import ir, npu, te, viz
 from tekit.course import boxes
-from tekit.course.exercises import nms
+from tekit.course.exercises import loop_transformations, nms
+from tekit.viz.code import lines_html
+from tekit.viz.diff import comparable_lines
 from tekit.viz.invented import deciding_inputs
 from tekit.viz.measuring import Measurement, Roof
-from tests.course.lessons import solutions
+from tests.course.lessons import ROOT, solutions
 from tests.npu.pooling import pooling
 from tests.viz.examples import blur, matmul, poll, send, tiled
 
@@ -70,6 +74,45 @@ def test_inputs_are_checked_and_may_follow_the_sliders():
     )
     explorer.set(n=16)
     assert explorer.error is None and explorer._session.scene.arguments()[0].tolist() == [[1] * 16] * 16
+
+
+def test_an_exercises_explorer_counts_what_check_counts():
+    for exercise, answer, count in [
+        (nms.fewer_tests, solutions("12_nms")["fewer_tests"], "loads"),
+        (loop_transformations.cache_friendly, lambda s, A, T: None, "cache_misses"),
+    ]:
+        attempt = exercise.attempt(answer)
+        attempt.inputs = exercise._inputs(attempt.shape) or {}
+        explorer = exercise.explore(answer)
+        explorer.show("Order and memory", show="loads")
+        assert f"{getattr(attempt.trace, count):,}" in explorer.html and "invented" not in explorer.html
+
+
+@pytest.mark.parametrize("tab", ["GPU", "Order and memory"])
+def test_lesson_12s_race_shows_on_its_boxes_and_invented_ones_are_called_so(tab):
+    cells = nbformat.read(ROOT / "notebooks/12_nms.ipynb", as_version=4).cells
+    lesson = {}
+    for mark in "import tekit", "def by_hand", "def naive":
+        exec(next(cell.source for cell in cells if mark in cell.source).partition("\nfor fault")[0], lesson)
+    made = lesson["by_hand"](lesson["naive"], 24)
+    real = viz.alone(tab, *made, "sim", inputs={"boxes": boxes.guesses(24)[0]})
+    invented = viz.alone(tab, *made, "sim")
+    real.show(tab), invented.show(tab)
+    assert "a race" in real.html and "invented" not in real.html
+    assert "a race" not in invented.html and "invented values of <code>boxes</code>" in invented.html
+
+
+def test_the_passes_tab_shows_what_a_failing_pass_was_given():
+    def serial(program):
+        return ir.transform(program, lambda stmt: replace(stmt, kind="serial") if type(stmt) is ir.For else None)
+
+    def broken(program):
+        return 1 / 0
+
+    explorer = tekit.explore(*blur(), passes=[serial, broken, serial])
+    explorer.show("Passes")
+    assert "The pass broken failed" in explorer.html
+    assert lines_html(comparable_lines(tekit.lower(*blur(), passes=[serial]))) in explorer.html
 
 
 def test_the_boxes_tab_draws_each_explorers_own_boxes():
