@@ -54,8 +54,12 @@ class Measurement:
             rate = (number_text(self.gflops), "GFLOP/s") if self.gflops else (bytes_text(self.traffic), "moved")
             return [(seconds_text(self.cost), "for each call"), rate]
         is_time = self.unit == "estimated seconds"
-        first = (seconds_text(self.cost), "estimated GPU time") if is_time else (f"{self.cost:,.0f}", self.unit)
-        return [first, *[(f"{count:,}", name) for name, count in self.counts if name != self.unit]]
+        first = (seconds_text(self.cost), "estimated GPU time") if is_time else _count_figure(self.cost, self.unit)
+        return [first, *[_count_figure(count, name) for name, count in self.counts if name != self.unit]]
+
+
+def _count_figure(count: float, name: str) -> tuple[str, str]:
+    return (f"≈ {count:,}", f"{name} (estimate)") if isinstance(count, sim.Estimate) else (f"{count:,.0f}", name)
 
 
 @recursive

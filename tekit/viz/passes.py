@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from html import escape
 
 from tekit.errors import ArgumentError, TekitError
@@ -75,14 +74,19 @@ def _snapshots(scene: Scene) -> tuple[dict[str, Snapshot], str]:
 
 def _before_the_failure(scene: Scene) -> tuple[dict[str, Snapshot], str]:
     """The snapshots up to the program that a failing pass of the person's was given."""
-    if scene.schedule is not None:
-        for count in reversed(range(len(scene.passes))):
-            with suppress(Exception):  # then the fault is in an earlier pass
-                *snapshots, _ = snapshots_of(lower(scene.schedule, scene.args, passes=scene.passes[:count]))
-                name = name_of(scene.passes[count])
-                return _by_name(snapshots), note(
-                    f"The pass {name} failed. The last of these made the program that it was given."
-                )
+    failed = None
+    for count in reversed(range(len(scene.passes) + 1 if scene.schedule and scene.passes else 0)):
+        assert scene.schedule is not None
+        try:
+            program = lower(scene.schedule, scene.args, passes=scene.passes[:count])
+        except Exception:
+            failed = scene.passes[count - 1]
+            continue
+        if failed is None:  # the passes are not at fault
+            break
+        *snapshots, _ = snapshots_of(program)  # less the pass that `lower` runs after the person's
+        about = f"The pass {name_of(failed)} failed. The last of these made the program that it was given."
+        return _by_name(snapshots), note(about)
     return {}, note("This setting is refused before any pass runs.")
 
 

@@ -113,6 +113,9 @@ def test_the_passes_tab_shows_what_a_failing_pass_was_given():
     explorer.show("Passes")
     assert "The pass broken failed" in explorer.html
     assert lines_html(comparable_lines(tekit.lower(*blur(), passes=[serial]))) in explorer.html
+    explorer = tekit.explore(*blur(), passes=[serial], inputs={"unknown": 1})
+    explorer.show("Passes")
+    assert "before any pass runs" in explorer.html
 
 
 def test_the_boxes_tab_draws_each_explorers_own_boxes():
