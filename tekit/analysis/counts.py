@@ -192,7 +192,7 @@ class ProgramCounts:
         if any(type(root) is Call and root.name in builtins.MATRIX_CALLS for root in roots):
             scope = scope.once_in_each_warp()
         work: dict[Expr, int] = {}
-        for node, reached in _conditions_to_reach(roots).items():
+        for node, reached in conditions_to_reach(roots).items():
             if type(node) is Load:
                 self._add_site(stmt, node.source, node.args, False, scope.where(reached))
             elif type(node) is Call:
@@ -296,7 +296,7 @@ class _Scope:
         return replace(self, domain=self.domain and self.domain.where(index.less_equal(self.lane, ZERO)))
 
 
-def _conditions_to_reach(roots: Sequence[Expr]) -> dict[Expr, Expr]:
+def conditions_to_reach(roots: Sequence[Expr]) -> dict[Expr, Expr]:
     """For each node, the condition under which it is worked out."""
     paths: dict[Expr, list[Expr]] = {root: [TRUE] for root in roots}
     reached = {}

@@ -13,6 +13,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -83,12 +84,37 @@ class Domain:
 def distinct_elements(domains: Sequence[Domain]) -> list[tuple[int, Domain]]:
     """Domains to add (1) and to subtract (-1), so that each element that any of `domains` touches counts once."""
     found: list[tuple[int, Domain]] = []
-    for image in [_image(_simplified(case, set())) for each in domains for case in _cases(each)]:
+    for image in [_image(_simplified(case, set())) for each in _merged(domains) for case in _cases(each)]:
         overlaps = [(-sign, _intersection(earlier, image)) for sign, earlier in found]  # inclusion and exclusion
         found += [(sign, each) for sign, each in [(1, image), *overlaps] if each.count()]
         if len(found) > len(domains) + _MOST_OVERLAPS:
             raise TooIntricate
     return found
+
+
+def _merged(domains: Sequence[Domain]) -> list[Domain]:
+    """A stencil's `A[i]`, `A[i + 1]` and `A[i + 2]` touch what `A[i + d]` does for d below 3."""
+    for side in range(len(domains[0].element) if domains else 0):
+        shifts: dict[tuple[object, ...], dict[int, Domain]] = defaultdict(dict)
+        for domain in domains:
+            constant = index.terms_of(domain.element[side])[1]
+            unshifted = (
+                *domain.element[:side],
+                index.shift(domain.element[side], -constant),
+                *domain.element[side + 1 :],
+            )
+            shifts[domain.counters, domain.conditions, domain.masks, unshifted][constant] = domain
+        counters = cache(lambda extent: loop_variable("shift", extent))  # shared, so that the next side can merge too
+        domains = []
+        for group in shifts.values():
+            first = group[min(group)]
+            if len(group) > 1 and max(group) - min(group) == len(group) - 1:
+                shift, element = counters(len(group)), list(first.element)
+                element[side] = index.add(element[side], shift)
+                domains.append(replace(first, counters=(*first.counters, shift), element=tuple(element)))
+            else:
+                domains += group.values()
+    return list(domains)
 
 
 def _intersection(first: Domain, second: Domain) -> Domain:

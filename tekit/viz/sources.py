@@ -19,7 +19,7 @@ _CAPTIONS = {
     "cuda": "CUDA",
     "uop": "Micro-ops",
 }
-_NOISE = re.compile(r"\s+\.(?:file|section|text|globl|p2align|type|size|cfi_\w+)\b")
+_NOISE = re.compile(r"\s+\.(?:file|section|text|globl|p2align|type|size|cfi_\w+)\b|\s+(?:#|//|;) +Parent Loop")
 
 
 def assembly_html(assembly: str) -> Html:

@@ -122,7 +122,8 @@ def test_a_register_tile_has_vectors_and_no_spills():
     assert loop.vector > loop.arithmetic >= 4
     assert loop.spills == 0
     explorer.show("Code")
-    assert len(Page(explorer.html).texts("tk-hot")) == loop.instructions + 1
+    hot = [line for line in Page(explorer.html).texts("tk-hot") if not line.startswith(("#", "//", ";"))]
+    assert len(hot) == loop.instructions + 1
 
 
 @pytest.mark.parametrize("kind", ["llvm", "python"])

@@ -50,7 +50,10 @@ def compile_source(source: LlvmSource, output: Output, machine: llvm.TargetMachi
             function.linkage = "internal"
     if output == "object":
         return bytes(machine.emit_object(module))
-    return str(module if output == "llvm" else machine.emit_assembly(module)).encode()
+    if output == "llvm":
+        return str(module).encode()
+    machine.set_asm_verbosity(True)  # its comments tell a spill from a read of an array on the stack
+    return str(machine.emit_assembly(module)).encode()
 
 
 def _optimized(source: LlvmSource, machine: llvm.TargetMachine) -> llvm.ModuleRef:
