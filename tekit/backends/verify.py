@@ -19,7 +19,7 @@ from tekit.dsl.extern import ExternOp
 from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import Tensor, upstream
-from tekit.errors import ArgumentError, TekitError
+from tekit.errors import ArgumentError, TargetError, TekitError
 from tekit.ir.depth import recursive
 from tekit.ir.expr import Var
 from tekit.ir.stmt import Intrinsic, Program
@@ -124,7 +124,7 @@ def verify(
     if isinstance(schedule, TensorIntrin):
         if inputs or sizes or constants or (args is not None and target is not None):
             raise ArgumentError("an intrinsic is tried on windows of tekit's choosing.", "Give it just a target.")
-        return _verify_intrinsic(schedule, args or target or "sim", passes, seed)
+        return _verify_intrinsic(schedule, args or target or _default_target(schedule), passes, seed)
     if isinstance(schedule, Function):
         if passes or (target is not None and str(target) != str(schedule.target)):
             raise ArgumentError("a built function already has its target and passes.", "Verify the schedule instead.")
@@ -147,6 +147,20 @@ def intrinsics_of(schedule: Schedule) -> list[TensorIntrin]:
     """Those that a schedule tensorizes with, each once."""
     annotations = [annotation for stage in schedule.stages for annotation in stage.annotations.values()]
     return list(dict.fromkeys(annotation.intrinsic for annotation in annotations if annotation.intrinsic))
+
+
+def _default_target(intrinsic: TensorIntrin) -> str:
+    """An instruction's loops are written from its declaration, so only a processor that has it can find fault."""
+    if intrinsic.form is None:
+        return "sim"
+    from tekit.backends.cpu import host
+
+    if missing := [feature for feature in intrinsic.form.features if feature not in host().features]:
+        raise TargetError(
+            f"this processor cannot run `{intrinsic.name}`, as it lacks {' and '.join(missing)}.",
+            'Verify it on one that has. `verify(intrinsic, "sim")` tries only the plain loops that stand in for it.',
+        )
+    return "cpu"
 
 
 def _verify_intrinsic(intrinsic: TensorIntrin, target: Any, passes: Sequence[Pass], seed: int) -> Report:

@@ -6,7 +6,7 @@
             if y < 1 or 2 <= row:  P[(y + row) % 3, :] = ...
         C[y, :] = P[y % 3, :] + P[(y + 1) % 3, :] + P[(y + 2) % 3, :]
 
-An element is old if it was in the region one step ago, of any loop between the two levels. It was then computed, or
+An element is old if it was needed one step ago, of any loop between the two levels. It was then computed, or
 old already, so this needs no proof that the region moves steadily or in one direction.
 
 An old element has been needed at every step since it was computed, of the outermost loop that keeps any. A ring as
@@ -17,12 +17,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from tekit.dsl.legality import listed
 from tekit.errors import ScheduleError
 from tekit.ir import index, values
+from tekit.ir.dtypes import Bound
 from tekit.ir.expr import Expr, Var, is_static
-from tekit.ir.index import TRUE, ZERO
+from tekit.ir.index import ZERO
+from tekit.ir.prove import least, most
 from tekit.ir.rewrite import substituter
 from tekit.ir.spans import Span, relax
 from tekit.lowering.bounds import clipped
@@ -41,7 +44,7 @@ def sliding_window(placement: Placement, region: Region, scan: Plan | None) -> S
     for group in reversed(_moving_together(loops, region)):
         inner = loops[loops.index(group[-1]) + 1 :]
         steps_differ = any(loop.extent.reads or loop.extent.free & _counters(group) for loop in inner)
-        if not steps_differ and (condition := _is_new(placement, region, group)) is not None:
+        if not steps_differ and (condition := _is_new(placement, _swept(region, inner) or region, group)) is not None:
             is_new.insert(0, condition)
             held = _needed_in_one_step(placement, region, _counters(inner))
             rings = frozenset(side for side, start in enumerate(held.start) if start.free & _counters(group))
@@ -63,7 +66,8 @@ def _loops_outlived(placement: Placement, scan: Plan | None) -> Sequence[Loop]:
         parent, axis = level.site.parent, level.site.parent.follow(level.site.axis)
         start = next((at + 1 for at, loop in enumerate(outer) if loop.stage is parent and loop.axis is axis), None)
     elif level.is_rolling:
-        start = max([outer.index(loop) + 1 for loop in problems], default=0) if outer else None
+        # If the innermost loop itself is such a one, it is refused below.
+        start = min(max([outer.index(loop) + 1 for loop in problems], default=0), len(outer) - 1) if outer else None
     else:
         start = 0
     if start is None:
@@ -78,8 +82,8 @@ def _loops_outlived(placement: Placement, scan: Plan | None) -> Sequence[Loop]:
         raise ScheduleError(
             f"cannot store `{name}` outside `{loop.axis.name}` and compute it inside: that loop {problems[loop]}, "
             "so one step cannot count on what another has left.",
-            f"Store it inside, with s[{name}].store_at(s[{loop.stage.name}], {loop.axis.name}). "
-            "To slide and to run in parallel too, split the loop, and slide along its inner part.",
+            f"Store `{name}` at that loop or further in, and compute it at a serial loop inside. "
+            "For one, split the loop, and keep its inner part serial.",
             level.step.location,
         )
     if placement.stage.double_buffered and _counters(outer[start:]):
@@ -95,33 +99,68 @@ def _why_not_outlived(loop: Loop, placement: Placement) -> str | None:
 
 
 def _moving_together(loops: Sequence[Loop], region: Region) -> list[list[Loop]]:
-    """Neighbouring loops that move the region along the same sides, as a split's two parts do, count as one."""
+    """Neighbouring loops that take the region on along the same sides, as a split's two parts do, count as one."""
 
     def sides_moved(loop: Loop) -> object:
         sides = [side for side, start in enumerate(region.start) if loop.var in start.free]
         return sides if sides and is_static(loop.extent) else loop
 
-    return [list(group) for _, group in groupby(loops, sides_moved)]
+    groups = []
+    for group in [list(group) for _, group in groupby(loops, sides_moved)]:
+        goes_back = any(move.least < 0 < move.most for move in _moves(region, group))
+        groups += [[loop] for loop in group] if goes_back else [group]
+    return groups
 
 
-def _is_new(placement: Placement, region: Region, group: Sequence[Loop]) -> Expr | None:
-    """The condition that an element was not in the region one step of `group` ago; None if none ever was."""
+class _Move(NamedTuple):
+    """Where a side of the region started one step ago, and the least and the most that it can have advanced since."""
+
+    before: Expr
+    least: Bound
+    most: Bound
+
+
+def _step_number(group: Sequence[Loop]) -> Expr:
     step: Expr = ZERO
     for loop in group:
         step = index.add(index.mul(step, loop.extent), loop.value)
-    earlier = index.unravel(index.shift(step, -1), [loop.extent for loop in group])
+    return step
+
+
+def _moves(region: Region, group: Sequence[Loop]) -> list[_Move]:
+    earlier = index.unravel(index.shift(_step_number(group), -1), [loop.extent for loop in group])
     one_step_ago = substituter({loop.value: value for loop, value in zip(group, earlier, strict=True)})
-    reasons = [index.less_equal(step, ZERO)]
-    for axis, start, size in zip(placement.stage.op.axis, region.start, region.shape, strict=True):
-        before = one_step_ago(start)
-        advance = index.sub(start, before)
-        if index.less_equal(size, index.maximum(advance, index.scale(advance, -1))) is TRUE:
+    advances = [index.sub(start, one_step_ago(start)) for start in region.start]
+    return [_Move(one_step_ago(start), least(by), most(by)) for start, by in zip(region.start, advances, strict=True)]
+
+
+def _is_new(placement: Placement, region: Region, group: Sequence[Loop]) -> Expr | None:
+    """The condition that an element was not in `region` one step of `group` ago; None if none ever was."""
+    reasons = [index.less_equal(_step_number(group), ZERO)]
+    for axis, size, move in zip(placement.stage.op.axis, region.shape, _moves(region, group), strict=True):
+        if size.hi <= max(move.least, -move.most):
             return None
-        if advance.hi > 0:
-            reasons.append(index.less_equal(index.add(before, size), axis.var))
-        if advance.lo < 0:
-            reasons.append(index.less(axis.var, before))
+        if move.most > 0:
+            reasons.append(index.less_equal(index.add(move.before, size), axis.var))
+        if move.least < 0:
+            reasons.append(index.less(axis.var, move.before))
     return values.any_of(reasons)
+
+
+def _swept(region: Region, loops: Sequence[Loop]) -> Region | None:
+    """All that the region covers while `loops` run, if that is a box with no gaps."""
+    start, shape = list(region.start), list(region.shape)
+    for loop in reversed(loops):
+        sides = [side for side, at in enumerate(start) if loop.var in at.free]
+        if not is_static(loop.extent) or len(sides) > 1:
+            return None
+        for side in sides:
+            stride = index.terms_of(start[side])[0].get(loop.value, 0)
+            start[side] = index.combine([(start[side], 1), (loop.value, -stride)])
+            if loop.var in start[side].free or not 0 < stride <= shape[side].lo:
+                return None
+            shape[side] = index.combine([(shape[side], 1), (loop.extent, stride)], -stride)
+    return Region(tuple(start), tuple(shape))
 
 
 def _needed_in_one_step(placement: Placement, region: Region, inner: set[Var]) -> Region:

@@ -7,7 +7,7 @@ P = allocate(float32[6]),  and P[i] lives at P[i - i.outer * 4]
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tekit.dsl.extern import ExternOp
 from tekit.dsl.scan import ScanOp
@@ -86,7 +86,9 @@ def _allocated(plan: Plan, tensor: Tensor, plans: Plans) -> Place:
     if isinstance(op, ScanOp) and plan.scan is not None:
         ring = rows_alive(plan, plans)
         rows = plan.scan.of(op.update[tensor.value_index].op, ZERO, tensor.shape[0] if ring is None else ring)
-        return _for_region(plan, tensor, plans, rows, frozenset([] if ring is None else [0]))
+        place = _for_region(plan, tensor, plans, rows, frozenset([] if ring is None else [0]))
+        name = tensor.name if op.num_outputs == 1 else op.update[tensor.value_index].name  # says more than `scan.v1`
+        return replace(place, buffer=replace(place.buffer, name=name))
     if plan.window:
         return _for_region(plan, tensor, plans, plan.window.held, plan.window.rings)
     return _for_region(plan, tensor, plans, plan.region, frozenset()) if plan.body else _whole(tensor)

@@ -12,10 +12,11 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from tekit.analysis.code_size import lanes_per_register
+from tekit.errors import TargetError
 from tekit.ir.expr import Expr, MachineForm, Native, Var, intern
 from tekit.ir.rewrite import rewriter, substitute
 from tekit.ir.stmt import For, Intrinsic, Program, Stmt
-from tekit.ir.visit import map_expressions, transform
+from tekit.ir.visit import expressions, map_expressions, transform, walk
 
 
 def select_instructions(program: Program, features: Collection[str], vector_bytes: int) -> Program:
@@ -44,10 +45,17 @@ def _selected(loop: Stmt, form: MachineForm, vector_bytes: int) -> Stmt:
         operands = tuple([found[unknown] for group in form.operands for unknown in group])
         return intern(Native, node.type, operands, node.lo, node.hi, form)
 
-    selected = replace(loop, body=map_expressions(loop.body, rewriter(native)))
-    return (
-        selected if form.lanes <= lanes_per_register(selected, vector_bytes) else loop
-    )  # or strip-mining would cut it
+    select = rewriter(native)
+    if all(select(expr) is expr for stmt in walk(loop.body) for expr in expressions(stmt)):  # a reset, say
+        return loop
+    selected = replace(loop, body=map_expressions(loop.body, select))
+    if form.lanes > lanes_per_register(selected, vector_bytes):
+        raise TargetError(
+            f"`{form.name}` is declared with {form.lanes} lanes, which this processor's registers cannot hold.",
+            "Declare it with fewer lanes, or name the feature that it needs.",
+            loop.origin.location,
+        )
+    return selected
 
 
 def _fits(pattern: Expr, node: Expr, found: dict[Var, Expr]) -> bool:

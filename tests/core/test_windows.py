@@ -54,6 +54,27 @@ def test_a_window_slides_along_two_loops():
     assert work_and_room(s, [A, C], "P") == (32 * 23, (3, 23))
 
 
+def test_a_stage_slides_inside_another_that_slides():
+    A = te.placeholder((21, 5), name="A")
+    Q = te.compute(A.shape, lambda y, x: A[y, x] * 2, "Q")
+    P = te.compute((10, 5), lambda y, x: Q[2 * y, x] + Q[2 * y + 2, x], "P")
+    C = te.compute((16, 5), lambda y, x: P[y // 2, x] + P[y // 2 + 2, x], "C")
+    s = te.create_schedule(C.op)
+    for producer, consumer in (P, C), (Q, P):
+        s[producer].compute_at(s[consumer], consumer.op.axis[0])
+        s[producer].store_root()
+    assert [work_and_room(s, [A, C], name) for name in "PQ"] == [(10 * 5, (3, 5)), (21 * 5, (7, 5))]
+
+
+def test_a_rolling_buffer_with_no_serial_loop_to_roll_along_is_refused():
+    s, A, P, C = blur()
+    s[C].parallel(C.op.axis[0])
+    s[P].compute_at(s[C], C.op.axis[0])
+    s[P].rolling_buffer()
+    with pytest.raises(tekit.ScheduleError, match="outside `y` and compute it inside: that loop is parallel"):
+        tekit.lower(s, [A, C])
+
+
 def test_a_rolling_buffer_starts_again_in_each_parallel_strip():
     s, A, P, C = blur()
     strip, y = s[C].split(C.op.axis[0], 10)

@@ -81,9 +81,9 @@ def saturating_add(llvm):
 
 
 def test_a_persons_own_instruction_is_verified_against_its_declaration():
-    tekit.verify(saturating_add("llvm.sadd.sat.v8i16"), target="cpu")
+    tekit.verify(saturating_add("llvm.sadd.sat.v8i16"))
     with pytest.raises(tekit.TekitError, match="does not compute what it declares"):
-        tekit.verify(saturating_add("llvm.ssub.sat.v8i16"), target="cpu")
+        tekit.verify(saturating_add("llvm.ssub.sat.v8i16"))
 
 
 @pytest.mark.parametrize("llvm", ["llvm.no.such.thing", "llvm.x86.avx2.pmadd.wd", "llvm.wasm.q15mulr.sat.signed"])
