@@ -70,7 +70,8 @@ def with_remedies(failed: Match, stage: Stage) -> Match:
     if failed.ok:
         return failed
     if swap := _swapped_factors(failed, stage):  # whatever else fails follows from that
-        return replace(failed, conditions=(swap[0],), remedies=(swap[1],))
+        reducer = [each for each in failed.conditions if each.name == "reducer"]
+        return replace(failed, conditions=(swap[0], *reducer), remedies=(swap[1],))
     searches = _other_widths, _without_fusing, _other_factors, _other_loops, _other_intrinsics, _copies, _other_scope
     return replace(failed, remedies=tuple(remedy for search in searches for remedy in search(failed, stage)))
 
