@@ -103,7 +103,7 @@ def test_lines_and_calls_light_each_other_and_boxes_stay_folded(lab):
 def test_passes_code_and_graphs_follow_the_sliders(lab):
     explore(lab, "matmul, 64")
     lab.open("Passes")
-    choose(lab, "12. unroll")
+    choose(lab, re.compile(r"\d+\. unroll$"))
     expect(lab.view.locator(".tk-removed").first).to_contain_text("unrolled(4)")
     lab.open("Code")
     expect(lab.view.locator(".tk-hot").first).to_be_in_viewport()
