@@ -45,7 +45,7 @@ def one_each(size: int = SIZE, coalesced: bool = True) -> Scheduled:
     A, B, _, C = product(size)
     s = te.create_schedule(C.op)
     sums = s.cache_write(C, "local")
-    i_block, j_block, i, j = s[C].tile(*C.op.axis, 32, 32)
+    i_block, j_block, i, j = s[C].tile(C.op.axis[0], C.op.axis[1], 32, 32)
     bind(s[C], "blockIdx", [j_block, i_block])
     bind(s[C], "threadIdx", [j, i] if coalesced else [i, j])
     s[sums].compute_at(s[C], j)

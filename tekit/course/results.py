@@ -79,7 +79,8 @@ def check_results(attempt: Attempt, cases: Sequence[Case]) -> None:
     attempt.program  # noqa: B018  (lower it first, since a refused schedule explains itself best)
     if not is_back_end(attempt.target):
         for intrinsic in intrinsics_of(attempt.schedule):
-            verify(intrinsic, attempt.target, passes=attempt.passes)
+            if not intrinsic.is_warp_wide:  # that kind runs only with others, in a schedule
+                verify(intrinsic, attempt.target, passes=attempt.passes)
         # A race may give the right results by luck, so it is looked for first.
         if attempt.trace.faults:
             raise AnswerError(str(attempt.trace.faults[0]))

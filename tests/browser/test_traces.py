@@ -66,5 +66,35 @@ def test_a_view_alone_and_a_still_picture(lab):
     expect(lab.view.locator("canvas")).to_have_count(6)
     lab.view.get_by_label("Step", exact=True).press("End")
     expect(lab.view.locator(".tk-tensor p").last).not_to_contain_text("rows 0–35")  # the window follows
+    expect(lab.view.locator(".tk-now")).to_contain_text("that ran")
+    expect(lab.view.locator(".tk-grid .tk-unseen")).to_have_count(6)
     assert lab.view.locator("canvas").last.evaluate(WRITING) > 0
     assert fits(lab)
+
+
+def test_a_paused_films_outline_follows_the_theme(lab):
+    lab.run(IMPORTS, "viz.alone('Order and memory', *examples.blur())")
+    outline = lab.view.locator(".tk-grid path[d^=M]")
+    light = outline.evaluate("path => getComputedStyle(path).stroke")
+    try:
+        lab.theme("Dark")
+        expect(outline).not_to_have_css("stroke", light)
+    finally:
+        lab.theme("Light")
+
+
+def test_the_gpu_table_shows_every_row_on_a_narrow_page_and_follows_the_card(lab):
+    lab.run(IMPORTS, "from tests.core import warp_programs", "viz.alone('GPU', *warp_programs.row_sums(4))")
+    size = lab.page.viewport_size
+    try:
+        lab.page.set_viewport_size({"width": 800, "height": 1000})
+        table = lab.view.locator(".tk-uses")
+        expect(table.locator("tbody tr")).to_have_count(15)
+        assert table.evaluate(
+            "table => table.scrollHeight <= table.clientHeight && table.scrollWidth <= table.clientWidth"
+        ) and fits(lab)
+        assert max(each.bounding_box()["height"] for each in table.locator("button").all()) < 25  # on one line
+    finally:
+        lab.page.set_viewport_size(size)
+    lab.view.get_by_role("button", name="H100").click()
+    expect(lab.view).to_contain_text("estimate for the H100")

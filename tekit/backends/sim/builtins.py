@@ -107,7 +107,8 @@ class _Matrix:
         self.tiles = int(rows) // _TILE * across
         lane, tile, neighbour = np.indices((WARP, self.tiles, 2)).reshape(3, -1)
         stored = tile // across * _TILE + lane // 4, tile % across * _TILE + lane % 4 * 2 + neighbour
-        self.row, self.column = stored if builtins.is_row_major(window) else stored[::-1]
+        self.row: Integers = stored[0 if builtins.is_row_major(window) else 1]
+        self.column: Integers = stored[1 if builtins.is_row_major(window) else 0]
 
     def _access(self, lanes: Lanes, action: Callable[[Lanes, LaneIndex], None]) -> None:
         """Call `action` with a lane for each element of each warp's matrix, and their offsets."""

@@ -45,7 +45,7 @@ class Inspection:
         size = int(np.prod(shape, dtype=object))
         element: tuple[int, ...] = ()
         if tracer.run.is_whole:
-            offsets = tracer.run.unwritten.get(buffer, ())
+            offsets = tracer.run.unwritten.get(buffer, np.zeros(0, np.int64))
             missing = len(offsets)
             element = tuple(map(int, np.unravel_index(offsets[0], shape))) if missing else ()
         elif (written := tracer.known.distinct(stores)) is not None:
@@ -141,7 +141,7 @@ def _addresses(tracer: Tracer, stmt: Kernel | For, site: Site) -> Iterator[tuple
         return
     step = max(_CHUNK // each, 1)
     for start in range(0, count, step):
-        tasks, *inner = np.ix_(np.arange(start, min(start + step, count)), *[range(extent_of(var)) for var in within])
+        tasks, *inner = np.ix_(np.arange(start, min(start + step, count)), *[np.arange(extent_of(var)) for var in within])
         places = np.unravel_index(tasks, [extent_of(var) for var in across], order="F")
         point = dict(zip([*across, *within], [*places, *inner], strict=True))
         tasks, offsets, active = np.broadcast_arrays(tasks, evaluate(offset, point), evaluate(runs, point))

@@ -129,7 +129,7 @@ class Tracer:
         if workload.samples and not state.halted:
             accesses.scale_to(self.known)
         faults, masks = list(state.faults.found.values()), state.written_outputs() if is_whole else {}
-        unwritten = {buffer: np.flatnonzero(~written) for buffer, written in masks.items()}
+        unwritten: dict[Buffer, Integers] = {buffer: np.flatnonzero(~written) for buffer, written in masks.items()}
         tallies = recorder.operations, recorder.reached, recorder.shuffles
         return Run(accesses, faults, state.halted, is_whole, unwritten, *tallies)
 

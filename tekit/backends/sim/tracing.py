@@ -54,10 +54,12 @@ class Trace(Counts):
         """In a sentence or two, how much of the program was searched for faults; "" if all of it was."""
         if not self.sampled or self.stopped:
             return ""
-        text = "Only the part that ran was searched for faults"
         if unchecked := self._inspection.unchecked:
-            return f"{text}. It is not known {', nor '.join(unchecked)}."
-        return f"{text}, but for races between blocks or parallel steps and for unwritten outputs."
+            return f"Only the part that ran was searched for faults. It is not known {', nor '.join(unchecked)}."
+        return (
+            "Races between blocks or parallel steps, and unwritten outputs, were looked for everywhere; "
+            "other faults only in the part that ran."
+        )
 
     @property
     def stopped(self) -> bool:
