@@ -7,8 +7,10 @@ import functools
 import linecache
 import os
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import FrameType
+from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 # The operator library is written on the public API, so its lines count as a user's.
@@ -96,6 +98,22 @@ class LimitError(TekitError):
 
 class AbsentName(TekitError, AttributeError):
     """TVM has this name, and tekit does not. To `hasattr`, it is simply missing."""
+
+
+class ExplainsAbsence:
+    """For a class that TVM has too, with more attributes. `INSTEAD` says what to use for some of those."""
+
+    __slots__ = ()
+    INSTEAD: ClassVar[Mapping[str, str]] = {}
+
+    if not TYPE_CHECKING:  # a type checker would take any name to exist
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            known = ", ".join(each for each in dir(self) if each[0].islower())
+            remedy = self.INSTEAD.get(name, f"It has {known}.")
+            raise AbsentName(f"tekit's {type(self).__name__} has no `{name}`.", remedy)
 
 
 class RunError(TekitError):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, SupportsIndex, TypeVar, overload
 
-from tekit.errors import DefinitionError
+from tekit.errors import DefinitionError, ExplainsAbsence
 from tekit.ir import dtypes, index
 from tekit.ir.expr import Expr, Operand, Var, declare_size, is_static, variable
 from tekit.ir.promote import defining, simplified, to_index
@@ -69,7 +69,7 @@ class Range:
         return f"range({self.min}, {index.add(self.min, self.extent)})"
 
 
-class IterVar(Operand):
+class IterVar(Operand, ExplainsAbsence):
     """An axis of a tensor, a reduction or a stage's loops, or a thread to bind one to."""
 
     __slots__ = ("dom", "iter_type", "thread_tag", "var")

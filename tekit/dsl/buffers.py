@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tekit.dsl.axes import Array, several, to_shape
-from tekit.errors import DefinitionError, caller
+from tekit.errors import DefinitionError, ExplainsAbsence, caller
 from tekit.ir import builtins, dtypes, index, values
 from tekit.ir.dtypes import HANDLE, LIMITS, UNBOUNDED
 from tekit.ir.expr import Call, Expr, Text, Window, intern, variable
@@ -30,7 +30,7 @@ def pointer(buffer: Buffer, offset: Expr, access: str) -> Window:
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class DeclaredBuffer(Buffer):
+class DeclaredBuffer(Buffer, ExplainsAbsence):
     """Stands for a tensor, or a window of one, that lowering will supply."""
 
     elem_offset: Expr = ZERO  # where the window starts in the memory that it is part of

@@ -10,6 +10,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any
 
 from tekit.dsl.axes import IterVar, Range, several, to_shape
+from tekit.dsl.intrinsics import INTRINSIC_CALL, IntrinsicCall
 from tekit.dsl.slicing import slice_of
 from tekit.dsl.tensor import Attributes, ComputeOp, PlaceholderOp, Tensor
 from tekit.errors import DefinitionError
@@ -71,6 +72,16 @@ def compute(
             f"the function of `{name}` gives a symbol to Python or NumPy, which need a number ({error}).",
             "Read tables from a te.placeholder or ops.const_matrix, loop with te.reduce_axis, and use te's functions.",
         ) from error
+    if isinstance(result, IntrinsicCall):
+        own = result.intrinsic.op.axis
+        if extents[passed:] != result.intrinsic.op.shape:
+            raise DefinitionError(
+                f"`{name}` leaves the dimensions {extents[passed:]} to `{result.intrinsic.name}`, "
+                f"which gives {result.intrinsic.op.shape}."
+            )
+        axis, attrs, result = [*axis[:passed], *own], {**(attrs or {}), INTRINSIC_CALL: result}, result.body
+    elif 0 < passed < len(axis):
+        raise _wrong_count(name, len(axis), passed)
     written = [promote.to_data(value) for value in several(result)]
     body = [simplified(value) for value in written]
     _check_body(name, axis, body)
@@ -88,16 +99,20 @@ def _axis_names(
     needed = sum(each.default is each.empty for each in positional)
     names = [each.name for each in positional[:rank]]
     variadic = any(each.kind is each.VAR_POSITIONAL for each in parameters)
-    if (needed > rank and (needed, rank) != (1, 0)) or (len(names) < rank and not variadic and names):
-        raise DefinitionError(
-            f"`{name}` has {rank} dimensions, but its function takes {len(positional)} indices.",
-            "Give the function one parameter for each dimension, or `*indices`.",
-        )
+    if needed > rank and (needed, rank) != (1, 0):
+        raise _wrong_count(name, rank, len(positional))
     passed = max(needed, rank if variadic else len(names))
     rest = list(extra or [f"i{number}" for number in range(rank - len(names))])
     if len(names) + len(rest) != rank:
         raise DefinitionError(f"`{name}` needs {rank - len(names)} varargs_names, and was given {len(rest)}.")
     return names + rest, passed
+
+
+def _wrong_count(name: str, rank: int, count: int) -> DefinitionError:
+    return DefinitionError(
+        f"`{name}` has {rank} dimensions, but its function takes {count} indices.",
+        "Give the function one parameter for each dimension, or `*indices`.",
+    )
 
 
 def _check_body(name: str, axis: list[IterVar], body: list[Expr]) -> None:

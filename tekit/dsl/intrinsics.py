@@ -5,18 +5,22 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
-from tekit.dsl.axes import Array
+from tekit.dsl.axes import Array, several
 from tekit.dsl.bounds_check import BoundsChecker, Domain
 from tekit.dsl.buffers import DeclaredBuffer, decl_buffer
 from tekit.dsl.handwritten import check_names, check_statements
 from tekit.dsl.ir_builder import to_body
-from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
+from tekit.dsl.reducers import reduction
+from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, TensorSlice
 from tekit.errors import DefinitionError
+from tekit.ir import index, values
 from tekit.ir.builtins import FRAGMENT_SCOPES
 from tekit.ir.depth import recursive
-from tekit.ir.expr import MachineForm, Var
+from tekit.ir.expr import Expr, MachineForm, Reduce, Var
+from tekit.ir.promote import simplified, to_index, to_type
+from tekit.ir.rewrite import substituter
 from tekit.ir.stmt import Body
 
 
@@ -50,15 +54,61 @@ class TensorIntrin:
         """Whether all the threads of a warp run it together."""
         return any(buffer.scope in FRAGMENT_SCOPES for buffer in self.buffers)
 
-    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise DefinitionError(
-            f"the intrinsic `{self.name}` cannot be called inside te.compute.",
-            "Write the formula there, and then use s[C].tensorize(axis, intrinsic); scalars are found by matching.",
-        )
+    def __call__(
+        self, *windows: object, reduce_axis: object = (), scalar_inputs: Sequence[object] = ()
+    ) -> IntrinsicCall:
+        """As the whole of a compute body, `unit(A[i, 0:4])` gives the last dimensions, and tensorizes their loops."""
+        if len(windows) != len(self.inputs) or len(scalar_inputs) != len(self.scalar_params):
+            counts = f"{len(self.inputs)} windows and {len(self.scalar_params)} scalar_inputs"
+            raise DefinitionError(f"the intrinsic `{self.name}` takes {counts}.")
+        given = {tensor: _window_of(window, tensor) for tensor, window in zip(self.inputs, windows, strict=True)}
+        scalars = {var: to_type(value, var.type) for var, value in zip(self.scalar_params, scalar_inputs, strict=True)}
+        body = list(map(substituter(scalars, lambda load, at: given[load.source](at)), self.op.body))
+        if outer := several(reduce_axis):
+            if not isinstance(inner := body[0], Reduce):
+                raise DefinitionError(f"`{self.name}` reduces nothing, so it cannot be given a reduce_axis.")
+            ranges = [
+                *[(axis.range.min, axis.range.extent) for axis in outer],
+                *zip(inner.starts, inner.extents, strict=True),
+            ]
+            body = list(
+                reduction(inner.combiner, inner.source, [*outer, *inner.axis], ranges, inner.condition, inner.init)
+            )
+        return IntrinsicCall(self, tuple(body))
 
     def __repr__(self) -> str:
         axes = ", ".join(axis.name for axis in self.op.axis)
         return f"intrinsic {self.name}: {self.op.name}{self.op.shape}[{axes}] = {', '.join(map(str, self.op.body))}"
+
+
+INTRINSIC_CALL = "intrinsic call"  # among the attributes of an operation that was defined by one
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class IntrinsicCall:
+    """What an intrinsic computes on some windows, in its own axes."""
+
+    intrinsic: TensorIntrin
+    body: tuple[Expr, ...]
+
+
+def _window_of(window: object, declared: Tensor) -> Callable[[Sequence[Expr]], Expr]:
+    """A function from the intrinsic's indices to an element. They move along the last dimensions of `window`."""
+    if not isinstance(window, TensorSlice) or not len(window.indices) == window.tensor.ndim >= declared.ndim:
+        raise DefinitionError(f"`{declared.name}` must be given a window, such as A[i, 0:4], not `{window!r:.60}`.")
+    starts, extents = [], []
+    for part, extent in zip(window.indices, window.tensor.shape, strict=True):
+        ends = (part.start, part.stop) if isinstance(part, slice) else (part, part + 1)
+        start, stop = (
+            simplified(to_index(given if given is not None else end))
+            for given, end in zip(ends, (0, extent), strict=True)
+        )
+        starts.append(start)
+        extents.append(index.sub(stop, start) if getattr(part, "step", None) in (None, 1) else None)
+    skipped = len(starts) - declared.ndim
+    if Array([*[index.ONE] * skipped, *declared.shape]) != extents or window.tensor.dtype != declared.dtype:
+        raise DefinitionError(f"the window of `{window.tensor!r}` is not like the intrinsic's `{declared!r}`.")
+    return lambda at: values.load(window.tensor, map(index.add, starts, [*[index.ZERO] * skipped, *at]))
 
 
 @recursive

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from tekit.dsl.axes import THREAD_TAGS, IterVar, to_shape
 from tekit.dsl.buffers import DeclaredBuffer, builtin_call, window
 from tekit.dsl.handwritten import check_loop
 from tekit.dsl.scopes import KERNEL_SCOPES, known_scope
-from tekit.errors import DefinitionError, caller
+from tekit.errors import DefinitionError, ExplainsAbsence, caller
 from tekit.ir import builtins, dtypes, index, printer, promote
 from tekit.ir.depth import make_room, recursive
 from tekit.ir.expr import Call, Expr, Load, Var, is_static, loop_variable, variable
@@ -141,8 +142,12 @@ class _OpenKernel:
     counters: dict[Var, Expr] = field(default_factory=dict)
 
 
-class IRBuilder:
+class IRBuilder(ExplainsAbsence):
     """Collects statements. Expressions are read where they are used; `let` keeps a value as it is now."""
+
+    INSTEAD: ClassVar = {
+        "pointer": "Use ib.allocate for memory of your own, or ib.buffer_ptr on a buffer of te.extern."
+    }
 
     def __init__(self) -> None:
         self._scopes: list[list[Stmt]] = [[]]

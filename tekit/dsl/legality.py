@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NoReturn, Protocol, SupportsIndex
+from typing import Protocol, SupportsIndex
 
 from tekit.dsl.associativity import counterexample
 from tekit.dsl.axes import VTHREAD, IterVar
@@ -11,7 +11,7 @@ from tekit.dsl.relations import Relation, descendants
 from tekit.dsl.requests import Annotation
 from tekit.dsl.scan import ScanOp
 from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp
-from tekit.errors import AbsentName, DefinitionError, ScheduleError
+from tekit.errors import DefinitionError, ScheduleError
 from tekit.ir.expr import Expr, Var, declare_size, is_static
 from tekit.ir.promote import to_index
 
@@ -36,6 +36,8 @@ class StageState(Named, Protocol):
     def relations(self) -> Sequence[Relation]: ...
     @property
     def annotations(self) -> Mapping[IterVar, Annotation]: ...
+    @property
+    def mixed_loops(self) -> Sequence[IterVar]: ...
     @property
     def is_output(self) -> bool: ...
     @property
@@ -120,11 +122,12 @@ def fusable_loops(stage: StageState, axes: Sequence[IterVar]) -> list[int]:
             f"cannot fuse {listed(axes)}: they are not adjacent, with {listed(between)} between.",
             "Bring them together with reorder first.",
         )
-    if len({axis.is_reduction for axis in axes}) > 1:
-        raise ScheduleError(
-            f"cannot fuse {listed(axes)}: a reduction axis and a spatial one make no loop that is either.",
-            "Fuse the spatial axes with each other, and the reduction axes with each other.",
-        )
+    for axis, annotation in stage.annotations.items() if len({each.is_reduction for each in axes}) > 1 else ():
+        if axis in axes or annotation.kind == "tensorized" or (annotation.tag and axis.is_reduction):
+            raise ScheduleError(
+                f"cannot fuse {listed(axes)}: a loop over elements and their terms rules out `{annotation.step}`.",
+                "Fuse the spatial axes with each other, and the reduction axes with each other.",
+            )
     if len({stage.annotations[axis].kind for axis in axes if axis in stage.annotations}) > 1:
         raise ScheduleError(
             f"cannot fuse {listed(axes)}: they are annotated differently.", "Fuse first, then annotate."
@@ -169,11 +172,24 @@ def order_is_free(stage: StageState, action: str, regrouped: bool) -> None:
         )
 
 
+def has_no_mixed_loop(stage: StageState, action: str) -> None:
+    if mixed := stage.mixed_loops:
+        raise ScheduleError(
+            f"cannot {action}: `{mixed[0].name}` of `{stage.name}` runs through both elements and their terms.",
+            "Fuse the spatial axes with each other, and the reduction axes with each other.",
+        )
+
+
 def can_annotate(stage: StageState, axis: IterVar, new: Annotation) -> None:
     kind, verb = new.kind, _VERBS.get(new.kind, "bind")
-    reshapeable_loop(stage, axis, verb)
+    loop_position(stage, axis, verb)
+    before = stage.annotations.get(axis)
+    if before is None or (before.kind, before.tag) != (kind, new.tag):  # else the later call takes its place
+        reshapeable_loop(stage, axis, verb)
+    if kind == "tensorized" or (axis.is_reduction and kind != "unrolled"):
+        has_no_mixed_loop(stage, f"{verb} `{axis.name}`")
     for other, old in stage.annotations.items():
-        if old.kind == kind and old.owner is not None and _compete(old, new):
+        if other is not axis and old.kind == kind and old.owner is not None and _compete(old, new):
             raise ScheduleError(
                 f"cannot {verb} `{axis.name}`: `{stage.name}` already gave `{other.name}` to `{old.owner.name}`.",
                 "Fuse the two loops and use the result." if kind != "tensorized" else "Tensorize a stage once.",
@@ -240,12 +256,3 @@ def is_dimension(stage: StageState, axis: object) -> None:
             f"cannot align `{getattr(axis, 'name', axis)}`: it is not a dimension of `{stage.name}`.",
             f"Name one of {listed(stage.op.axis, 'or')}, from s[{stage.name}].op.axis.",
         )
-
-
-def absent(name: str, remedy: str) -> property:
-    """Stands for a primitive of TVM's that tekit lacks, and says what to use."""
-
-    def refuse(owner: object) -> NoReturn:
-        raise AbsentName(f"`{name}` is not among the TVM primitives that tekit has.", remedy)
-
-    return property(refuse)

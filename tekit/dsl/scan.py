@@ -35,6 +35,7 @@ class ScanOp(Operation):
         self.rows = index.sub(state[0].shape[0], self.first_row)
         self.scan_axis = IterVar(Range(self.first_row, self.rows), f"{name}.idx", IterVar.Ordered)
         self.axis = Array([self.scan_axis])
+        self.stepwise = _defined_only_from_first_row(self)
         # What runs once for each row. It is bounds-checked from `first_row` on, since row 0 would read row -1.
         steps = [_in_order(self, op) for op in cell_of(self, upstream(tensor.op for tensor in update))]
         self.cell = [step.with_checked(step.check_from(self.first_row)) for step in steps]
@@ -79,6 +80,24 @@ def scan(
     return op.results()
 
 
+def _defined_only_from_first_row(scan: ScanOp) -> set[Tensor]:
+    """Tensors that read row t - 1 of something. Only a scan can run them, whether or not they need its state."""
+    found: set[Tensor] = set()
+    for op in upstream(tensor.op for tensor in scan.update):
+        has_rows = op.shape[:1] == scan.update[0].shape[:1]
+        if isinstance(op, ComputeOp) and has_rows and _fails(op, index.ZERO) and not _fails(op, scan.first_row):
+            found.update(op.outputs)
+    return found
+
+
+def _fails(op: ComputeOp, first_row: Expr) -> bool:
+    try:
+        op.check_from(first_row)
+    except DefinitionError:
+        return True
+    return False
+
+
 def _check_inputs(scan: ScanOp, named: Sequence[object]) -> None:
     """What is named as an input is read by the scan, and does not depend on its state."""
     needed = upstream(tensor.op for tensor in scan.stored)
@@ -107,7 +126,8 @@ def cell_of(scan: ScanOp, ops: Sequence[Operation]) -> list[Operation]:
     for op in ops:
         if op is scan:
             break
-        if not inside.isdisjoint(op.input_tensors) or any(tensor in scan.update for tensor in op.outputs):
+        is_named = any(tensor in scan.update or tensor in scan.stepwise for tensor in op.outputs)
+        if is_named or not inside.isdisjoint(op.input_tensors):
             inside.update(op.outputs)
             found.append(op)
     return found

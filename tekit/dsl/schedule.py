@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -12,8 +12,8 @@ from tekit.dsl.scan import ScanOp
 from tekit.dsl.scopes import known_scope
 from tekit.dsl.stage import Stage, StageGraph
 from tekit.dsl.steps import primitive
-from tekit.dsl.tensor import ComputeOp, Operation, Tensor
-from tekit.errors import ScheduleError
+from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
+from tekit.errors import ExplainsAbsence, ScheduleError
 from tekit.ir import dtypes
 from tekit.ir.depth import recursive
 from tekit.ir.expr import Load
@@ -42,7 +42,19 @@ class Schedule(StageGraph):
             lines += [f"  {step}" for step in steps]
         return "\n".join(lines)
 
-    create_group = legality.absent("create_group", "Attach each of the stages with compute_at.")
+    def create_group(self, outputs: object, inputs: object, include_inputs: bool = False) -> Group:
+        """The stages after `inputs` up to `outputs`, to be placed together."""
+        sources, last = ({self[each] for each in several(given)} for given in (inputs, outputs))
+        reached = set(sources)
+        for stage in self.stages:
+            if any(self[tensor] in reached for tensor in stage.op.input_tensors):
+                reached.add(stage)
+        members = []
+        for stage in reversed(self.stages):
+            if stage in last and stage in reached and (include_inputs or stage not in sources):
+                members.append(stage)
+                last |= set() if stage in sources else {self[tensor] for tensor in stage.op.input_tensors}
+        return Group([stage for stage in members if not isinstance(stage.op, PlaceholderOp)])
 
     def normalize(self) -> Schedule:
         """The schedule itself: lowering needs no preparation, and changes nothing."""
@@ -117,6 +129,7 @@ class Schedule(StageGraph):
         legality.is_computed(stage, "cache the writes of")
         if others:
             raise ScheduleError("cache_write takes the results of one operation.", "Call it once for each.")
+        legality.has_no_mixed_loop(stage, "cache its writes")
         cache, rest = dataflow.written_through(stage, known_scope(scope))
         self._hand_over(stage, cache, rest, scope)
         if isinstance(tensor, list | tuple):
@@ -138,6 +151,7 @@ class Schedule(StageGraph):
                 f"cannot rfactor `{axis.name}`: it is not a reduction axis of `{stage.name}`.",
                 f"Its reduction axes are {legality.listed(choices)}.",
             )
+        legality.has_no_mixed_loop(stage, f"rfactor `{axis.name}`")
         places = len(stage.op.axis) + 1
         if legality.count(factor_axis, "factor_axis", -places) >= places:
             raise ScheduleError(f"factor_axis is {factor_axis}, but the partial results have {places} dimensions.")
@@ -183,6 +197,27 @@ class Schedule(StageGraph):
         if isinstance(value, Operation):
             return self.twin(value.output(0)).op
         return self._twins.get(value, value) if isinstance(value, Schedule | Stage | Tensor | IterVar) else value
+
+
+class Group(ExplainsAbsence):
+    """Stages that move together. One that is inlined, or attached to another of them, stays as it is."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        if not stages:
+            raise ScheduleError("no stage lies between this group's inputs and its outputs.")
+        self.stages = stages
+
+    def _outermost(self) -> list[Stage]:
+        free = [stage for stage in self.stages if not stage.inlined]
+        return [stage for stage in free if not stage.attachment or stage.attachment.parent not in self.stages]
+
+    def compute_at(self, parent: Stage, scope: IterVar) -> None:
+        for stage in self._outermost():
+            stage.compute_at(parent, scope)
+
+    def compute_root(self) -> None:
+        for stage in self._outermost():
+            stage.compute_root()
 
 
 def create_schedule(ops: object) -> Schedule:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 from tekit.dsl import legality
 from tekit.dsl.axes import VTHREAD, Array, IterVar
 from tekit.dsl.extern import ExternOp
-from tekit.dsl.intrinsics import TensorIntrin
-from tekit.dsl.relations import Fuse, Relation, Split, ancestors
+from tekit.dsl.intrinsics import INTRINSIC_CALL, IntrinsicCall, TensorIntrin
+from tekit.dsl.relations import Fuse, Relation, Split, ancestors, descendants
 from tekit.dsl.requests import (
     Alignment,
     Annotation,
@@ -65,6 +66,12 @@ class StageGraph(StepOwner):
 class Stage(StepOwner):
     """`s[C]`: the loops that compute `C`. Its primitives only record what is asked, and lowering acts on it."""
 
+    INSTEAD: ClassVar = {
+        "env_threads": "Bind the loops of each stage. To run a scan inside one kernel, attach it with compute_at.",
+        "transform_layout": "Write the other layout as a te.compute, or split and reorder before cache_write.",
+        "attach_type": "Look at `.inlined` and `.attachment`.",
+    }
+
     def __init__(self, schedule: StageGraph, op: Operation, scope: str = "") -> None:
         self.schedule = schedule
         self.log = schedule.log
@@ -83,13 +90,17 @@ class Stage(StepOwner):
         self.steps: tuple[Step, ...] = ()  # those about the whole stage
         self.axis_steps: dict[IterVar, tuple[Step, ...]] = {}
         self.reset_loops()
+        if isinstance(call := op.attrs.get(INTRINSIC_CALL), IntrinsicCall):
+            self._tensorize_as_defined(call)
 
-    env_threads = legality.absent(
-        "env_threads", "Bind the loops of each stage. A scan launches its kernels once for each step."
-    )
-    transform_layout = legality.absent(
-        "transform_layout", "Write the other layout as a te.compute, or split and reorder before cache_write."
-    )
+    def _tensorize_as_defined(self, call: IntrinsicCall) -> None:
+        """The definition called an intrinsic. No step of the schedule did this, so none is logged."""
+        own = [axis for axis in self.leaf_iter_vars if axis in call.intrinsic.op.axis + call.intrinsic.op.reduce_axis]
+        if own:  # a cache has axes of its own, and is tensorized by hand
+            self.leaf_iter_vars = Array([*[axis for axis in self.leaf_iter_vars if axis not in own], *own])
+            step = Step(-1, "tensorize", self, (own[0], call.intrinsic), {}, self.op.location)
+            self.annotations[own[0]] = Annotation("tensorized", step, intrinsic=call.intrinsic)
+            self.axis_steps[own[0]] = (step,)
 
     def reset_loops(self) -> None:
         """Start again from one loop for each axis."""
@@ -129,6 +140,13 @@ class Stage(StepOwner):
         """The tensorized loop and those inside it, if there is one."""
         axis = self.tensorized_axis
         return Array() if axis is None else self.leaf_iter_vars[self.leaf_iter_vars.index(axis) :]
+
+    @property
+    def mixed_loops(self) -> list[IterVar]:
+        """The loops that come from fusing a spatial axis with a reduction axis. They count as reduction loops."""
+        fuses = [each for each in self.relations if len({source.is_reduction for source in each.sources}) > 1]
+        family = descendants(self.relations, [each.results[0] for each in fuses]) if fuses else ()
+        return [leaf for leaf in self.leaf_iter_vars if leaf in family]
 
     @property
     def loop_requests(self) -> list[tuple[IterVar, Step]]:
@@ -202,7 +220,9 @@ class Stage(StepOwner):
         sources: tuple[IterVar, ...] = tuple(self.leaf_iter_vars[position] for position in positions)
         if len(sources) == 1:
             return sources[0]
-        fused = IterVar(None, self._fused_name(sources), sources[0].iter_type if sources else IterVar.DataPar)
+        fused = IterVar(
+            None, self._fused_name(sources), max([each.iter_type for each in sources], default=IterVar.DataPar)
+        )
         self._relate(Fuse(sources, fused), positions[0] if positions else 0)
         for source in sources:
             if source in self.annotations:
@@ -345,9 +365,9 @@ class Stage(StepOwner):
 
     @primitive
     def set_scope(self, scope: str) -> None:
-        """Choose the stage's memory: "global", "shared", "local", a texture or a scratchpad."""
+        """Choose the stage's memory: "global", "shared", "local", a texture or a scratchpad. "" leaves it open."""
         legality.is_movable(self, "set the scope of")
-        self.scope = known_scope(scope)
+        self.scope = "" if scope == "" else known_scope(scope)
         self.steps += (self.log.current,)
 
     @primitive

@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, TypeVar
 
-from tekit.errors import Location, caller
+from tekit.errors import ExplainsAbsence, Location, caller
 
 Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")
 
 
-class StepOwner:
+class StepOwner(ExplainsAbsence):
     """What a primitive is called on: a stage, or the schedule."""
 
     log: StepLog

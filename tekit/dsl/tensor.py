@@ -12,7 +12,7 @@ from typing import Any
 from tekit.dsl.axes import Array, IterVar, several
 from tekit.dsl.bounds_check import BoundsChecker, CheckedBody, check_definition
 from tekit.dsl.reducers import Combiner
-from tekit.errors import DefinitionError, caller
+from tekit.errors import DefinitionError, ExplainsAbsence, caller
 from tekit.ir import values
 from tekit.ir.arithmetic import Arithmetic
 from tekit.ir.depth import recursive
@@ -25,7 +25,7 @@ from tekit.ir.rewrite import loads
 Attributes = Mapping[str, Any] | None
 
 
-class Tensor(Arithmetic[Any]):
+class Tensor(Arithmetic[Any], ExplainsAbsence):
     """An array that a program reads or computes. `A[i, j]`, `A[i][j]` and `A(i, j)` are one element.
 
     Arithmetic on whole tensors makes a new one, with NumPy's broadcasting, and so does a slice: `A[1:, ::2]`.
@@ -60,7 +60,8 @@ class Tensor(Arithmetic[Any]):
         indices = tuple(several(key))
         if not defining.get() and any(isinstance(each, slice | EllipsisType | None) for each in indices):
             return take_slice(self, indices)
-        return TensorSlice(self, indices) if len(indices) < len(self.shape) else self(*indices)
+        is_part = len(indices) < len(self.shape) or any(isinstance(each, slice) for each in indices)
+        return TensorSlice(self, indices) if is_part else self(*indices)
 
     __iter__ = None
 
@@ -74,7 +75,7 @@ class Tensor(Arithmetic[Any]):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TensorSlice(Operand):
-    """A tensor with only its first indices given, as `A[i]` is on the way to `A[i][j]`."""
+    """A tensor with only its first indices given, as `A[i]` is on the way to `A[i][j]`; or an intrinsic's window."""
 
     tensor: Tensor
     indices: tuple[Any, ...]
@@ -88,7 +89,7 @@ class TensorSlice(Operand):
         return self.tensor(*self.indices)
 
 
-class Operation:
+class Operation(ExplainsAbsence):
     """What makes one or several tensors."""
 
     axis: Array[IterVar] = Array()

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from tekit.dsl.axes import IterVar
 from tekit.dsl.dataflow import widest_extents
-from tekit.dsl.relations import Fuse, ancestors, descendants, extents_down, tail_guards, values_up
+from tekit.dsl.relations import Fuse, Relation, ancestors, descendants, extents_down, tail_guards, values_up
 from tekit.dsl.scan import ScanOp
 from tekit.errors import ScheduleError
 from tekit.ir import index, values
@@ -88,6 +88,7 @@ class _Layout:
         self.values: dict[IterVar, Expr] = {}
         self.bindings: dict[Var, Expr] = {}
         self.ragged: list[IterVar] = []
+        self.tails_of_terms: list[Expr] = []  # guards of reduction axes that were laid out with the spatial ones
 
     def plan(self, loops: tuple[Loop, ...], spatial: list[Expr], reduction: list[Expr]) -> Plan:
         at = self.placement
@@ -99,6 +100,12 @@ class _Layout:
         op, region = self.stage.op, self.region
         roots = dict(zip(op.axis, region.shape, strict=True))
         roots |= {relation.results[0]: ONE for relation in self.stage.relations if not relation.sources}
+        reduce = self.placement.reduction
+        if reduce is not None and self.stage.mixed_loops:  # then the reduction's loops cannot be laid out apart
+            widest = widest_extents(self.stage.compute_op, reduce)
+            roots |= {
+                axis: index.maximum(self._widest(axis, widest), ONE) for axis in reduce.axis
+            }  # even an empty sum begins
         guards = self._add_loops(roots)
         for axis, start, size, extent in zip(op.axis, region.start, region.shape, op.shape, strict=True):
             position = self.bindings[axis.var] = index.add(start, self.values[axis])
@@ -122,9 +129,11 @@ class _Layout:
         if varying:
             widest = widest_extents(self.stage.compute_op, reduce)
         fused = ancestors(relations, [each.fused for each in relations if isinstance(each, Fuse)])
-        alone = [axis for axis in varying if axis not in fused]
-        together = {axis: self._widest(axis, widest) for axis in reduce.axis if axis not in alone}
+        waiting = [axis for axis in reduce.axis if axis not in self.extents]
+        alone = [axis for axis in waiting if axis in varying and axis not in fused]
+        together = {axis: self._widest(axis, widest) for axis in waiting if axis not in alone}
         guards = self._add_loops(together) if together else []
+        guards += self.tails_of_terms
         for axis, start, extent in zip(reduce.axis, reduce.starts, reduce.extents, strict=True):
             length = substitute(extent, self.bindings)
             if axis in alone:
@@ -144,8 +153,14 @@ class _Layout:
         relations = [relation for relation in stage.relations if relation.results[0] in family]
         # A thread's or an intrinsic's loops keep the extents asked for, however small the tensor.
         owned = [axis for axis, annotation in stage.annotations.items() if annotation.owner is not None]
+        alone = self._already_each_threads(relations, roots, owned) if owned and self.placement.is_private else []
+        owned = [axis for axis in owned if axis not in alone]
         extents = extents_down(relations, roots, fixed=ancestors(relations, stage.tensorized_loops + owned))
-        loops = [self._loop(leaf, extents[leaf]) for leaf in stage.leaf_iter_vars if leaf in family]
+        leaves = [leaf for leaf in stage.leaf_iter_vars if leaf in family]
+        loops = [
+            Loop(stage, leaf, ONE, "serial", None) if leaf in alone else self._loop(leaf, extents[leaf])
+            for leaf in leaves
+        ]
         found = values_up(relations, extents, {loop.axis: loop.value for loop in loops})
         tails = tail_guards(relations, extents, found)
         self.loops |= {loop.axis: loop for loop in loops}
@@ -154,7 +169,23 @@ class _Layout:
         self.ragged += tails
         # A loop on more threads than it has steps leaves the rest idle.
         idle = [index.less(loop.value, extents[loop.axis]) for loop in loops if loop.extent is not extents[loop.axis]]
+        if any(not root.is_reduction for root in roots) and any(root.is_reduction for root in roots):
+            of_elements = descendants(relations, [root for root in roots if not root.is_reduction])
+            self.tails_of_terms = [tails.pop(axis) for axis in list(tails) if axis not in of_elements]
         return [*idle, *tails.values()]
+
+    def _already_each_threads(
+        self, relations: Sequence[Relation], roots: Mapping[IterVar, Expr], owned: Sequence[IterVar]
+    ) -> list[IterVar]:
+        """A private stage's loops of one step that are bound to the very thread which its region follows."""
+        grid, natural = self.placement.grid, extents_down(relations, roots)
+        moving = frozenset().union(*[start.free for start in self.region.start])
+        threads = {
+            axis: grid.find(self.stage.annotations[axis].tag) for axis in owned if grid and not axis.is_reduction
+        }
+        return [
+            axis for axis, thread in threads.items() if thread and thread.var in moving and natural.get(axis) is ONE
+        ]
 
     def _loop(self, axis: IterVar, extent: Expr) -> Loop:
         stage, annotation = self.stage, self.stage.annotations.get(axis)

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from tekit.dsl.bounds_check import BoundsChecker, Domain
 from tekit.dsl.extern import ExternOp
 from tekit.dsl.handwritten import check_statements
+from tekit.dsl.relations import descendants
 from tekit.dsl.tensor import Tensor
 from tekit.ir import index
 from tekit.ir.expr import Const, Expr
@@ -24,6 +25,15 @@ from tekit.lowering.prefetch import prefetches
 from tekit.lowering.storage import Place, is_double_buffered
 from tekit.lowering.tensorize.emit import tensorized_loops
 from tekit.lowering.writer import Guarded, StageWriter
+
+
+def _at_first_terms(plan: Plan) -> list[Expr]:
+    """The conditions that each reduction axis which was fused with a spatial one is at its start."""
+    relations = plan.stage.relations
+    of_elements = descendants(relations, plan.stage.op.axis)
+    fuses = [each for each in relations if each.results[0] in of_elements]
+    terms = [axis for each in fuses for axis in each.sources if axis.is_reduction and axis not in of_elements]
+    return [index.equal(plan.values[axis], index.ZERO) for axis in terms]
 
 
 class Nest:
@@ -74,8 +84,11 @@ class Nest:
         if plan.reduction is None:
             stores = writer.assign(writer.targets, [writer.lowered(value) for value in plan.body])
             return writer.nest(outer, writer.sink((stores, guards)))
-        spatial = [loop for loop in inner if not loop.axis.is_reduction]
-        init = writer.nest(spatial, writer.sink((writer.assign(writer.targets, writer.start()), guards)), main=False)
+        # A loop fused from both kinds of axis meets each element many times, and the first begins it.
+        mixed = plan.stage.mixed_loops
+        spatial = [loop for loop in inner if not loop.axis.is_reduction or loop.axis in mixed]
+        start = writer.assign(writer.targets, writer.start())
+        init = writer.nest(spatial, writer.sink((start, guards + (_at_first_terms(plan) if mixed else []))), main=False)
         update = writer.nest(inner, writer.sink(writer.update(writer.targets, guards)))
         return writer.nest(outer, writer.join(init, update))
 

@@ -42,7 +42,7 @@ def test_the_spellings_share_their_meanings():
         ("tvm.auto_scheduler", AttributeError, "autotvm"),
         ("tvm.autotvm.RPCRunner", AttributeError, "LocalRunner"),
         ("tvm.ir_pass.LoopPartition", AttributeError, "tekit.ir.transform"),
-        ("tvm.te.create_schedule(tvm.te.placeholder(1).op).create_group", AttributeError, "compute_at"),
+        ("tvm.te.create_schedule(tvm.te.placeholder(1).op).stages[0].env_threads", AttributeError, "compute_at"),
         ("tvm.te.placeholdr", AttributeError, "Did you mean `placeholder`"),
         ("tvm.get_global_func('relay.build')", tekit.TekitError, "relay.build"),
     ],

@@ -159,7 +159,12 @@ def on_gpu(s, P, C, scope="shared"):
         (lambda s, A, P, C, i, j: (s[C].bind(i, thread("threadIdx.x")), s[C].split(i, 2)), "already given"),
         (lambda s, A, P, C, i, j: s[C].bind(i, thread("threadIdx.x", 4)), "extent 10|only 4"),
         (
-            lambda s, A, P, C, i, j: (on_gpu(s, P, C, "local"), s[P].bind(P.op.axis[1], thread("threadIdx.x"))),
+            lambda s, A, P, C, i, j: (
+                s[C].bind(i, thread("blockIdx.x")),
+                s[P].compute_at(s[C], i),
+                s[P].set_scope("local"),
+                s[P].bind(P.op.axis[1], thread("threadIdx.x")),
+            ),
             "`P`|shared",
         ),
         (lambda s, A, P, C, i, j: (on_gpu(s, P, C), s[P].bind(P.op.axis[1], thread("blockIdx.y"))), "`P`|each block"),
@@ -191,7 +196,7 @@ def test_a_schedule_is_refused(steps, words):
         (20, lambda s, B, i, k: s[B].parallel(k), "`k`|`i`|s.rfactor(B, k)"),
         (20, lambda s, B, i, k: s[B].vectorize(s[B].split(k, 4)[1]), "`k.inner`|rfactor"),
         (20, lambda s, B, i, k: s[B].bind(k, thread("blockIdx.x")), "blockIdx.x|rfactor"),
-        (20, lambda s, B, i, k: s[B].fuse(i, k), "reduction axis and a spatial one"),
+        (20, lambda s, B, i, k: s.rfactor(B, s[B].fuse(i, k)), "both elements and their terms"),
         (20, lambda s, B, i, k: s.rfactor(B, i), "not a reduction axis"),
         (20, lambda s, B, i, k: s.rfactor(B, k, 5), "factor_axis"),
         (20, lambda s, B, i, k: s[s.cache_write(B, "local")].compute_inline(), "compute_at"),

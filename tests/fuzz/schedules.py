@@ -1,6 +1,7 @@
 """Random schedules: legal ones for the CPU and the GPU, and wild ones that may be anything."""
 
 import contextlib
+import itertools
 
 import tekit
 from tekit import te, tir
@@ -66,6 +67,21 @@ def reshape(rng, stage, most_steps=4):
             stage.tile(leaves[at - 1], leaves[at], int(rng.integers(1, 5)), int(rng.integers(1, 9)))
         else:
             stage.reorder(*shuffled(rng, leaves)[: rng.integers(1, len(leaves) + 1)])
+
+
+def mix(rng, s):
+    """Fuse a spatial loop with a reduction loop, in some stages that have them side by side."""
+    for stage in [stage for stage in computed(s) if stage.op.reduce_axis and stage.op.axis]:
+        reshape(rng, stage, 2)
+        pairs = [
+            pair for pair in itertools.pairwise(stage.leaf_iter_vars) if pair[0].is_reduction != pair[1].is_reduction
+        ]
+        stage.fuse(*pick(rng, pairs))
+        reshape(rng, stage, 3)
+        for source in [s[tensor] for tensor in stage.op.input_tensors if s[tensor] in computed(s)]:
+            if not source.is_output and readers(s, source) == [stage] and rng.random() < 0.5:
+                source.compute_at(stage, pick(rng, stage.leaf_iter_vars))
+    return s
 
 
 def add_stages(rng, s, scopes):
