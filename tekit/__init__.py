@@ -22,6 +22,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "nd": "tekit.runtime.nd",
     "npu": "tekit.backends.npu",
+    "onnx": "tekit.onnx",
     "opencl": "tekit.backends.opencl",
     "ops": "tekit.ops",
     "tune": "tekit.tune",
