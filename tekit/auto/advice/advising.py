@@ -23,7 +23,7 @@ from tekit.errors import ArgumentError, TargetError, TekitError
 from tekit.ir import printer
 from tekit.ir.depth import recursive
 from tekit.ir.expr import Var
-from tekit.ir.stmt import Allocate, Kernel, Program
+from tekit.ir.stmt import Allocate, Kernel, Program, Store
 from tekit.ir.visit import walk
 from tekit.lowering.checks import listed_arguments, pragmas_are_handled
 from tekit.passes.lower import lower
@@ -69,6 +69,8 @@ def advise(
     target, listed = Target.of(target), listed_arguments(schedule, args)
     program = lower(schedule, listed, passes=passes)
     pragmas_are_handled(program)
+    if not program.body:
+        return AdviceList()
     ops = upstream(schedule.outputs)
     known = by_key(sizes, variables_of(ops, listed), "sizes=")
     inputs = [arg for arg in listed if isinstance(arg, Tensor) and isinstance(arg.op, PlaceholderOp)]
@@ -101,6 +103,9 @@ class _Cpu:
     processor: Processor
     effort = _CPU_EFFORT
 
+    def can_run(self, program: Program) -> bool:
+        return True
+
     def diagnose(self, program: Program) -> Diagnosis:
         return limits.on_a_cpu(program, self.sizes, self.constants, self.processor)
 
@@ -129,10 +134,13 @@ class _Gpu:
             threads, shared = max(threads, math.prod(sides)), max(shared, sum(sizes))
         return threads, shared
 
+    def can_run(self, program: Program) -> bool:
+        """No device is asked, so advice keeps to what every one allows, or to what the schedule needed before."""
+        stores = {stmt for stmt in walk(program) if isinstance(stmt, Store)}
+        needs = zip(self._needs(program), self.portable, self.used, strict=True)
+        return stores <= set(walk(_kernels(program))) and all(need <= max(most) for need, *most in needs)
+
     def diagnose(self, program: Program) -> Diagnosis:
-        # The real device is not asked, so advice keeps to what every one allows, or to what the schedule needed before.
-        if any(need > max(most) for need, *most in zip(self._needs(program), self.portable, self.used, strict=True)):
-            return Diagnosis(math.inf)
         variables = variables_of(upstream(self.situation.schedule.outputs), self.situation.args)
         sizes = {var: self.situation.number(var) for var in variables if var.lo >= 0}
         return limits.on_a_gpu(program, sizes | dict(self.situation.sizes), self.model)
@@ -187,13 +195,12 @@ class _Adviser:
         try:
             schedule = move.made_on(self.situation.schedule)
             program = lower(schedule, schedule.twin(self.situation.args), passes=self.passes)
-            if (text := str(program)) in self.seen:
+            if (text := str(program)) in self.seen or not self.device.can_run(program):
                 return None
             self.seen.add(text)
-            after = self.device.diagnose(program)
+            return schedule, self.device.diagnose(program)
         except TekitError:
             return None
-        return None if after.amount("no threads") else (schedule, after)
 
     def _worded(self, move: Move, schedule: Schedule, after: Diagnosis) -> Advice:
         original, lifted = self.situation.schedule, self._lifted(move, after)

@@ -186,10 +186,16 @@ def _tile(s: Schedule, stage: Stage, tile: _Tile) -> None:
         stage.bind(lane, thread)
     if tile.depth:
         reader.compute_at(stage, lanes[-1])
-        site = _slabs(reader, tile)
+        site, step = _slabs(reader, tile)
+        if own:
+            stage.vectorize(own[-1])
     for tensor in reader.op.input_tensors:
         copy = s[s.cache_read(tensor, "shared", [reader.origin_op.output(0)])]
         copy.compute_at(reader, site)
+        if tile.depth and own:  # what a step reads of it waits in registers
+            values = s[s.cache_read(results(copy), "local", [reader.origin_op.output(0)])]
+            values.compute_at(reader, step)
+            values.vectorize(values.op.axis[-1])
         if tile.is_padded and len(copy.op.axis) > 1:
             copy.storage_align(copy.op.axis[-2], _WARP, 1)
         rest = copy.fuse(*copy.op.axis)
@@ -198,11 +204,12 @@ def _tile(s: Schedule, stage: Stage, tile: _Tile) -> None:
             copy.bind(lane, thread)
 
 
-def _slabs(sums: Stage, tile: _Tile) -> IterVar:
-    """Put the reduction outside a thread's elements, and return the loop over its slabs."""
+def _slabs(sums: Stage, tile: _Tile) -> tuple[IterVar, IterVar]:
+    """Put the reduction outside a thread's elements. Returns the loop over its slabs, and its innermost loop."""
     slab = sums.split(max(sums.op.reduce_axis, key=lambda axis: axis.range.extent.hi), tile.depth)[0]
+    step = sums.leaf_iter_vars[-1]
     if max(tile.each) > 1:
         move_innermost(sums, *sums.op.axis)
         for axis in sums.op.axis:
             sums.unroll(axis)
-    return slab
+    return slab, step
