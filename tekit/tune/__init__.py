@@ -2,6 +2,7 @@
 
 from tekit.tune import callback, record, space, task, tophub, tuner
 from tekit.tune.config import Config
+from tekit.tune.definitions import logged_config
 from tekit.tune.dispatch import config_for, get_config, starting_config, template
 from tekit.tune.entities import AnnotateEntity, InstantiationError, OtherOptionEntity, ReorderEntity, SplitEntity
 from tekit.tune.flop import count_flop
@@ -36,6 +37,7 @@ __all__ = [
     "config_for",
     "count_flop",
     "get_config",
+    "logged_config",
     "measure_option",
     "record",
     "search",

@@ -1,7 +1,7 @@
 """Take candidates through a worker process, step by step, and end the worker when a step outlasts its limit.
 
-An executor is only ever handed `_try`, which keeps a worker of its own wherever it runs. So any executor will do,
-threads too, and none is broken by a crash.
+An executor is only ever handed `_try` and `_predict`, which keep a worker of their own wherever they run. So any
+executor will do, threads too, and none is broken by a crash.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass, replace
 from functools import cache
@@ -27,7 +27,7 @@ from tekit.tune import worker
 from tekit.tune.config import Config
 from tekit.tune.fingerprint import fingerprint, modules_used
 from tekit.tune.knobs import Setting
-from tekit.tune.options import MeasureOption
+from tekit.tune.options import ON_A_CPU, MeasureOption
 from tekit.tune.results import MeasureErrorNo, MeasureInput, MeasureResult, Record, stored_config
 from tekit.tune.shipping import dump, pack, sent_by_value
 from tekit.tune.task import Task
@@ -149,6 +149,22 @@ def _try(plan: TrialPlan, values: bytes | None) -> tuple[MeasureResult, Setting 
     return result._replace(method=answers.get("fingerprint", "")), answers.get("schedule")
 
 
+def _predict(plan: TrialPlan, settings: Sequence[bytes]) -> list[float] | None:
+    """The cost model's seconds for each setting, or None if one of them hangs or ends the worker.
+
+    A setting that is refused takes for ever. This is done in the worker, since it runs the user's template.
+    """
+    if _step(plan, "load", _SETUP_SECONDS, plan.assignment)[0]:
+        return None
+    found = []
+    for values in settings:
+        status, seconds = _step(plan, "predict", plan.build_seconds, values)
+        if status in (MeasureErrorNo.BUILD_TIMEOUT, MeasureErrorNo.COMPILE_HOST):
+            return None
+        found.append(math.inf if status else seconds)
+    return found
+
+
 class Bench:
     """Measures settings of one task. Use it in a `with` block, which ends its workers."""
 
@@ -189,8 +205,20 @@ class Bench:
         with sent_by_value(modules_used(*self.assignment.users_code)):
             self.plan = replace(self.plan, assignment=pack(self.assignment, self.task.name))
 
+    def _call(self, function: Callable[..., _Result], *args: object) -> _Result:
+        """Call it where the trials run, and wait."""
+        return (
+            _result(self.executor.submit(function, self.plan, *args)) if self.executor else function(self.plan, *args)
+        )
+
+    def predict(self, configs: Sequence[Config]) -> list[float] | None:
+        """What the cost model expects of each, or None if it cannot say: it knows only the time on a CPU."""
+        if self.option.cost is not None or str(self.task.target) not in ON_A_CPU:
+            return None
+        return self._call(_predict, [dump(each.values) for each in configs])
+
     def _load(self) -> MeasureResult:
-        result, _ = _result(self.executor.submit(_try, self.plan, None)) if self.executor else _try(self.plan, None)
+        result, _ = self._call(_try, None)
         if result.error_no:
             raise TargetError(f"a worker process could not load `{self.task.name}`: {result.message}")
         return result

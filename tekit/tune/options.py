@@ -16,6 +16,8 @@ from tekit.tune.fingerprint import fingerprint, registered_functions
 from tekit.tune.results import SECONDS
 from tekit.tune.targets import AnyTarget
 
+ON_A_CPU = ("cpu", "numba")
+
 CostFunction = Callable[[Schedule, list[Tensor]], float]
 
 

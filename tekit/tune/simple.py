@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import Tensor
 from tekit.errors import ArgumentError, ScheduleError
 from tekit.files import File
-from tekit.tune import callback, task
+from tekit.tune import callback, definitions, task
 from tekit.tune.config import Config
 from tekit.tune.dispatch import Template
 from tekit.tune.options import CostFunction, LocalBuilder, LocalRunner, measure_option, require_positive
 from tekit.tune.plot import plot
 from tekit.tune.results import MeasureErrorNo, Record, describe_cost
+from tekit.tune.space import ListedSpace
 from tekit.tune.targets import AnyTarget
 from tekit.tune.task import Task
 from tekit.tune.tuner import Callback, GridSearchTuner, GuidedTuner, RandomTuner
@@ -101,7 +102,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def search(
-    template: Template,
+    template: Template | Tensor | Sequence[Tensor],
     *args: object,
     target: AnyTarget | str | None = None,
     trials: int = 48,
@@ -119,6 +120,9 @@ def search(
         found = tune.search(matmul, 512, log="matmul.log")
         s, args = found.instantiate()
 
+    In place of a template, give a tensor, or all the arguments as `[A, B, C]`, to measure the automatic scheduler's
+    best candidates. Under `tune.apply_history_best(log)`, `ops.schedule` then gives it the winner.
+
     `strategy` is "guided", "random" or "grid". Those of the `trials` that `log` already holds are not repeated.
     A candidate gets `timeout` seconds to build, and again to run. `constants` names inputs that never change, such as
     weights. `cost(schedule, args)` replaces the clock. An interrupt raises `Interrupted`, with the trials so far.
@@ -128,9 +132,16 @@ def search(
         raise ArgumentError(f"there is no strategy {strategy!r}.", f"Use one of {', '.join(map(repr, _STRATEGIES))}.")
     runner = LocalRunner(timeout, number=1, repeat=3, min_repeat_ms=10)
     option = measure_option(LocalBuilder(timeout, constants=constants), runner, executor=executor, cost=cost)
-    made = task.create(template, args, target)
-    if not made.config_space.dims:
-        raise ArgumentError(f"`{made.name}` has no knobs to search.", "Declare some on tune.get_config().")
+    if definitions.is_definition(template):
+        if args:
+            raise ArgumentError("a tensor takes no arguments.", "Name the options, as in search(C, trials=20).")
+        made = definitions.task_of(template, target, trials, constants)
+    else:
+        made = task.create(cast(Template, template), args, target)
+        if not made.config_space.dims:
+            raise ArgumentError(f"`{made.name}` has no knobs to search.", "Declare some on tune.get_config().")
+    if strategy == "guided" and isinstance(made.config_space, ListedSpace):
+        strategy = "grid"  # the cost model has put them in order already
     tuner = _STRATEGIES[strategy](made, seed=seed)
     callbacks: list[Callback] = [] if log is None else [callback.log_to_file(log)]
     tuner.load_history(log)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from tekit.errors import ScheduleError
@@ -50,6 +50,10 @@ class ConfigSpace:
             config[knob.name] = knob[position]
         return config
 
+    def index_of(self, logged: Config) -> int | None:
+        """The number of a setting that a log has for this very task."""
+        return logged.index
+
     def is_index_valid(self, index: int) -> bool:
         """Whether `index` is in range, and passes the template's `multi_filter`."""
         in_range = 0 <= index < self.range_length
@@ -74,3 +78,30 @@ class ConfigSpace:
 
     def __repr__(self) -> str:
         return "\n  ".join([f"ConfigSpace of {self.range_length:,} settings", *map(repr, self.space_map.values())])
+
+
+class ListedSpace(ConfigSpace):
+    """Just some settings of a template, numbered in the order given. Each may have knobs that the others lack."""
+
+    def __init__(self, whole: ConfigSpace, settings: Sequence[Mapping[str, object]]) -> None:
+        self.space_map, self.joint_filters = whole.space_map, []
+        self.settings = list(settings)
+        self.range_length = len(self.settings)
+        self.dims = [self.range_length]
+
+    def _config(self, index: int) -> Config:
+        config = Config({}, strict=False)
+        config.index = index
+        for name, value in self.settings[index].items():
+            config[name] = OtherOptionEntity(value)
+        return config
+
+    def index_of(self, logged: Config) -> int | None:
+        """A longer list may have it in another place. One that the list lacks joins it."""
+        if logged.values not in self.settings:
+            self.settings.append(logged.values)
+            self.range_length = self.dims[0] = len(self.settings)
+        return self.settings.index(logged.values)
+
+    def __len__(self) -> int:
+        return self.range_length

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import random
 import warnings
@@ -34,6 +35,7 @@ class Tuner:
         self.si_prefix = "G"
         self._history: list[Record] = []
         self._experiment: tuple[str, str, str] | None = None  # the device, metric and method of `records`
+        self._bench: Bench | None = None  # while `tune` runs
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -98,7 +100,9 @@ class Tuner:
         for inp, result in records_in(data_set):
             is_edited = inp.task.code not in ("", self.task.code)
             if (workload_key(inp.task.workload), inp.task.revision) == mine and not is_edited:
-                self._history.append((inp, result))
+                config = copy.copy(inp.config)
+                config.index = self.space.index_of(config)
+                self._history.append((inp._replace(config=config), result))
 
     def _adopt_history(self, option: MeasureOption, experiment: tuple[str, str, str]) -> None:
         """Count the earlier trials that were measured in this way, and set aside those that were not."""
@@ -142,7 +146,8 @@ class Tuner:
             raise ArgumentError("measure_option must come from tune.measure_option, and si_prefix be k, M, G, T or P.")
         self.si_prefix = si_prefix
         with ExitStack() as stack:
-            bench = stack.enter_context(Bench(self.task, option))
+            bench = self._bench = stack.enter_context(Bench(self.task, option))
+            stack.callback(setattr, self, "_bench", None)
             stack.callback(self._forget_unmeasured)
             self._adopt_history(option, (bench.start(), bench.metric, bench.method))
             start = len(self.records)
@@ -213,10 +218,13 @@ class RandomTuner(GridSearchTuner):
 
 
 class GuidedTuner(Tuner):
-    """The template's fallback and a few random settings, and from then on whichever a model of the costs likes best.
+    """The template's fallback and a few more settings, and from then on whichever a model of the costs likes best.
 
     This is Bayesian optimisation. The model scores random settings and mutations of the best ones, and the next trial
     is the one with the highest upper confidence bound: its predicted score plus one standard deviation.
+
+    That model sees only knobs' values. For times on a CPU the static cost model, which sees the loops, chooses the
+    first few settings, and later passes over those that it expects to be slow. Otherwise the first few are random.
     """
 
     WARM_UP = 8  # trials before the model is used
@@ -224,14 +232,20 @@ class GuidedTuner(Tuner):
     MUTATIONS = 60  # of each
     RANDOM_SAMPLES = 100
     TRAINING_SIZE = 150  # the most trials that the model is fitted to
+    SURVEY = 64  # settings in each round of the static model's own search
+    ROUNDS = 4
+    SHORTLIST = 8  # the most that it is asked about for one later trial
+    TOLERANCE = 1.3  # how much slower than the best trial it may expect one of those to be
 
     def __init__(self, task: Task, seed: int | None = None, **options: object) -> None:
         super().__init__(task, seed)
+        self.predicted: dict[int, float] = {}  # the static model's seconds, by point
         if options:
             warnings.warn(f"tekit has one guided search, which has no use for {', '.join(options)}.", stacklevel=2)
 
     def proposals(self) -> Iterator[int]:
         yield from self._fallback()
+        yield from self._favourites()
         model = GaussianProcess(list(self.space.space_map.values()))
         unseen = self.shuffled(0, self.space.range_length)
         while True:
@@ -243,11 +257,41 @@ class GuidedTuner(Tuner):
                     ranked = ranked[:half] + self.rng.sample(ranked[half:], half)
                 tried, rows = ([self.space.point2knob(point) for point in each] for each in (ranked, pool))
                 mean, deviation = model.predict(tried, [self.costs[point] for point in ranked], rows)
-                yield pool[(mean + deviation).argmax()]
+                shortlist = [pool[at] for at in (-mean - deviation).argsort(kind="stable")[: self.SHORTLIST]]
+                yield self._first_plausible(shortlist, ranked[0])
             elif (point := next(unseen, None)) is not None:
                 yield point
             else:
                 return
+
+    def _predict(self, points: Sequence[int]) -> bool:
+        """Ask the static model about these points, and return whether it answered."""
+        new = [point for point in dict.fromkeys(points) if point not in self.predicted]
+        if new and self._bench and (found := self._bench.predict([self.space.get(point) for point in new])):
+            self.predicted.update(zip(new, found, strict=True))
+        return all(point in self.predicted for point in points)
+
+    def _favourites(self) -> list[int]:
+        """The settings that the static model likes best, by evolution: it takes milliseconds to ask."""
+        for _ in range(self.ROUNDS if self._bench and self._bench.predict([]) is not None else 0):
+            parents = self._best_predicted(self.PARENTS)
+            pool = [point for point in self._pool(parents) if point not in self.predicted]
+            if not self._predict(self.rng.sample(pool, min(len(pool), self.SURVEY))):
+                self.predicted.clear()  # the template is not safe to run on settings that nobody will measure
+                break
+        return self._best_predicted(max(self.WARM_UP - len(self.costs), 0))
+
+    def _best_predicted(self, count: int) -> list[int]:
+        """Settings with the same prediction mostly make the same program, so one stands for them all."""
+        by_seconds = {seconds: point for point, seconds in self.predicted.items() if seconds < math.inf}
+        return [by_seconds[seconds] for seconds in sorted(by_seconds)[:count]]
+
+    def _first_plausible(self, shortlist: Sequence[int], best: int) -> int:
+        if not self.predicted or not self._predict([best, *shortlist]):
+            self.predicted.clear()
+            return shortlist[0]
+        enough = self.TOLERANCE * self.predicted[best]
+        return min(shortlist, key=lambda point: max(self.predicted[point], enough))
 
     def _fallback(self) -> list[int]:
         config = Config()

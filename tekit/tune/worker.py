@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import importlib
 import math
 import os
 import pickle
@@ -70,6 +71,13 @@ class Candidate:
 
     def lower(self) -> None:
         self.program = lower(self.scheduled, self.args, "main", self.assignment.option.builder.passes)
+
+    def predict(self, values: bytes) -> float:
+        """The cost model's seconds for a setting. It is built on this package, so it is looked up by name."""
+        self.schedule(values)
+        self.lower()
+        fixed = [each for each in self.args if each.name in self.assignment.option.builder.constants]
+        return float(importlib.import_module("tekit.auto").estimate(self.program, constants=fixed).seconds)
 
     def expect(self) -> None:
         self.trial = make_trial(self.args, needs=self.program.requirements)
@@ -150,5 +158,5 @@ def _kind(step: str, error: BaseException) -> MeasureErrorNo:
         return MeasureErrorNo.RUNTIME_DEVICE
     if step == "build":
         return MeasureErrorNo.COMPILE_DEVICE if isinstance(error, LimitError) else MeasureErrorNo.COMPILE_HOST
-    refused = step in ("schedule", "lower") and isinstance(error, TekitError | AssertionError)
+    refused = step in ("schedule", "lower", "predict") and isinstance(error, TekitError | AssertionError)
     return MeasureErrorNo.INSTANTIATION_ERROR if refused else MeasureErrorNo.UNKNOWN_ERROR
