@@ -17,7 +17,7 @@ from tekit.ir import printer
 from tekit.ir.depth import recursive
 from tekit.ir.stmt import Buffer
 from tekit.runtime.sizes import shape_of
-from tekit.viz import grids
+from tekit.viz import grids, rings
 from tekit.viz.code import highlight
 from tekit.viz.grids import CellGrid, Inputs, count_text, shape_text
 from tekit.viz.maps import COUNTED, cell_map
@@ -34,7 +34,9 @@ MAPS = {
     "misses": "Cache misses",
 }
 _MOST_GRIDS, _WINDOW, _SUMMARY = 12, 36, 80
-_WRITES, _RECOMPUTES, _MISSES, _NEW_REGION, _NEW_STEP = 1, 2, 4, 8, 16  # an access's flags, as memory.js reads them
+# An access's flags, as memory.js reads them. The last two begin and end a row's stay in a ring.
+_WRITES, _RECOMPUTES, _MISSES, _NEW_REGION, _NEW_STEP, _ARRIVES, _LEAVES = 1, 2, 4, 8, 16, 32, 64
+_FLAG_BITS = 7
 _KEY = {
     "writing": "written now",
     "reading": "read now",
@@ -88,8 +90,11 @@ def draw(scene: Scene, options: Options, still: bool = False) -> Html:
         for buffer, whole in wholes.items()
     }
     stage = _maps(run, layout, "order" if show == "play" else show)
+    if show in ("play", "order"):
+        stage += rings.charts(run, _rings(run, layout))
     if show == "play":
         swatches = "".join(f'<span><i class="tk-{name}"></i>{text}</span>' for name, text in _KEY.items())
+        swatches += "<span>A number in a cell is its slot in the ring.</span>" if _rings(run, layout) else ""
         swatches += "" if run.tracer.run.is_whole else grids.UNSEEN_KEY
         film = escape(json.dumps(_film(run, layout)))
         stage = f'<div data-film="{film}">{_CONTROLS}{stage}<div class="tk-key tk-moving">{swatches}</div></div>'
@@ -111,6 +116,10 @@ def _buffers_in_order(run: Trace) -> list[Buffer]:
     return [*[buffer for buffer in run.tracer.buffers if buffer in read], *written]
 
 
+def _rings(run: Trace, buffers: Iterable[Buffer]) -> dict[Buffer, rings.Ring]:
+    return {buffer: ring for buffer in buffers if (ring := rings.ring_of(run.program, buffer))}
+
+
 def _first_element(run: Trace, buffer: Buffer) -> int:
     elements = run.accesses.element[run.of(buffer).rows]
     return int(elements[elements >= 0][:1].sum())
@@ -118,7 +127,8 @@ def _first_element(run: Trace, buffer: Buffer) -> int:
 
 def _about(run: Trace, buffer: Buffer) -> list[str]:
     shape, region = shape_text(run.tracer.known.shape_of(buffer)), shape_text(shape_of(buffer, run.tracer.sizes))
-    return [shape, f"in regions of {region}" if region != shape else ""]
+    kept = "in a ring" if rings.ring_of(run.program, buffer) else "in regions"
+    return [shape, f"{kept} of {region}" if region != shape else ""]
 
 
 def _figures(run: Trace, needs_run: bool) -> str:
@@ -157,7 +167,17 @@ def _film(run: Trace, layout: dict[Buffer, CellGrid]) -> dict[str, object]:
     starts = changes(accesses.order) & (np.roll(accesses.writes, 1) | changes(accesses.line))
     flags = accesses.writes * _WRITES | accesses.recomputes * _RECOMPUTES | accesses.cache_miss * _MISSES
     flags |= starts * _NEW_STEP
-    for buffer in layout:
+    turning: dict[Buffer, dict[str, object]] = {}
+    for buffer, ring in _rings(run, layout).items():
+        stays = rings.stays_in(run, buffer, ring)
+        flags[stays.first] |= _ARRIVES
+        flags[stays.last] |= _LEAVES
+        turning[buffer] = {
+            **ring._asdict(),
+            "stride": rings.row_stride(run, buffer, ring),
+            "noun": rings.noun(run, buffer, ring),
+        }
+    for buffer in layout.keys() - turning.keys():
         fills = (accesses.computes & run.of(buffer).rows).nonzero()[0]
         if buffer in accesses.regions and len(fills):  # each is filled from the same place first
             again = fills[accesses.offset[fills] == accesses.offset[fills[0]]]
@@ -165,7 +185,9 @@ def _film(run: Trace, layout: dict[Buffer, CellGrid]) -> dict[str, object]:
     # Loops make each site's elements advance by a few constant strides, which compress to almost nothing.
     by_site = np.argsort(accesses.site.astype(np.min_scalar_type(len(accesses.sites))), kind="stable")
     strides = np.diff(accesses.element[by_site], prepend=0)
-    columns = np.concatenate([accesses.site << 5 | flags.astype(np.int32), strides.astype(np.int32)]).astype("<i4")
+    columns = np.concatenate(
+        [accesses.site.astype(np.int32) << _FLAG_BITS | flags.astype(np.int32), strides.astype(np.int32)]
+    ).astype("<i4")
     places = {buffer: place for place, buffer in enumerate(layout)}
     lines = np.zeros(len(accesses.sites), np.int64)
     lines[accesses.site] = accesses.line
@@ -178,7 +200,7 @@ def _film(run: Trace, layout: dict[Buffer, CellGrid]) -> dict[str, object]:
         ],
         "lines": {line: highlight(listing[line - 1].text) for line in set(lines.tolist()) if line},
         "grids": [
-            {"name": buffer.name, "shape": accesses.shape_of(buffer), "whole": grid.whole}
+            {"name": buffer.name, "shape": accesses.shape_of(buffer), "whole": grid.whole, "ring": turning.get(buffer)}
             | {"corner": grid.corner, "step": grid.step, "rows": grid.rows, "columns": grid.columns}
             for buffer, grid in zip(places, layout.values(), strict=True)
         ],

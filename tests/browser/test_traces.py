@@ -98,3 +98,12 @@ def test_the_gpu_table_shows_every_row_on_a_narrow_page_and_follows_the_card(lab
         lab.page.set_viewport_size(size)
     lab.view.get_by_role("button", name="H100").click()
     expect(lab.view).to_contain_text("estimate for the H100")
+
+
+def test_the_film_shows_which_row_each_slot_of_a_ring_holds(lab):
+    lab.run(IMPORTS, 'from tests.sim.test_rings import sliding\nviz.alone("Order and memory", *sliding())')
+    slots, scrub = lab.page.locator(".tk-slots span"), lab.page.get_by_label("Step", exact=True)
+    expect(slots).to_have_text(["slot 0: row 0", "slot 1: free", "slot 2: free"])
+    scrub.fill(str(3 * 23 + 21))  # after three rows of P and one of C
+    expect(slots).to_have_text(["slot 0: row 3", "slot 1: row 1", "slot 2: row 2"])
+    expect(lab.page.locator(".tk-grid text")).to_have_count(3 * 23)

@@ -1,7 +1,8 @@
 // Plays the film that memory.py records: every load and store in order, painted onto the tensors' grids.
 
-const [WRITES, RECOMPUTES, MISSES, NEW_REGION, NEW_STEP] = [1, 2, 4, 8, 16];
-const FLAG_BITS = 5;
+const [WRITES, RECOMPUTES, MISSES, NEW_REGION, NEW_STEP, ARRIVES, LEAVES] = [1, 2, 4, 8, 16, 32, 64];
+const FLAG_BITS = 7;
+const MOST_SLOTS = 16; // in the list under a ring
 const PAST = [null, ["--tk-sky", 0.22], ["--tk-orange", 0.38], ["--tk-purple", 1]]; // untouched, read, written, recomputed
 const SECONDS = 30; // the whole film at its first speed
 
@@ -56,10 +57,14 @@ function spell({ name, shape }, element) {
   return element < 0 ? name : `${name}[${indices.join(", ")}]`;
 }
 
+const rowOf = ({ shape, ring }, element) => Math.floor(element / ring.stride) % shape[ring.side];
+
 // How things stand once the accesses from `start` to `end` have been made.
 function replay({ codes, grid, cell, element }, grids, start, end) {
   const seen = grids.map(({ rows, columns }) => ({
     past: new Uint8Array(rows * columns), regionStart: -1, region: new Set(), reading: new Map(), writing: new Map(),
+    arrivals: new Map(), // of a ring: for each row in use, the access that brought it
+    slots: new Map(), // and for each cell of those rows, its slot
   }));
   const tally = { loads: 0, stores: 0, recomputed: 0, "cache misses": 0 };
   for (let n = 0; n < end; n++) {
@@ -71,6 +76,8 @@ function replay({ codes, grid, cell, element }, grids, start, end) {
     if (grid[n] < 0) continue;
     const own = seen[grid[n]];
     if (code & NEW_REGION) own.regionStart = n;
+    if (code & ARRIVES) own.arrivals.set(rowOf(grids[grid[n]], element[n]), n);
+    if (code & LEAVES && n < start) own.arrivals.delete(rowOf(grids[grid[n]], element[n]));
     if (cell[n] >= 0) own.past[cell[n]] = Math.max(own.past[cell[n]], code & RECOMPUTES ? 3 : code & WRITES ? 2 : 1);
     if (n >= start) own[code & WRITES ? "writing" : "reading"].set(element[n], cell[n]);
   }
@@ -80,6 +87,17 @@ function replay({ codes, grid, cell, element }, grids, start, end) {
       if (codes[n] & NEW_REGION && n > regionStart) break;
       if (cell[n] >= 0) region.add(cell[n]);
     }
+  });
+  seen.forEach(({ arrivals, slots, region }, which) => {
+    const staying = new Map(arrivals);
+    for (let n = Math.min(...staying.values()); staying.size && n < codes.length; n++) {
+      if (grid[n] !== which) continue;
+      const row = rowOf(grids[which], element[n]);
+      if (!(staying.get(row) <= n)) continue;
+      if (cell[n] >= 0) slots.set(cell[n], row % grids[which].ring.slots);
+      if (codes[n] & LEAVES) staying.delete(row);
+    }
+    for (const each of slots.keys()) region.add(each);
   });
   return { seen, tally };
 }
@@ -112,6 +130,22 @@ function outline(region, { columns }) {
       x < columns - 1 && region.has(cell + 1) ? "" : `M${x + 1} ${y}v1`,
     ].join("");
   }).join("");
+}
+
+// Each cell that a ring holds shows the number of its slot.
+function slotNumbers(slots, { columns }) {
+  return [...slots].map(([cell, slot]) => `<text x="${(cell % columns) + 0.5}" y="${Math.floor(cell / columns) + 0.73}">${slot}</text>`).join("");
+}
+
+// A box for each slot of a ring, with the row that it holds.
+function listSlots(list, { name, ring }, arrivals) {
+  const rows = new Map([...arrivals.keys()].map((row) => [row % ring.slots, row]));
+  const boxes = Array.from({ length: Math.min(ring.slots, MOST_SLOTS) }, (_, slot) => {
+    const textContent = `slot ${slot}: ${rows.has(slot) ? `${ring.noun} ${rows.get(slot)}` : "free"}`;
+    return Object.assign(document.createElement("span"), { textContent, className: rows.has(slot) ? "tk-held" : "" });
+  });
+  const more = ring.slots > MOST_SLOTS ? [`and ${ring.slots - MOST_SLOTS} more`] : [];
+  list.replaceChildren(Object.assign(document.createElement("b"), { textContent: name }), ...boxes, ...more);
 }
 
 // In a film of a sample, hatch the cells that it never comes to. This is redone whenever a window moves.
@@ -150,9 +184,16 @@ export async function mount(element, { state, signal }) {
     return canvas;
   });
   const outlines = canvases.map((canvas, which) => {
-    canvas.insertAdjacentHTML("afterend", `<svg viewBox="0 0 ${grids[which].columns} ${grids[which].rows}"><path/></svg>`);
+    canvas.insertAdjacentHTML("afterend", `<svg viewBox="0 0 ${grids[which].columns} ${grids[which].rows}"><path/><g></g></svg>`);
     return canvas.nextElementSibling.firstChild;
   });
+  const slotLists = grids.map(({ ring }) => ring && Object.assign(document.createElement("div"), { className: "tk-slots" }));
+  root.querySelector(".tk-moving").before(...slotLists.filter(Boolean));
+  function showRing(list, which, { arrivals, slots }) {
+    listSlots(list, grids[which], arrivals);
+    const isLegible = canvases[which].clientWidth >= 10 * grids[which].columns;
+    outlines[which].nextElementSibling.innerHTML = isLegible ? slotNumbers(slots, grids[which]) : "";
+  }
   function markUnseen(which) {
     if (!isPartial) return;
     const cover = Object.assign(document.createElement("div"), { className: "tk-unseen" });
@@ -181,6 +222,7 @@ export async function mount(element, { state, signal }) {
     const { seen, tally } = replay(film, grids, start, end);
     canvases.forEach((canvas, which) => paint(canvas, grids[which], seen[which]));
     outlines.forEach((path, which) => path.setAttribute("d", outline(seen[which].region, grids[which])));
+    slotLists.forEach((list, which) => list && showRing(list, which, seen[which]));
     code.innerHTML = lines[sites[film.codes[start] >> FLAG_BITS][1]];
     doing.textContent = [...describe("writing", grids, seen), ...describe("reading", grids, seen)].join("; ");
     const sums = Object.entries(tally).map(([name, count]) => `${name} ${count.toLocaleString("en")}`);
