@@ -10,16 +10,16 @@ from tekit.course.hints import called, held, unless
 
 def pipeline(height: int, width: int) -> list[te.Tensor]:
     (image,) = picture(height, width)
-    toned = te.compute(image.shape, lambda y, x: _tone(image[y, x]), name="toned")
+    toned = te.compute(image.shape, lambda y, x: tone(image[y, x]), name="toned")
     slope = te.compute((height - 2, width), lambda y, x: toned[y + 2, x] - toned[y, x], name="slope")
     return [image, toned, slope, te.compute(slope.shape, lambda y, x: te.abs(slope[y, x]), name="strength")]
 
 
-def _tone(value: ir.Expr) -> ir.Expr:
+def tone(value: ir.Expr) -> ir.Expr:
     return ((value * 2 - 3) * value + 2) * value + 1
 
 
-def _is_stored(attempt: course.Attempt, name: str) -> bool:
+def is_stored(attempt: course.Attempt, name: str) -> bool:
     return any(stmt.buffer.name == name for stmt in attempt.statements(ir.Allocate))
 
 
@@ -46,7 +46,7 @@ place_stages = course.Exercise(
             42_000,
             hint=[
                 unless(
-                    lambda attempt: _is_stored(attempt, "toned"),
+                    lambda attempt: is_stored(attempt, "toned"),
                     "`toned` is costly and each value is read twice, so store it, in pieces that overlap little.",
                 ),
                 "Two pieces of `toned` that touch both compute the same 2 rows. Make them taller.",
@@ -57,7 +57,7 @@ place_stages = course.Exercise(
             3000,
             hint=[
                 unless(
-                    lambda attempt: not _is_stored(attempt, "slope"),
+                    lambda attempt: not is_stored(attempt, "slope"),
                     "Each value of `slope` is read once, so it needs no memory.",
                 ),
                 unless(called("compute_at", "toned"), "Compute `toned` a piece at a time."),

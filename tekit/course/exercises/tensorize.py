@@ -73,12 +73,12 @@ def _in_tiles(s: te.Schedule, A: te.Tensor, bias: te.Tensor, C: te.Tensor, intri
     s[C].tensorize(s[C].tile(C.op.axis[0], C.op.axis[1], 4, 8)[2], intrinsic)
 
 
-def _left_to_loops(unit: te.TensorIntrin, hint: Hint) -> course.Goal:
+def left_to_loops(unit: te.TensorIntrin, hint: Hint, dtype: str = "float32") -> course.Goal:
     def count(attempt: course.Attempt) -> int:
         calls = [call for call in attempt.statements(ir.Intrinsic) if call.name == unit.name]
         inside = {stmt for call in calls for stmt in ir.walk(call.body)}
         return sum(
-            any(isinstance(node, ir.Op) and node.dtype == "float32" for node in ir.nodes([store.value]))
+            any(isinstance(node, ir.Op) and node.dtype == dtype for node in ir.nodes([store.value]))
             for store in attempt.statements(ir.Store)
             if store not in inside
         )
@@ -100,7 +100,7 @@ feed_the_unit = course.Exercise(
     shapes=[(8, 6, 16), (9, 7, 19)],
     hidden=[(13, 2, 8)],
     hint=_TILE_IT,
-    goals=[_left_to_loops(matrix_unit, _TILE_IT)],
+    goals=[left_to_loops(matrix_unit, _TILE_IT)],
 )
 
 add_bias = course.Exercise(
@@ -128,7 +128,7 @@ short_rows = course.Exercise(
     writes=course.definition,
     hint="Output `j` of row `i` lies at `i * width + j` of the long line. Is the line long enough for the last stripe?",
     goals=[
-        _left_to_loops(
+        left_to_loops(
             filter_unit,
             [
                 unless(
