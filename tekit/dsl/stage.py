@@ -93,6 +93,11 @@ class Stage(StepOwner):
         if isinstance(call := op.attrs.get(INTRINSIC_CALL), IntrinsicCall):
             self._tensorize_as_defined(call)
 
+    def reset_loops(self) -> None:
+        """Start again from one loop for each axis."""
+        self.leaf_iter_vars: Array[IterVar] = self.op.axis + self.op.reduce_axis
+        self.relations: list[Relation] = []
+
     def _tensorize_as_defined(self, call: IntrinsicCall) -> None:
         """The definition called an intrinsic. No step of the schedule did this, so none is logged."""
         own = [axis for axis in self.leaf_iter_vars if axis in call.intrinsic.op.axis + call.intrinsic.op.reduce_axis]
@@ -101,11 +106,6 @@ class Stage(StepOwner):
             step = Step(-1, "tensorize", self, (own[0], call.intrinsic), {}, self.op.location)
             self.annotations[own[0]] = Annotation("tensorized", step, intrinsic=call.intrinsic)
             self.axis_steps[own[0]] = (step,)
-
-    def reset_loops(self) -> None:
-        """Start again from one loop for each axis."""
-        self.leaf_iter_vars: Array[IterVar] = self.op.axis + self.op.reduce_axis
-        self.relations: list[Relation] = []
 
     @property
     def name(self) -> str:

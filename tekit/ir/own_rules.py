@@ -25,7 +25,7 @@ def transform(body: Tree, rule: visit.StatementRule) -> Tree:
         result: object = rule(stmt)
         if result is None:
             return None
-        statements = list(result) if isinstance(result, Iterable) else [result]
+        statements: list[Any] = list(result) if isinstance(result, Iterable) else [result]
         for each in statements:
             if problem := flaw(each, Stmt):
                 raise refusal(rule, stmt, problem, "Return a statement, a tuple of them, or None to keep this one.")

@@ -167,21 +167,25 @@ def _sine(code: Builder, x: Value, quarter_turns: int) -> Value:
 
 @cache
 def _erf_fits() -> tuple[list[float], list[float]]:
-    """Polynomials for erf(x) / x in x^2, up to x = 1, and for log(1 - erf(x)) in x - 1, from there to 4."""
+    """Polynomials for erf(x) / x in x^2, up to x = 1, and from there to 4 for the fourth root of 1 - erf(x), in x - 1."""
 
     def fit(function: Callable[[float], float], degree: int, end: float) -> list[float]:
         series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [0, end])
         return list(series.convert(kind=np.polynomial.Polynomial).coef)
 
-    return fit(lambda z: math.erf(z**0.5) / z**0.5, 6, 1), fit(lambda t: math.log(math.erfc(t + 1)), 9, 3)
+    return fit(lambda z: math.erf(z**0.5) / z**0.5, 6, 1), fit(lambda t: math.erfc(t + 1) ** 0.25, 10, 3)
+
+
+def _square(code: Builder, x: Value) -> Value:
+    return code.binary("fmul", x, x)
 
 
 def _erf(code: Builder, x: Value) -> Value:
     near, far = _erf_fits()
     size = _at_most(code, code.intrinsic("llvm.fabs", x), 4)
-    small = code.binary("fmul", size, _polynomial(code, code.binary("fmul", size, size), near))
-    rest = _scaled_exp(code, *_reduce(code, _polynomial(code, code.binary("fsub", size, 1), far)))
-    result = code.select(code.binary("fcmp ult", size, 1), small, _fma(code, rest, -1, 1))
+    small = code.binary("fmul", size, _polynomial(code, _square(code, size), near))
+    large = _fma(code, _square(code, _square(code, _polynomial(code, code.binary("fsub", size, 1), far))), -1, 1)
+    result = code.select(code.binary("fcmp ult", size, 1), small, large)
     return code.intrinsic("llvm.copysign", result, x)
 
 

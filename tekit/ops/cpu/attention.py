@@ -46,6 +46,7 @@ def attention(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
 
 
 def _in_register_tiles(product: Stage, height: int, width: int) -> None:
-    down, across, row, column = product.tile(*product.op.axis[-2:], height, width)
+    *_, rows, queries = product.op.axis
+    down, across, row, column = product.tile(rows, queries, height, width)
     product.reorder(down, across, *product.op.reduce_axis, row, column)
     unroll_and_vectorize(product, row, column)
