@@ -11,7 +11,7 @@ import math
 
 from tekit import te
 from tekit.errors import DefinitionError
-from tekit.ops.checks import differ, known
+from tekit.ops.checks import differ, known, need_tensor
 from tekit.ops.conversions import converted, is_float, working_type
 from tekit.ops.layouts import has_rank
 from tekit.ops.scheduling import described
@@ -22,11 +22,24 @@ from tekit.tir import IterVar, PrimExpr
 QUERY_GROUP = 32
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
-    """`softmax(q @ k.T / sqrt(width)) @ v`, for tensors of (batch, heads, length, width).
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool = False,
+    *,
+    mask: Tensor | None = None,
+    scale: float | None = None,
+    safe: bool = False,
+) -> Tensor:
+    """`softmax(q @ k.T / sqrt(width) + mask) @ v`, for tensors of (batch, heads, length, width).
 
     The keys and values may have another length than the queries, and the values another width.
     If `causal`, the score of each key j after query i has -inf added. float16 is worked out in float32.
+
+    mask: floats that broadcast to (batch, heads, queries, keys).
+    scale: what multiplies the scores, in place of 1 / sqrt(width).
+    safe: a query whose softmax is NaN, as when all its scores are -inf, gets zeros.
     """
     _check(q, k, v)
     dtype = working_type(q.dtype)
@@ -37,11 +50,14 @@ def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
     zero, d = te.const(0, dtype), te.reduce_axis((0, width), "d")
 
     def query(b: PrimExpr, h: PrimExpr, c: PrimExpr, i: PrimExpr) -> PrimExpr:
-        return te.if_then_else(i < length, q[b, h, i, c].astype(dtype), zero) * (1 / te.sqrt(width.astype(dtype)))
+        factor = 1 / te.sqrt(width.astype(dtype)) if scale is None else te.const(scale, dtype)
+        return te.if_then_else(i < length, q[b, h, i, c].astype(dtype), zero) * factor
 
     def score(b: PrimExpr, h: PrimExpr, j: PrimExpr, i: PrimExpr) -> object:
-        mask = te.if_then_else(j <= i, zero, te.const(-math.inf, dtype)) if causal else None
-        return te.sum(k[b, h, j, d].astype(dtype) * queries[b, h, d, i], d, init=mask)
+        start = None if by_key is None else _broadcast(by_key, b, h, j, i).astype(dtype)
+        if causal:
+            start = te.if_then_else(j <= i, zero if start is None else start, te.const(-math.inf, dtype))
+        return te.sum(k[b, h, j, d].astype(dtype) * queries[b, h, d, i], d, init=start)
 
     def first_key(t: PrimExpr) -> PrimExpr:
         return (t - 1) * tile  # row 0 of the scan is its start
@@ -71,8 +87,10 @@ def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
 
     def result(b: PrimExpr, h: PrimExpr, i: PrimExpr, c: PrimExpr) -> object:
         t = te.ceildiv(seen(i), tile)  # the scan stops at the last row that is read
-        return sums[t, b, h, c, i] / norms[t, b, h, i]
+        average = sums[t, b, h, c, i] / norms[t, b, h, i]
+        return te.if_then_else(norms[t, b, h, i] > 0, average, zero) if safe else average
 
+    by_key = None if mask is None else _by_key(mask, (batch, heads, length, keys), padded)
     queries = te.compute((batch, heads, width, padded), query, "queries")
     scores = te.compute((batch, heads, keys, padded), score, "scores")
     by_query, by_value = (tiles + 1, batch, heads, padded), (tiles + 1, batch, heads, v.shape[3], padded)
@@ -87,6 +105,29 @@ def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
     parts = {tensor.name: tensor for tensor in (queries, scores, decay, weights, *updates, *starts)}
     about = described("attention", parts={**parts, "running": sums}, tile=tile)
     return converted(te.compute((batch, heads, length, v.shape[3]), result, "attention", **about), q.dtype)
+
+
+def _broadcast(x: Tensor, *at: PrimExpr | int) -> PrimExpr:
+    return x(*[0 if known(extent) == 1 else place for place, extent in zip(at[4 - x.ndim :], x.shape, strict=True)])
+
+
+def _by_key(mask: Tensor, scores: tuple[PrimExpr, ...], padded: PrimExpr) -> Tensor:
+    """The mask with the queries last, as the scores have them."""
+    need_tensor("attention", mask)
+    shape = [*[te.const(1)] * (4 - mask.ndim), *mask.shape]
+    if mask.ndim > 4 or any(known(n) != 1 and differ(n, m) for n, m in zip(shape, scores, strict=True)):
+        raise DefinitionError(f"the mask {mask.shape} does not broadcast to the scores {list(scores)}.")
+    if not is_float(mask.dtype):
+        raise DefinitionError(
+            f"a mask is added to the scores, and `{mask.name}` is {mask.dtype}.", "Use ops.where(mask, 0.0, -math.inf)."
+        )
+    batch, heads, length, keys = shape
+    turned: Tensor = te.compute(
+        (batch, heads, keys, 1 if known(length) == 1 else padded),
+        lambda b, h, j, i: _broadcast(mask, b, h, te.min(i, length - 1), j),
+        "mask",
+    )
+    return turned
 
 
 def _keys_in_a_tile(keys: int | None, causal: bool) -> int:

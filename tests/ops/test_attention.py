@@ -89,3 +89,23 @@ def test_refusals():
         ops.attention(q, v, k)
     with pytest.raises(tekit.DefinitionError, match="one type of float"):
         ops.attention(q.astype("int32"), k, v)
+
+
+@pytest.mark.parametrize(
+    ("target", "shape", "causal"),
+    [("cpu", (2, 1, 1, 101), False), ("cpu", (37, 101), True), ("cpu", (3, 37, 1), False), ("sim", (37, 101), False)],
+)
+def test_a_mask_and_a_scale(target, shape, causal):
+    (inputs, _), (q, k, v) = defined(37, 101), random_arrays(37, 101)
+    mask, values = te.placeholder(shape, name="mask"), np.random.default_rng(0).normal(0, 4, shape).astype("float32")
+    scores = q.astype("float64") @ k.swapaxes(2, 3) * 0.1 + values
+    weights = np.exp(scores) * (np.tri(37, 101) if causal else 1)
+    found = run(target, [*inputs, mask], ops.attention(*inputs, causal, mask=mask, scale=0.1), [q, k, v, values])
+    np.testing.assert_allclose(found, weights / weights.sum(3, keepdims=True) @ v, atol=5e-5)
+
+
+def test_a_mask_must_fit():
+    inputs, _ = defined(4, 6)
+    for mask, cause in (te.placeholder((6, 4)), "does not broadcast"), (te.placeholder((4, 6), "bool"), "ops.where"):
+        with pytest.raises(tekit.DefinitionError, match=cause):
+            ops.attention(*inputs, mask=mask)
