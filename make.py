@@ -27,10 +27,10 @@ WITH_NOTEBOOKS = [
 ]
 # For each task, the extras that it needs and its commands.
 TASKS = {
-    "lab": (["opencl"], [["python", "-m", "tekit", "lab", "my-notebooks"]]),
-    "test": (["opencl", "test"], [["pytest", *IN_PARALLEL, *WITH_NOTEBOOKS]]),
-    "lint": (["lint", "test"], [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
-    "bench": (["opencl", "bench"], [["python", "-m", "benchmarks"]]),
+    "lab": (["opencl", "onnx"], [["python", "-m", "tekit", "lab", "my-notebooks"]]),
+    "test": (["opencl", "onnx", "test"], [["pytest", *IN_PARALLEL, *WITH_NOTEBOOKS]]),
+    "lint": (["lint", "onnx", "test"], [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
+    "bench": (["opencl", "onnx", "bench"], [["python", "-m", "benchmarks"]]),
 }
 
 

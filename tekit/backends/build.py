@@ -19,9 +19,10 @@ from tekit.passes.lower import lower
 from tekit.passes.manager import Pass
 from tekit.runtime import nd
 from tekit.runtime.arguments import Signature, is_input
+from tekit.runtime.executor import Executor, Step
 from tekit.runtime.function import Function
 from tekit.runtime.interrupts import delaying_forks
-from tekit.runtime.saved import read_saved
+from tekit.runtime.saved import Saved, read_saved
 from tekit.runtime.sizes import array_shape
 from tekit.runtime.target import Target
 
@@ -62,12 +63,20 @@ def build(
         return _with_constants(program, target, constants) if constants else _compile(program, target)
 
 
-def load(path: str | os.PathLike[str], target: Any = None) -> Function:
-    """Build the function that `tekit.save` wrote, for the target that it had or for `target`."""
+def load(path: str | os.PathLike[str], target: Any = None) -> Any:
+    """Build the function or the network that `tekit.save` wrote, for the target that it had or for `target`."""
     saved = read_saved(path)
     if target is None and saved.target is None:
         raise ArgumentError(f"{path} was built for an accelerator.", "Give it as the target: tekit.load(path, env).")
-    function = build(saved.program, target=saved.target if target is None else target)
+    target = saved.target if target is None else target
+    if isinstance(saved, Saved):
+        return _rebuilt(saved, target)
+    steps = [Step(_rebuilt(function, target), arguments) for function, arguments in saved.steps]
+    return Executor(saved.inputs, saved.outputs, steps, Target.of(target))
+
+
+def _rebuilt(saved: Saved, target: Any) -> Function:
+    function = build(saved.program, target=target)
     return function.with_constants([nd.array(array, function.device) for array in saved.constants])
 
 

@@ -1,4 +1,4 @@
-"""Keep a built function in a file, and build it again later or elsewhere.
+"""Keep a built function or network in a file, and build it again later or elsewhere.
 
 The file is JSON: the lowered program and any constants, but no machine code and nothing that Python would run.
 """
@@ -8,7 +8,10 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+import operator
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,28 +28,46 @@ from tekit.ir.stmt import Buffer, Program
 from tekit.lowering import checks
 from tekit.passes.bounds_checks import with_bounds_checks
 from tekit.runtime import program_json
+from tekit.runtime.executor import Executor, Place
 from tekit.runtime.function import Function
 from tekit.runtime.target import Target
 
 FORMAT, VERSION = "tekit function", 2
+NETWORK_FORMAT = "tekit network"  # its programs are a function's, so the two share their versions
 _AGAIN = "Build the function from its schedule, and save it again."
 
 
 @recursive
-def save(function: Function, path: str | os.PathLike[str]) -> None:
-    """Write a built function, with its constants, to a file that `tekit.load` reads.
+def save(function: Function | Executor, path: str | os.PathLike[str]) -> None:
+    """Write a built function or a network, with its constants, to a file that `tekit.load` reads.
 
     A function that it calls through `call_extern` is not saved: register that again before loading.
     """
-    if not isinstance(getattr(function, "program", None), Program):
+    if isinstance(function, Executor):
+        format, content = NETWORK_FORMAT, _network_content(function)
+    elif isinstance(getattr(function, "program", None), Program):
+        format, content = FORMAT, _content(function)
+    else:
         raise ArgumentError(f"only a built function can be saved, not {function!r:.60}.", "Call tekit.build first.")
-    content = {
+    text = json.dumps({"format": format, "version": VERSION, "sha256": checksum(content), "content": content})
+    write_atomically(path, text + "\n")
+
+
+def _content(function: Function) -> dict[str, object]:
+    return {
         "target": function.target.name if isinstance(function.target, Target) else None,
         "program": program_json.encode(function.program),
         "constants": [_encoded(array.numpy()) for array in function.constants],
     }
-    text = json.dumps({"format": FORMAT, "version": VERSION, "sha256": checksum(content), "content": content})
-    write_atomically(path, text + "\n")
+
+
+def _network_content(network: Executor) -> dict[str, object]:
+    return {
+        "target": network.target.name,
+        "inputs": list(network.inputs.items()),
+        "outputs": list(network.outputs.items()),
+        "steps": [{"function": _content(function), "arguments": arguments} for function, arguments in network.steps],
+    }
 
 
 class Saved(NamedTuple):
@@ -55,22 +76,50 @@ class Saved(NamedTuple):
     constants: list[NDArray[np.generic]]
 
 
+class SavedNetwork(NamedTuple):
+    inputs: dict[str, Place]
+    outputs: dict[str, Place]
+    steps: list[tuple[Saved, tuple[Place, ...]]]
+    target: str
+
+
 @recursive
-def read_saved(path: str | os.PathLike[str]) -> Saved:
+def read_saved(path: str | os.PathLike[str]) -> Saved | SavedNetwork:
     """What `save` wrote. Its indices get a bounds check afresh, so no file can make a program leave its arrays."""
-    version, content = _read(path)
+    format, version, content = _read(path)
+    with _checking(path):
+        if format == FORMAT:
+            return _function(content, version)
+        inputs, outputs = ({str(name): _place(*at) for name, at in content[side]} for side in ("inputs", "outputs"))
+        steps = [
+            (_function(step["function"], version), tuple([_place(*at) for at in step["arguments"]]))
+            for step in content["steps"]
+        ]
+        return SavedNetwork(inputs, outputs, steps, content["target"])
+
+
+@contextmanager
+def _checking(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
-        program = program_json.decode(content["program"], version)
-        check_names(program.body, program.name, frozenset(program.params), frozenset[Buffer]())
-        checks.barriers_are_in_kernels(program.body)
-        program = with_bounds_checks(program, program.name)
-        constants = [_decoded(**entry) for entry in content["constants"]]
-        target = content["target"]
+        yield
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError, DefinitionError) as error:
         reason = error.cause if isinstance(error, DefinitionError) else str(error)
         raise ArgumentError(f"{path} is not a sound program: {reason.rstrip('.')}.", _AGAIN) from error
+
+
+def _function(content: Any, version: int) -> Saved:
+    program = program_json.decode(content["program"], version)
+    check_names(program.body, program.name, frozenset(program.params), frozenset[Buffer]())
+    checks.barriers_are_in_kernels(program.body)
+    program = with_bounds_checks(program, program.name)
     unrolled_size_is_bounded(program.body)
-    return Saved(program, target, constants)
+    return Saved(program, content["target"], [_decoded(**entry) for entry in content["constants"]])
+
+
+def _place(block: int, shape: list[int], dtype: str) -> Place:
+    if min(shape, default=0) < 0:
+        raise ValueError(f"an array has the shape {shape}")
+    return Place(operator.index(block), tuple(map(operator.index, shape)), dtypes.parse(dtype))
 
 
 def checksum(content: object) -> str:
@@ -78,7 +127,7 @@ def checksum(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def _read(path: str | os.PathLike[str]) -> tuple[int, Any]:
+def _read(path: str | os.PathLike[str]) -> tuple[str, int, Any]:
     try:
         whole = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -88,7 +137,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[int, Any]:
             f"{path} is cut short, or was not saved by tekit: it is not JSON. A library made by TVM cannot be loaded.",
             _AGAIN,
         ) from None
-    if not isinstance(whole, dict) or whole.get("format") != FORMAT:
+    if not isinstance(whole, dict) or whole.get("format") not in (FORMAT, NETWORK_FORMAT):
         raise ArgumentError(f"{path} is JSON, but not a function that tekit saved.", _AGAIN)
     if whole.get("version") not in range(1, VERSION + 1):
         raise ArgumentError(
@@ -98,7 +147,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[int, Any]:
         )
     if whole.get("sha256") != checksum(whole.get("content")):
         raise ArgumentError(f"{path} has been damaged or edited since it was saved.", _AGAIN)
-    return whole["version"], whole["content"]
+    return whole["format"], whole["version"], whole["content"]
 
 
 def _encoded(array: NDArray[np.generic]) -> dict[str, object]:

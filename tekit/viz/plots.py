@@ -78,6 +78,11 @@ def roofline(measurements: Mapping[str, Measurement], roof: Roof) -> Plot:
     points = {name: (each.flop / each.traffic, each.gflops) for name, each in measurements.items() if each.gflops}
     if not points:
         raise ArgumentError("none of these has GFLOP/s to plot.", 'Measure some arithmetic on "cpu" or "opencl".')
+    return under_the_roof(points, roof)
+
+
+def under_the_roof(points: Mapping[str, tuple[float, float]], roof: Roof) -> Plot:
+    """The roofline of points by name, each (operations for each byte, GFLOP/s). The last few get labels."""
     figure, axes = _figure((4.4, 2.9), "operations for each byte of memory traffic")
     ridge = roof.gflops / roof.gigabytes
     intensities, rates = zip(*points.values(), strict=True)

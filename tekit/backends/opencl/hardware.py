@@ -170,6 +170,10 @@ class DeviceArray(nd.NDArray):
         self.memory = device.buffer(size, f"an array of shape {shape}") if memory is None else memory
         self.image: Any = None  # its copy as a texture, if it has been used as one
 
+    def view(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
+        """The start of its memory, as an array that is no larger."""
+        return DeviceArray(shape, dtype, self.device, self.memory)
+
     def read(self) -> Any:
         return self.read_into(np.empty(self.shape, self.dtype))
 
