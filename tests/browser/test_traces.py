@@ -107,3 +107,8 @@ def test_the_film_shows_which_row_each_slot_of_a_ring_holds(lab):
     scrub.fill(str(3 * 23 + 21))  # after three rows of P and one of C
     expect(slots).to_have_text(["slot 0: row 3", "slot 1: row 1", "slot 2: row 2"])
     expect(lab.page.locator(".tk-grid text")).to_have_count(3 * 23)
+
+
+def test_an_explorer_that_opens_on_the_code_shows_the_hot_loop(lab):
+    lab.run(IMPORTS, 'e = tekit.explore(examples.matmul, 64)\ne.show("Code")\ne')
+    expect(lab.view.locator(".tk-hot").first).to_be_in_viewport(timeout=5000)

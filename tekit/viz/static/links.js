@@ -38,6 +38,16 @@ function linkLines(view, signal) {
 
 // Scroll a pane, and never the notebook, until `element` shows.
 function reveal(element, pane) {
+  if (!pane.isConnected) {
+    // A widget is first drawn before it is on the page, where nothing has a place yet.
+    const waiting = new ResizeObserver(() => {
+      if (!pane.isConnected) return;
+      waiting.disconnect();
+      reveal(element, pane);
+    });
+    waiting.observe(pane);
+    return;
+  }
   const inner = element.getBoundingClientRect();
   const outer = pane.getBoundingClientRect();
   if (inner.height && (inner.top < outer.top || inner.bottom > outer.bottom)) {
