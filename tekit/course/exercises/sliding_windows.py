@@ -10,7 +10,7 @@ def streaks(height: int, width: int) -> list[te.Tensor]:
     (image,) = picture(height, width)
     toned = te.compute(image.shape, lambda r, x: tone(image[r, x]), name="toned")
 
-    def streak(y: ir.Expr, x: ir.Expr) -> ir.Expr:
+    def streak(y: ir.Expr, x: ir.Expr) -> object:
         return toned[y, x] + toned[y + 1, x] + toned[y + 2, x] + toned[y + 3, x] + toned[y + 4, x]
 
     return [image, toned, te.compute((height - 4, width), streak, name="streak")]
