@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from tekit.auto.contractions import Contraction, Digit, Operand, extent_of, split_into_digits
 from tekit.auto.cpu.loops import fused, parallelize_outer, put_in_order, tile_loops, unroll_and_vectorize
 from tekit.auto.cpu.matrices import Matrices, can_pack, is_computed, last_digit
-from tekit.auto.cpu.packing import in_panels, outer_steps
+from tekit.auto.cpu.packing import change_layout, in_panels, outer_steps
 from tekit.auto.cpu.pointwise import pointwise
 from tekit.auto.decisions import Decisions, because
 from tekit.auto.graph import Group
@@ -54,7 +54,7 @@ class Product:
         self.sides, self.result = matrices.sides, contraction.op.output(0)
         self.rows, self.columns = extent_of(self.sides.rows), extent_of(self.sides.columns)
         self.lanes = processor.lanes(self.result.dtype)
-        self.steps = self._order_of_steps()
+        self.steps = self._order_of_steps(self.sides.left[0])
         self.element_bytes = sum(size_of(operand.tensor.dtype) for operand in self.sides.right)
         self.cache = processor.caches[1].size // 2
 
@@ -63,15 +63,16 @@ class Product:
         self.width = self.lanes * decisions.pick("vectors", [matrices.tile.vectors], range(1, most + 1))
         self.right = self._place_right()
         self.left = self._place_left()
+        self.is_reordered = self._reorder_left()
         self.slice = self._slice()
         self.panels, self.ways = self._block()
         self.strips = self._band()
 
     # The decisions
 
-    def _order_of_steps(self) -> list[Digit]:
+    def _order_of_steps(self, left: Operand) -> list[Digit]:
         """Those that a condition tests go outermost, and the rest as the left operand lies in memory."""
-        left, condition = self.sides.left[0], self.contraction.condition
+        condition = self.contraction.condition
         if not self.contraction.op.combiner.built_in:
             return self.contraction.reduced
         return sorted(
@@ -118,17 +119,28 @@ class Product:
         jumps = is_view or any(operand.stride(self.steps[-1]) not in (0, 1) for operand in left)
         return self._place("pack_rows", left, [False, True] if jumps and can_pack(left, self.sides.rows) else [False])
 
+    def _reorder_left(self) -> bool:
+        """A copy may as well lie in order along the longest step, as an image with its channels last does."""
+        longest = max(reversed(self.steps), key=lambda step: step.extent)
+        is_free = self.left != "in place" and self.contraction.op.combiner.built_in
+        is_free = is_free and can_pack(self.sides.left, [longest]) and not can_pack(self.sides.left, self.sides.rows)
+        if not is_free or longest is self.steps[-1] or longest.radix:
+            return False
+        if reordered := self.decisions.pick("reorder_rows", [True], (False, True)):
+            self.steps = [*[step for step in self.steps if step is not longest], longest]
+        return bool(reordered)
+
     def _slice(self) -> int:
         """How many steps of the outermost long loop of the sum a job takes at a time, or 0 for all."""
         first = self._first_long_step()
         inner = extent_of(self.steps) // first.extent
-        likely = [0]
+        likely, panel_bytes = [0], extent_of(self.steps) * self.width * self.element_bytes
         is_streamed = (
             self.right == "in place" and self.rows <= _FEW_ROWS and can_pack(self.sides.right, self.sides.columns)
         )
         if is_streamed and self.columns >= 16 * self.width and inner == 1 and first.extent > 2 * _STREAMED_STEPS:
             likely.insert(0, _STREAMED_STEPS)
-        elif extent_of(self.steps) * self.width * self.element_bytes > self.cache // 4 and not first.is_symbolic:
+        elif panel_bytes > (self.cache // 2 if self.right == 'job' else 2 * self.cache) and not first.is_symbolic:
             likely.append(even_part(first.extent, ceil_div(_SLICE, inner)))
         return self.decisions.pick("depth", likely, [count for count in (8, 64, 256, 512) if count < first.extent])
 
@@ -298,6 +310,9 @@ class Product:
                     parallelize_outer(stage, outer_steps(stage), threads)
                 else:
                     stage = s[copy]
+                    if self.is_reordered and digits is self.sides.rows:
+                        inner = stage.op.axis[operand.dimension(self.steps[-1]) or 0]
+                        stage = s[change_layout(s, copy, *[axis for axis in stage.op.axis if axis is not inner], inner)]
                     tile_loops(stage, pointwise(stage, self.processor), threads)
                 if place == "job":
                     stage.compute_at(*site)
