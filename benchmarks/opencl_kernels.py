@@ -15,8 +15,8 @@ import numpy as np
 import tekit
 from benchmarks.harness import Contestant, Race, Table, random
 from tekit import ops, tune
+from tekit.auto.sizing import ceil_div
 from tekit.ops import gpu
-from tekit.ops.sizing import ceil_div
 
 Launch = tuple[str, Sequence[int], Sequence[int], Sequence[Any]]  # the kernel, its blocks and threads, its arguments
 

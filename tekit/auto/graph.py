@@ -80,8 +80,8 @@ class Graph:
         scanned = {op for scan in scans for op in (*cell_of(scan, ops), *[tensor.op for tensor in scan.stored])}
         self.free = {op: None for op in ops if isinstance(op, ComputeOp) and op not in taken and op not in scanned}
 
-    def epilogue(self, op: Operation) -> list[ComputeOp]:
-        """The most elementwise stages that follow `op`, and of which only the last is read by others."""
+    def take_epilogue(self, op: Operation) -> list[ComputeOp]:
+        """The most elementwise stages after `op` of which only the last is read by others. They are no longer free."""
         found: list[ComputeOp] = []
         best = 0
         waiting, latest = set[Operation](), op
@@ -95,17 +95,14 @@ class Graph:
                 break
             found.append(latest)
             best = best if waiting else len(found)
+        for follower in found[:best]:
+            del self.free[follower]
         return found[:best]
 
     def groups(self) -> list[Group]:
         """Every free stage in one group, consumers first."""
         stages = list(self.free)
-        epilogues: dict[ComputeOp, Sequence[ComputeOp]] = {}
-        for op in reversed(stages):
-            if op.reduction is not None:
-                epilogues[op] = self.epilogue(op)
-                for follower in epilogues[op]:
-                    del self.free[follower]
+        epilogues = {op: self.take_epilogue(op) for op in reversed(stages) if op.reduction is not None}
         # A reduction and its epilogue join a group together, so from here on each is known by its last stage.
         units = {op: [op] for op in self.free if op not in epilogues}
         units |= {[op, *after][-1]: [op, *after] for op, after in epilogues.items()}

@@ -1,6 +1,6 @@
 """Rank the ways to schedule a group, by lowering each and asking a cost model.
 
-The search is greedy: it goes through a sketch's decisions in order, tries the likely values of each, and keeps the best.
+The search is greedy: it takes a sketch's decisions in order, tries the likely values of each, and keeps the best.
 It counts its trials and never reads the clock, so one definition always gets one schedule.
 """
 

@@ -43,7 +43,7 @@ def schedule(
 def schedule_group(
     s: Schedule, group: Group, scheduler: Scheduler, config: Config | None, path: Path | None = None
 ) -> None:
-    """Apply the best schedule of one group, or the one at `path`. If lowering refuses them all, its loops stay plain."""
+    """Apply the best schedule of one group, or the one at `path`. If lowering refuses all, its loops stay plain."""
     if trials := ranked(group, scheduler):
         scheduler.sketch(s, group, Decisions(trials[0].path if path is None else path, config))
 

@@ -12,8 +12,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from tekit.auto.sizing import size
 from tekit.ops.checks import known
-from tekit.ops.sizing import Readers, is_read_once, long_dimensions, moves_with_every_axis, reads, reads_of, size
+from tekit.ops.sizing import Readers, is_read_once, long_dimensions, moves_with_every_axis, reads, reads_of
 from tekit.te import ComputeOp, Operation, Schedule
 from tekit.tir import IterVar
 

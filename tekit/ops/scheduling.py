@@ -1,4 +1,4 @@
-"""`ops.schedule`: cut a graph into operators with their elementwise followers, and give each to its rule.
+"""`ops.schedule`: the automatic scheduler, but for the few operators that have a rule of their own.
 
 A rule is a function `rule(s, cfg, result, last)`, registered for a family of targets and a tag:
 
@@ -7,7 +7,7 @@ A rule is a function `rule(s, cfg, result, last)`, registered for a family of ta
     result  the tensor with the tag. The rule schedules it, and all in `result.op.attrs["parts"]`.
     last    the end of the elementwise chain that follows `result`, or `result` itself. Those between are inlined.
 
-The rule for the tag "*" takes each stage that is left.
+A family with no automatic scheduler has a rule for the tag "*", which takes each stage that is left.
 
 Reductions whose results are read along their own rows, as in a softmax, are fused with those readers (`rows.py`).
 A family's entry in `row_rules` schedules the last reader. Stages that it does not place get their own rules inside it.
@@ -15,12 +15,14 @@ A family's entry in `row_rules` schedules the last reader. Stages that it does n
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from tekit import ir, te, tune
+from tekit.auto.graph import Graph
+from tekit.auto.scheduler import for_this_cpu, knob_prefixes, schedule_group
 from tekit.errors import ArgumentError, TargetError
 from tekit.ir.depth import recursive
 from tekit.ops.aliases import Extent, Workload
@@ -34,17 +36,20 @@ from tekit.tir import IterVar
 Rule = Callable[[Schedule, tune.Config, Tensor, Tensor], None]
 
 _FAMILIES = {"cpu": "cpu", "numba": "cpu", "opencl": "gpu", "sim": "gpu"}
+_AUTOMATIC = {"cpu": for_this_cpu}
 _rules: dict[tuple[str, str], Rule] = {}
+_conditions: dict[tuple[str, str], Callable[[Operation], bool]] = {}
 row_rules: dict[str, RowRule] = {}
 # A stage is not inlined past this many operations, so that long chains stay cheap to lower.
 _LONGEST_INLINED = 200
 
 
-def rule(family: str, *tags: str) -> Callable[[Rule], Rule]:
-    """Register a rule for the stages with one of `tags`, on the "cpu" or on the "gpu"."""
+def rule(family: str, *tags: str, when: Callable[[Operation], bool] = lambda op: True) -> Callable[[Rule], Rule]:
+    """Register a rule for the stages with one of `tags`, on the "cpu" or on the "gpu", `when` it suits them."""
 
     def register(function: Rule) -> Rule:
         _rules.update({(family, tag): function for tag in tags})
+        _conditions.update({(family, tag): when for tag in tags})
         return function
 
     return register
@@ -67,7 +72,11 @@ def shape_of(x: Tensor) -> tuple[Extent, ...]:
 
 @recursive
 def schedule(
-    tensor: Tensor | Sequence[Tensor], target: Target | str | None = "cpu", config: tune.Config | None = None
+    tensor: Tensor | Sequence[Tensor],
+    target: Target | str | None = "cpu",
+    config: tune.Config | None = None,
+    *,
+    constants: Collection[Tensor] | None = None,
 ) -> Schedule:
     """The library's best schedule for a tensor, or for several, on "cpu", "numba", "opencl" or "sim".
 
@@ -75,6 +84,8 @@ def schedule(
     operator before them. Under `tune.apply_history_best(log)` it takes tuned settings from the log,
     unless `config` gives the knobs' values, as it does in a template. In a graph of several operators, each knob's
     name starts with its stage's, as in "dense.rows", or "dense#2.rows" for the second stage of that name.
+    `constants` are the inputs that `build` will be given as such, which are then packed just once. By default they are
+    the weights of the library's convolutions and dense layers.
     The result is an ordinary schedule: print it to read its steps, and go on changing it.
     """
     if not isinstance(target, Target | str | None):
@@ -85,9 +96,14 @@ def schedule(
     family = _FAMILIES[target.kind.name]
     s = te.create_schedule(tensor)
     ops = [stage.origin_op for stage in s.stages if not isinstance(stage.op, te.PlaceholderOp)]
+    if family in _AUTOMATIC:
+        with target, config or nullcontext():
+            _automatically(s, ops, target, config, _weights(ops) if constants is None else _checked(constants, s))
+        return s
     groups, rows_of = _groups(s, ops, family)
-    heads = {op for op, _ in groups}
-    prefixes = _knob_prefixes([op for op in ops if op in heads], family)
+    heads = [op for op in ops if op in dict(groups)]
+    operators = [op for op in heads if _has_rule(op, family)] or [op for op in heads if op.reduce_axis]
+    prefixes = knob_prefixes(heads, operators)
     with target, config or nullcontext():
         sites: dict[Rows, IterVar] = {}
         for op, last in groups:
@@ -104,22 +120,50 @@ def schedule(
     return s
 
 
-def _knob_prefixes(ops: Sequence[Operation], family: str) -> dict[Operation, str]:
-    """What keeps each stage's knobs apart from the others'. A graph's only operator needs nothing."""
-    prefixes, seen = {}, Counter[str]()
-    for op in ops:
-        seen[op.name] += 1
-        prefixes[op] = f"{op.name}." if seen[op.name] == 1 else f"{op.name}#{seen[op.name]}."
-    operators = [op for op in ops if _has_rule(op, family)]
-    operators = operators or [op for op in ops if isinstance(op, te.ComputeOp) and op.reduce_axis]
-    if len(operators) == 1:
-        prefixes[operators[0]] = ""
-    return prefixes
+def _automatically(
+    s: Schedule, ops: Sequence[Operation], target: Target, config: tune.Config | None, constants: Collection[Tensor]
+) -> None:
+    """Give each operator that has a rule to it, with its epilogue, and all else to the automatic scheduler."""
+    family = _FAMILIES[target.kind.name]
+    owners = {part.op: op for op in ops for part in op.attrs.get("parts", {}).values() if "workload" in op.attrs}
+    parts = {part for part, owner in owners.items() if _has_rule(owner, family)}
+    ruled = [op for op in ops if _has_rule(op, family) and op not in parts]
+    graph = Graph(s, {*ruled, *parts}, constants)
+    epilogues = {op: graph.take_epilogue(op) if isinstance(op, te.ComputeOp) else [] for op in reversed(ruled)}
+    groups = {group.head: group for group in graph.groups()}
+    heads = [op for op in ops if op in groups or op in epilogues]
+    prefixes = knob_prefixes(heads, [op for op in heads if op in epilogues or groups[op].epilogues])
+    scheduler = _AUTOMATIC[family]()
+    for op in reversed(heads):
+        # A log knows a group by the operator that its reduction belongs to.
+        reductions = [op] if op in epilogues else groups[op].epilogues
+        operator = next((owners.get(each, each) for each in reductions), None)
+        logged = _config(operator, target) if operator else tune.Config()
+        with config.scope(prefixes[op]) if config else nullcontext(logged) as cfg:
+            if op in groups:
+                schedule_group(s, groups[op], scheduler, cfg)
+                continue
+            for between in epilogues[op][:-1]:
+                s[between].compute_inline()
+            _rules[family, op.tag](s, cfg, op.output(0), [op, *epilogues[op]][-1].output(0))
+
+
+def _weights(ops: Sequence[Operation]) -> list[Tensor]:
+    """The operands that the library's layers know to be weights."""
+    operators = [op.attrs for op in ops if "parts" in op.attrs]
+    matrices = [about["right"] for about in operators if about.get("transpose_b") and about["right"].ndim == 2]
+    return matrices + [about["filters"].tensor for about in operators if "filters" in about]
+
+
+def _checked(constants: Collection[Tensor], s: Schedule) -> Collection[Tensor]:
+    if not isinstance(constants, Collection) or not all(isinstance(each, Tensor) for each in constants):
+        raise ArgumentError(f"{constants!r:.60} are not tensors.", "Write constants=[W].")
+    return [s[each].op.output(0) for each in constants]
 
 
 def _has_rule(op: Operation, family: str) -> bool:
     """A person's own stage may be tagged "conv2d" too, but it is not described."""
-    return (family, op.tag) in _rules and "parts" in op.attrs
+    return (family, op.tag) in _rules and "parts" in op.attrs and _conditions[family, op.tag](op)
 
 
 def _config(op: Operation, target: Target) -> tune.Config:

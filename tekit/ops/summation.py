@@ -17,9 +17,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tekit import te
+from tekit.auto.sizing import ceil_div, even_part, size
 from tekit.ops.aliases import Extent, Workload
 from tekit.ops.checks import known
-from tekit.ops.sizing import ceil_div, even_part, size
 from tekit.te import Tensor
 from tekit.tir import PrimExpr
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tekit.auto.sizing import ceil_div, size
 from tekit.errors import DefinitionError
 from tekit.ops.aliases import Point
 from tekit.ops.checks import known
 from tekit.ops.cook_toom import Transforms, winograd_matrices
 from tekit.ops.layouts import Filters
-from tekit.ops.sizing import ceil_div, size
 from tekit.ops.windows import SlidingWindow
 from tekit.te import Tensor
 

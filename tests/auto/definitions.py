@@ -1,14 +1,19 @@
 """Random definitions of the kinds that the automatic scheduler treats apart, each with its answer in NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tekit import te
+from tekit import auto, te
 from tests.fuzz.pipelines import Draw, Pipeline, fixed, plus
+
+# So that small work is cut into blocks too.
+SMALL_CACHES = tuple(replace(cache, size=cache.size >> 5) for cache in auto.Processor(32, 16, 1).caches)
 
 
 def einsum(d):
-    """Any letters in any order, with an epilogue, and sometimes one tensor on both sides."""
+    """Any letters in any order, with an epilogue."""
     sizes = {letter: d.size(int(d.rng.choice([3, 9, 40]))) for letter in "bhijmkl"}
     batch, rows, columns, summed = (
         part[: d.small(least, 2)] for part, least in [("b", 0), ("hi", 1), ("jm", 1), ("kl", 1)]

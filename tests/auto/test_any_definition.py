@@ -7,15 +7,14 @@ import tekit
 from tekit import auto, tune
 from tekit.auto import ranking
 from tekit.auto.cpu.sketch import CpuScheduler
-from tests.auto.definitions import KINDS, drawn
+from tests.auto.definitions import KINDS, SMALL_CACHES, drawn
 from tests.fuzz.pipelines import random_pipeline
 from tests.fuzz.trial import compare
 
-# Small caches, so that small work is cut into blocks too. Any CPU can run the result.
-SMALL = tuple(type(cache)(cache.name, cache.size >> 6, cache.source, 2, 4) for cache in auto.Processor.host().caches)
+# Any CPU can run what is scheduled for these.
 PROCESSORS = [
-    auto.Processor(32, 16, 2, caches=SMALL),
-    auto.Processor(64, 32, 3, caches=SMALL),
+    auto.Processor(32, 16, 2, caches=SMALL_CACHES, fork=10),
+    auto.Processor(64, 32, 3, caches=SMALL_CACHES, fork=10),
     auto.Processor(16, 32, 8),
 ]
 

@@ -1,26 +1,23 @@
 """The heavy operators equal NumPy on random shapes and options, under the schedule for each kind of CPU."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 import tekit
-from tekit import ops, te, tune
+from tekit import auto, ops, te, tune
 from tekit.ops.cpu import machine
+from tests.auto.definitions import SMALL_CACHES
 from tests.ops import dense_cases as cases
 from tests.ops import dense_references as reference
 
 HOSTS = {"AVX2": (32, 16, 2), "AVX-512": (64, 32, 3), "NEON": (16, 32, 8)}
 
 
-def pretend(monkeypatch, name):
+def pretend(monkeypatch, name, caches=SMALL_CACHES):
     """Schedule as for another processor, and share even small work among its threads. Any CPU can run the result."""
-    vector_bytes, registers, threads = HOSTS[name]
-    host = SimpleNamespace(vector_bytes=vector_bytes, vector_registers=registers)
-    monkeypatch.setattr(machine, "cpu", SimpleNamespace(host=lambda: host, get_num_threads=lambda: threads))
+    processor = auto.Processor(*HOSTS[name], caches=caches, fork=10)
+    monkeypatch.setattr(auto.Processor, "host", lambda: processor)
     monkeypatch.setattr(machine, "WORTH_SHARING", 50)
-    monkeypatch.setattr(machine, "CACHE", 8 << 10)
 
 
 @pytest.mark.parametrize("kind", cases.KINDS)
@@ -47,7 +44,7 @@ def test_any_setting_of_the_knobs(kind, seed):
 
 @pytest.mark.parametrize(("name", "floats", "registers"), [("AVX2", 8, 16), ("AVX-512", 16, 32), ("NEON", 4, 32)])
 def test_the_tile_of_sums_fills_the_registers(name, floats, registers, monkeypatch):
-    pretend(monkeypatch, name)
+    pretend(monkeypatch, name, auto.Processor.host().caches)
     program = tekit.lower(*ops.templates.matmul((960, 960), (960, 960)))
     allocated = [stmt.buffer for stmt in tekit.ir.walk(program) if isinstance(stmt, tekit.ir.Allocate)]
     (sums,) = [buffer for buffer in allocated if buffer.scope == "local"]

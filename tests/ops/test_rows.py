@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tekit
-from tekit import ir, ops, te
-from tekit.ops.cpu import machine
+from tekit import auto, ir, ops, te
 from tests.ops.dense_cases import declared, pick, run
 from tests.ops.test_dense_random import pretend
 
@@ -89,8 +88,7 @@ def test_one_kernel_that_any_gpu_can_hold(kind, shape, axis):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("axis", [0, 1])
 def test_the_cpu_keeps_only_a_tile_of_rows(kind, axis, monkeypatch):
-    pretend(monkeypatch, "AVX2")
-    monkeypatch.setattr(machine, "CACHE", 256 << 10)
+    pretend(monkeypatch, "AVX2", auto.Processor.host().caches)
     X = te.placeholder((2000, 1500))
     Y = KINDS[kind][0](X, axis)
     (loop,) = tekit.lower(ops.schedule(Y), [X, Y]).body

@@ -156,7 +156,8 @@ def test_tiles_stay_tight_on_real_sizes(seed):
     side = {letter: int(sizes.choice(choices)) for letter, choices in side.items()}
     kernel = 3 if algorithm == "winograd" else int(sizes.choice([1, 3]))
     filters = (kernel, kernel, side["C"], side["O"]) if layout == "NHWC" else (side["O"], side["C"], kernel, kernel)
-    s, args = ops.templates.conv2d([side[letter] for letter in layout], filters, 1, "SAME", 1, layout, algorithm)
+    with tune.Config({"depth": 0}, strict=False):  # sums that are taken in slices wait in a larger buffer
+        s, args = ops.templates.conv2d([side[letter] for letter in layout], filters, 1, "SAME", 1, layout, algorithm)
     buffers = [stmt.buffer for stmt in ir.walk(tekit.lower(s, args)) if isinstance(stmt, ir.Allocate)]
     (sums,) = [buffer for buffer in buffers if buffer.name.endswith(".local")]
     assert sums.size is sums.shape[-2] * sums.shape[-1]
@@ -178,8 +179,11 @@ def test_an_epilogue_makes_no_region_larger(seed):
     bias = te.placeholder([channels if letter == "C" else 1 for letter in layout])
     Y = ops.conv2d(X, W, 1, "SAME", 1, layout, kind if groups == 1 else "direct", groups=groups)
 
+    decided = tune.Config({})
+    ops.schedule(Y, "cpu", decided)
+
     def memory(last):
-        program = tekit.lower(ops.schedule(last), [X, W, bias, last])
+        program = tekit.lower(ops.schedule(last, "cpu", tune.Config(decided.values, strict=False)), [X, W, bias, last])
         return sorted(int(stmt.buffer.size) for stmt in ir.walk(program) if isinstance(stmt, ir.Allocate))
 
     assert all(fused <= alone for fused, alone in zip(memory(ops.relu(Y + bias + X)), memory(Y), strict=True))

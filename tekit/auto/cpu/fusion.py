@@ -41,6 +41,10 @@ class Fusion:
             extents[at] = ceil_div(extents[at] * side, size([group.sink.shape[axis]]))
         return extents
 
+    def whole_from(self, op: ComputeOp, group: Group) -> int:
+        """The first dimension of a stage that may be fused with those after it: none of them is cut, or slides."""
+        return max(group.following[op][axis] + (axis == self.sliding) for axis in self.sides)
+
 
 def plan_fusion(
     group: Group, stored: Sequence[ComputeOp], threads: int, processor: Processor, decisions: Decisions
@@ -54,7 +58,7 @@ def plan_fusion(
     last = long_dimensions(group.sink.shape)[-1]
     stencil = min([axis for axis in group.shared if axis in group.overlapping and axis != last], default=None)
     first, second = (cache.size >> 10 for cache in processor.caches[:2])
-    likely = [second // 2, first, 0] if stencil is not None else [first, second // 2, 16 * second]
+    likely = [second // 2, first, 0] if stencil is not None else [first, second // 2, 4 * second]
     kib = decisions.pick("tile_kib", likely, (0, 16, 64, 128, 512, 1024))
     if not kib:
         return None
@@ -69,7 +73,7 @@ def plan_fusion(
         room /= _WINDOW if sliding is not None else sides[stencil]
     # The tile takes in whole axes from the innermost outwards, until it is full.
     for axis in reversed([axis for axis in extents if axis not in sides]):
-        unit = 4 * LINE // size_of(group.sink.output(0).dtype) if axis == last else 1
+        unit = 2 * LINE // size_of(group.sink.output(0).dtype) if axis == last else 1
         outside = size(ceil_div(extents[other], sides.get(other, 1)) for other in extents if other < axis)
         side = unit * even_part(ceil_div(extents[axis], unit), int(room / unit), ceil_div(threads, outside))
         if side < extents[axis] or any(other > axis for other in sides):

@@ -53,7 +53,7 @@ def parallelize_outer(stage: Stage, steps: Mapping[IterVar, int], threads: int) 
 
 
 def tile_loops(stage: Stage, tiling: Tiling, threads: int, loops: Mapping[IterVar, int] | None = None) -> None:
-    """Go through a stage tile by tile. `loops` has a loop and its extent for each dimension, if not the stage's axes."""
+    """Go through a stage tile by tile. `loops` has each dimension's loop and extent, if not the stage's own axes."""
     if loops is None:
         loops = {axis: size([axis.range.extent]) for axis in stage.op.axis}
     dimensions = dict(enumerate(loops.items()))

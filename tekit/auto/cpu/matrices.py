@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from tekit.analysis.counts import operations_of
 from tekit.auto.accesses import is_view
 from tekit.auto.contractions import Contraction, Digit, Operand, Orientation, extent_of
+from tekit.auto.cpu.instructions import DotProduct, dot_product_for
 from tekit.auto.cpu.tiles import RegisterTile, register_tile
 from tekit.auto.graph import Group
 from tekit.auto.model import processor as timing
@@ -22,6 +23,7 @@ from tekit.ir.expr import Cast
 from tekit.ir.rewrite import nodes
 
 _ENOUGH_ROWS = 100  # that a ragged last tile matters little
+_DOT_PRODUCT = 0.6  # cycles, with the addition that it may need
 _MOVED_ALONE = 1.5  # cycles to move an element by itself, and not in a vector
 
 
@@ -32,11 +34,8 @@ class Matrices:
     sides: Orientation
     outer: Sequence[Digit]
     tile: RegisterTile
+    instruction: DotProduct | None
     cycles: float  # a first guess at the whole product's
-
-    @property
-    def name(self) -> str:
-        return self.sides.columns[-1].counter.name
 
 
 def can_pack(operands: Collection[Operand], digits: Collection[Digit]) -> bool:
@@ -54,12 +53,12 @@ def is_computed(operand: Operand, group: Group) -> bool:
 
 def ranked_matrices(contraction: Contraction, group: Group, processor: Processor) -> list[Matrices]:
     """The best first, by the time of their register tiles and of the transpositions that they need."""
-    found = [
-        _rated(contraction, replace(sides, rows=rows, columns=columns), group, processor)
-        for sides in contraction.orientations()
-        for columns in [_columns(contraction, sides, processor)]
-        for rows in _rows(contraction, sides, group)
-    ]
+    found = []
+    for whole in contraction.orientations():
+        for rows in _rows(contraction, whole, group):
+            sides = replace(whole, rows=rows, columns=_columns(contraction, whole, processor))
+            for instruction in dict.fromkeys([None, dot_product_for(contraction, sides, processor)]):
+                found.append(_rated(contraction, sides, instruction, group, processor))
     return sorted(found, key=lambda matrices: matrices.cycles)
 
 
@@ -103,14 +102,26 @@ def _between(digits: Sequence[Digit], first: Digit, last: Digit) -> Sequence[Dig
     return digits[digits.index(first) + 1 : digits.index(last)]
 
 
-def _rated(contraction: Contraction, sides: Orientation, group: Group, processor: Processor) -> Matrices:
+def _rated(
+    contraction: Contraction, sides: Orientation, instruction: DotProduct | None, group: Group, processor: Processor
+) -> Matrices:
     op = contraction.op
     outer = [digit for digit in contraction.spatial if digit not in (*sides.rows, *sides.columns)]
     lanes, depth = processor.lanes(op.output(0).dtype), extent_of(contraction.reduced)
     rows, columns = extent_of(sides.rows), extent_of(sides.columns)
     run = sides.rows[-1].extent if len(sides.rows) > 1 and not can_pack(sides.left, sides.rows) else 0
-    tile = register_tile(processor, rows, ceil_div(columns, lanes), depth, _update(op, lanes), run)
-    cycles = tile.cycles * extent_of(outer)
+    if instruction:
+        vectors, steps = ceil_div(columns, instruction.lanes), ceil_div(depth, instruction.group)
+        tile = register_tile(processor, rows, vectors, steps, _DOT_PRODUCT, run)
+        # What is left over from whole instructions runs as scalars.
+        scalar = (
+            columns % instruction.lanes / columns
+            + instruction.step.extent % instruction.group / instruction.step.extent
+        )
+        cycles = tile.cycles * extent_of(outer) + size(op.shape) * depth * scalar
+    else:
+        tile = register_tile(processor, rows, ceil_div(columns, lanes), depth, _update(op, lanes), run)
+        cycles = tile.cycles * extent_of(outer)
     if sides.columns[-1] is not last_digit(contraction):
         cycles += size(op.shape) * _MOVED_ALONE
     for operand in sides.right:
@@ -121,7 +132,7 @@ def _rated(contraction: Contraction, sides: Orientation, group: Group, processor
             cycles += size(op.shape) * depth / lanes / tile.height * moves * timing.LOAD
         elif operand.tensor.op not in group.constants:
             cycles += size(operand.tensor.shape) * _MOVED_ALONE
-    return Matrices(sides, outer, tile, cycles)
+    return Matrices(sides, outer, tile, instruction, cycles)
 
 
 def last_digit(contraction: Contraction) -> Digit:

@@ -15,7 +15,8 @@ from tekit.ir.rewrite import loads, nodes
 from tekit.lowering.inline import inlined_body
 
 
-def pointwise(stage: Stage, processor: Processor) -> Tiling:
+def pointwise(stage: Stage, processor: Processor, whole_from: int = 0) -> Tiling:
+    """The stage's dimensions from `whole_from` on are computed whole, so that they can be fused."""
     op, body = stage.compute_op, inlined_body(stage)
     long = long_dimensions(op.shape)
     if not long:
@@ -28,7 +29,7 @@ def pointwise(stage: Stage, processor: Processor) -> Tiling:
             reason = f"`{read.source.name}` is read transposed, so squares use up each line while it is in the cache"
             return Tiling({crossing[-1]: LINE // size_of(dtype), last: lanes}, reason)
     first = last
-    while first and size(op.shape[first:]) % lanes and _runs_on(stage, body, first - 1, last):
+    while first > whole_from and size(op.shape[first:]) % lanes and _runs_on(stage, body, first - 1, last):
         first -= 1
     if first < last:
         return Tiling({last: lanes}, f"rows of `{name}` lie end to end, so vectors run across them", (), last - first)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from tekit.auto.accesses import can_regroup, has_fixed_bounds, is_read_once, long_axes, points
 from tekit.auto.contractions import Contraction
+from tekit.auto.cpu.blocking import Blocking
 from tekit.auto.cpu.fusion import fuse, plan_fusion
 from tekit.auto.cpu.loops import Tiling, tile_loops
 from tekit.auto.cpu.matrices import ranked_matrices
 from tekit.auto.cpu.pointwise import pointwise
-from tekit.auto.cpu.products import Product
+from tekit.auto.cpu.products import schedule_product
 from tekit.auto.cpu.reductions import Reduction
 from tekit.auto.decisions import Decisions, because
 from tekit.auto.graph import Group
@@ -62,13 +63,13 @@ class _Sketch:
         fusion = plan_fusion(group, stored, self.threads, self.processor, self.decisions)
         threads = 1 if fusion else self.threads
         for op in (group.sink, *reversed(stored)):
-            self.decisions.prefix = "" if op is group.sink else f"{op.name}."
+            self.decisions.prefix = f"{op.name}." if len(reductions) - len(nested) > 1 else ""
             extents = fusion.extents(op, group) if fusion else [size([extent]) for extent in op.shape]
             stage = s[op]
             if op in reductions:
                 stage, tiling = self._reduce(reductions[op], stage, extents, threads, nested.get(reductions[op]))
             else:
-                tiling = pointwise(stage, self.processor)
+                tiling = pointwise(stage, self.processor, fusion.whole_from(op, group) if fusion else 0)
             loops = None
             if fusion and op is group.sink:
                 step = 1 if fusion.sliding is None else tiling.sides.get(fusion.sliding, 1)
@@ -83,7 +84,7 @@ class _Sketch:
             cycles += points(op) * work / self.processor.lanes(op.output(0).dtype)
         moved = sum(size(tensor.shape) * size_of(tensor.dtype) for tensor in (*group.inputs, *group.sink.outputs))
         cycles += moved / timing.LINE * self.processor.caches[0].streamed
-        ratio = cycles / (2 * timing.FORK)
+        ratio = cycles / (2 * self.processor.fork)
         likely = [ratio > 1, ratio <= 1] if 0.3 < ratio < 1.5 and self.processor.threads > 1 else [ratio > 1]
         return self.processor.threads if self.decisions.pick("parallel", likely, (False, True)) else 1
 
@@ -112,7 +113,9 @@ class _Sketch:
         plain = len(found)
         number = self.decisions.pick("orientation", likely + [plain] * (found[0].cycles > 1.8 * peak), range(plain + 1))
         if number != plain:
-            Product(self.s, self.group, contraction, found[number], self.threads, processor, self.decisions).apply()
+            schedule_product(
+                self.s, Blocking(self.group, contraction, found[number], self.threads, processor, self.decisions)
+            )
         return number != plain
 
     def _nested_in(self, op: ComputeOp) -> ComputeOp | None:

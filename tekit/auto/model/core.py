@@ -90,6 +90,13 @@ class Block:
         fresh = {node: share for node, share in _reached(statement).items() if node not in self._seen}
         self._seen.update(fresh)
         cycles = ideal = 0.0
+        if statement.is_instruction and statement.value.reads:
+            # It loads each operand's group of elements as one.
+            operands = {node.source: node for node in fresh if type(node) is Load}
+            fresh = dict.fromkeys(operands.values(), statement.share)
+            count = statement.copies(statement.value.free) * statement.share
+            cycles = ideal = count * timing.THROUGHPUT["fma"]
+            self._instructions += 2 * count
         for node, share in fresh.items():
             count = statement.copies(node.free) * share
             if type(node) is Load:
@@ -126,7 +133,7 @@ class Block:
         unit, verb = ("stores", "written") if is_store else ("loads", "read")
         self._charge(unit, "loads and stores", count * cycles, statement, f"`{buffer.name}` is {verb}", buffer)
         self._instructions += count
-        if stride in (0, 1):
+        if stride in (0, 1) or statement.is_instruction:
             return
         assert lane is not None
         lanes = min(statement.lanes, statement.width)

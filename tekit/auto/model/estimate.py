@@ -89,7 +89,7 @@ def _loop_overhead(nest: Nest, nests: Nests) -> Iterator[Cost]:
 def _with_idle_threads(costs: list[Cost], nest: Nest, nests: Nests) -> list[Cost]:
     """The same time, with the part that every thread's help would save set apart."""
     threads, total = nests.processor.threads, sum(cost.seconds for cost in costs)
-    if nest.busy >= threads or total * nests.processor.hertz < timing.FORK:
+    if nest.busy >= threads or total * nests.processor.hertz < nests.processor.fork:
         return costs
     used = nest.busy / threads
     around = next(each for each in nests.root.inner or [nest] if nest is nests.root or nest in each.walk())
@@ -104,7 +104,7 @@ def _forks(nest: Nest, processor: Processor) -> Iterator[Cost]:
         if inner.loop is not None and inner.threads > nest.threads:
             times = inner.runs / inner.steps
             reason = f"`{inner.loop.var.name}` wakes the threads " + (f"{times:,.0f} times" if times > 1 else "once")
-            seconds = times * timing.FORK * math.log2(inner.threads) / processor.hertz
+            seconds = times * processor.fork * math.log2(inner.threads) / processor.hertz
             yield Cost("starting threads", seconds, inner.loop, reason, inner.loop)
 
 

@@ -23,7 +23,7 @@ from tekit.ir import index, values
 from tekit.ir.dtypes import INDEX
 from tekit.ir.expr import Const, Expr, Load, Var, loop_variable
 from tekit.ir.rewrite import loads, substitute, substituter
-from tekit.ir.stmt import Body, Buffer, Evaluate, For, If, Kernel, Let, Program, Stmt, Store, While
+from tekit.ir.stmt import Body, Buffer, Evaluate, For, If, Intrinsic, Kernel, Let, Program, Stmt, Store, While
 from tekit.ir.visit import children, walk
 from tekit.passes.unroll_short_loops import unroll_short_loops
 
@@ -44,6 +44,7 @@ class Statement:
     lanes: int  # that fit in a register
     share: float  # of its copies that the guards let run
     guards: tuple[Expr, ...]
+    is_instruction: bool  # the processor does all of its arithmetic in one
 
     @property
     def lane(self) -> Var | None:
@@ -91,6 +92,7 @@ class _Context:
     lanes: int = 1
     share: float = 1
     guards: tuple[Expr, ...] = ()
+    is_instruction: bool = False
 
 
 class Nests:
@@ -145,6 +147,8 @@ class Nests:
                     guards = (*context.guards, condition)
                     self._add(then, nest, replace(context, share=context.share * share, guards=guards))
                     self._add(otherwise, nest, replace(context, share=context.share * (1 - share)))
+                case Intrinsic(_, inner, form) if form and self.processor.features.issuperset(form.features):
+                    self._add(inner, nest, replace(context, is_instruction=True))
                 case While():
                     self._add_rolled(None, _UNKNOWN_STEPS, stmt.body, nest, context)
                 case Kernel(_, threads):
@@ -156,9 +160,8 @@ class Nests:
         expand = substituter(at.lets)
         target = values.load(stmt.buffer, [expand(each) for each in stmt.indices]) if type(stmt) is Store else None
         written = target if isinstance(target, Load) else None
-        return Statement(
-            stmt, expand(stmt.value), written, at.unrolled, at.vector, at.width, at.lanes, at.share, at.guards
-        )
+        loops = at.unrolled, at.vector, at.width, at.lanes
+        return Statement(stmt, expand(stmt.value), written, *loops, at.share, at.guards, at.is_instruction)
 
     def _add_loop(self, loop: For, nest: Nest, context: _Context) -> None:
         steps = self._steps[loop.var] = self.number(substitute(loop.extent, context.lets))
@@ -168,10 +171,16 @@ class Nests:
         if kind == "vectorized" or (context.vector is None and self._is_vectorized_by_llvm(loop, steps, context)):
             lanes = lanes_per_register(loop, self.processor.vector_bytes)
             self._add(loop.body, nest, replace(context, vector=loop, width=int(steps), lanes=lanes))
-        elif all(self._kinds[each] not in ("serial", "parallel") for each in walk([loop]) if type(each) is For):
+        elif self._is_straight(loop):
             self._add(loop.body, nest, replace(context, unrolled={**context.unrolled, loop.var: int(steps)}))
         else:
             self._add_rolled(loop, steps, loop.body, nest, context)
+
+    def _is_straight(self, stmt: Stmt) -> bool:
+        """Whether it is written out with no loop, but for an edge's, which loop partitioning moves elsewhere."""
+        if isinstance(stmt, While) or (isinstance(stmt, For) and self._kinds[stmt] in ("serial", "parallel")):
+            return False
+        return all(map(self._is_straight, stmt.body if isinstance(stmt, If) else children(stmt)))
 
     def _add_rolled(self, loop: For | None, steps: float, body: Body, nest: Nest, context: _Context) -> None:
         threads, busy = nest.threads, nest.busy
@@ -179,7 +188,8 @@ class Nests:
             threads = self.processor.threads
             own = math.ceil(steps / threads)
             steps, busy = own, steps / own
-        inner = Nest(loop, steps, nest.runs * context.share * steps, threads, busy)
+        starts = nest.runs * context.share * math.prod(context.unrolled.values())
+        inner = Nest(loop, steps, starts * steps, threads, busy)
         nest.inner.append(inner)
         self._add(body, inner, _Context({}, context.lets))
 

@@ -27,7 +27,6 @@ ISSUE = 0.2  # cycles to decode and start any instruction
 INDEX_DIVISION = 1.5
 LOOP_START = 6.0
 REORDER_WINDOW = 128  # instructions among which the core finds independent work
-FORK = 9000.0  # cycles to wake the threads and wait for the last
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +48,9 @@ class Processor:
     vector_bytes: int
     registers: int
     threads: int
+    features: frozenset[str] = frozenset()  # in LLVM's names
     hertz: float = 3.1e9
+    fork: float = 9000  # cycles to wake the threads and wait for the last
     caches: tuple[Cache, ...] = (
         Cache("L1", 32 << 10, "L2 traffic", 2.0, 1.5),
         Cache("L2", 512 << 10, "L3 traffic", 2.0, 8.0),
@@ -59,7 +60,8 @@ class Processor:
     @staticmethod
     def host() -> Processor:
         """This machine, with the threads that `tekit.set_num_threads` allows."""
-        return Processor(cpu.host().vector_bytes, cpu.host().vector_registers, cpu.get_num_threads())
+        machine = cpu.host()
+        return Processor(machine.vector_bytes, machine.vector_registers, cpu.get_num_threads(), machine.features)
 
     def lanes(self, dtype: str) -> int:
         """How many values of `dtype` fill a vector register. float16 is computed as float32."""

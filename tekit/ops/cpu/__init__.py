@@ -1,3 +1,3 @@
-"""The CPU's schedules. Importing a module registers its rules with `ops.schedule`."""
+"""The few operators with a CPU schedule of their own. Importing a module registers its rule with `ops.schedule`."""
 
-from tekit.ops.cpu import attention, convolution, generic, products, rows, sliding, summation, winograd
+from tekit.ops.cpu import attention, sliding, winograd

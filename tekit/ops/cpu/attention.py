@@ -6,11 +6,12 @@ so neither keys nor values are packed, and the softmax needs no sum across lanes
 
 from __future__ import annotations
 
+from tekit.auto.cpu.loops import unroll_and_vectorize
+from tekit.auto.sizing import size
 from tekit.ops.attention import QUERY_GROUP
 from tekit.ops.cpu import machine
-from tekit.ops.cpu.loops import unroll_and_vectorize
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import knob, size
+from tekit.ops.sizing import knob
 from tekit.te import Schedule, Stage, Tensor
 from tekit.tune import Config
 

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
+from tekit.auto.cpu.loops import Tiling, parallelize_outer, tile_loops, unroll_and_vectorize
+from tekit.auto.sizing import ceil_div, even_part, size, trip_count
+from tekit.ir.dtypes import size_of
 from tekit.ops.cpu import machine
-from tekit.ops.cpu.generic import any_stage
-from tekit.ops.cpu.loops import Tile, parallelize_outer, reduce_tiles, unroll_and_vectorize
-from tekit.ops.cpu.tiles import MatrixView, pack
+from tekit.ops.cpu.tiles import in_panels
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import ceil_div, even_part, knob, size, trip_count
-from tekit.te import Schedule, Stage, Tensor
+from tekit.ops.sizing import knob
+from tekit.te import Operation, Schedule, Stage, Tensor
 from tekit.tune import Config
 
 _MOST_UNROLLED = 240  # multiply-adds or comparisons for one patch
 
 
-@rule("cpu", "depthwise_conv2d", "pool2d")
+Tile = Mapping[int, int]  # each dimension's number with the patch's side along it; the last named is the vector's
+
+
+def _has_several_windows(op: Operation) -> bool:
+    return size(op.attrs["window"].output) > 1
+
+
+@rule("cpu", "depthwise_conv2d", "pool2d", when=_has_several_windows)
 def sliding(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     """A patch of windows stays in registers, with vectors along the last dimension."""
     layout, window, padded = (result.op.attrs[name] for name in ("layout", "window", "data"))
-    if size(window.output) == 1:
-        s[padded].compute_inline()
-        any_stage(s, cfg, result, last)
-        return
     taps, lanes = size(window.kernel), machine.lanes(result.dtype)
     threads = machine.threads(size(result.shape) * (taps + 2 * machine.STREAMING) / lanes)
     overlap = taps / size(window.stride) if layout.name != "NCHW" else 0
@@ -40,11 +45,20 @@ def sliding(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
         if _is_maximum(result) and shares_rows and steps * taps <= _MOST_UNROLLED:
             _row_by_row(s, result, last, tile, threads)
             return
-        sums = reduce_tiles(s, result, last, tile, threads)
+        sums = _in_patches(s, result, last, tile, threads)
     for axis in reversed(sums.op.reduce_axis):
         steps *= trip_count([axis])
         if steps <= _MOST_UNROLLED:
             sums.unroll(axis)
+
+
+def _in_patches(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads: int) -> Stage:
+    """Keep a patch of results in registers through all its steps, and return the stage that does so."""
+    sums = s[s.cache_write(result, "local") if last is result else result]
+    tile_loops(s[last], Tiling(tile, "a patch of windows stays in registers, and shares its loads", [sums]), threads)
+    sums.reorder(*sums.op.reduce_axis, *sums.op.axis)
+    unroll_and_vectorize(sums, *[sums.op.axis[at] for at in tile])
+    return sums
 
 
 def _is_maximum(result: Tensor) -> bool:
@@ -53,13 +67,13 @@ def _is_maximum(result: Tensor) -> bool:
 
 def _conflicts_in_cache(images: Tensor) -> bool:
     """Whether NHWC pixels lie a multiple of 4 KiB apart, so that they compete for one set of the cache."""
-    return size(images.shape[-1:]) * machine.bytes_of(images.dtype) % 4096 == 0
+    return size(images.shape[-1:]) * size_of(images.dtype) % 4096 == 0
 
 
 def _row_by_row(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads: int) -> None:
     """Reduce each row of a window first. Once unrolled, a row that two windows share is computed just once."""
     rows = s[s.rfactor(result, result.op.reduce_axis[0], 0)]
-    sums = reduce_tiles(s, result, last, tile, threads)
+    sums = _in_patches(s, result, last, tile, threads)
     sums.unroll(sums.op.reduce_axis[0])
     rows.compute_at(sums, sums.op.axis[min(tile)])
     *others, lane = rows.op.axis
@@ -101,12 +115,12 @@ def _from_a_copy(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads:
     batch, height, _, channels = (size([extent]) for extent in result.shape)
     # As many channels as let the rows under a window stay in the nearest cache.
     line = machine.line(result.dtype)
-    channel_bytes = size([padded.shape[2]]) * machine.bytes_of(padded.dtype)  # of one channel of one row
-    fitting = min(machine.NEAREST_CACHE // size([window.kernel[0], channel_bytes, line]), channels // line)
+    channel_bytes = size([padded.shape[2]]) * size_of(padded.dtype)  # of one channel of one row
+    fitting = min(machine.cache_size(1) // size([window.kernel[0], channel_bytes, line]), channels // line)
     lines = max([count for count in (1, 2, 4, 8) if count <= fitting], default=1)
     width = max(line * lines, tile[3])
     # Threads take bands of their own. Sharing out the channels would have them write to the same lines of the cache.
-    most = machine.CACHE // 2 // size([window.stride[0], channel_bytes, width])
+    most = machine.cache_size(2) // 4 // size([window.stride[0], channel_bytes, width])
     ways = threads // math.gcd(batch, threads) if height >= 3 * threads else 1
     rows = even_part(height, most, ways)
     n, h, w, c = stage.op.axis
@@ -121,6 +135,7 @@ def _from_a_copy(s: Schedule, result: Tensor, last: Tensor, tile: Tile, threads:
     s[padded].vectorize(s[padded].split(padded.op.axis[3], width)[1])
     weights = result.op.attrs.get("weights")
     if weights is not None and size(weights.shape[3:]) == 1 and _conflicts_in_cache(result):
-        pack(s, weights, sums.op.output(0), MatrixView([0, 1, 3], [2]), tile[3])
+        packed = s[in_panels(s, s.cache_read(weights, "global", [sums.op]), [0, 1, 3], 2, tile[3])]
+        packed.vectorize(packed.op.axis[-1])
     parallelize_outer(stage, {n: batch, band: ceil_div(height, rows), block: ceil_div(channels, width)}, threads)
     return sums

@@ -5,11 +5,17 @@ from __future__ import annotations
 import itertools
 import math
 
+from tekit.auto.cpu.loops import fused, tile_loops, unroll_and_vectorize
+from tekit.auto.cpu.pointwise import pointwise
+from tekit.auto.cpu.tiles import register_tile
+from tekit.auto.model.processor import Processor
+from tekit.auto.sizing import ceil_div, size
+from tekit.ir.dtypes import size_of
+from tekit.ops.checks import known
 from tekit.ops.cpu import machine
-from tekit.ops.cpu.loops import fused, schedule_injective, unroll_and_vectorize
-from tekit.ops.cpu.tiles import MatrixView, in_panels, sum_in_registers, unroll_steps
+from tekit.ops.cpu.tiles import in_panels
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import ceil_div, knob, size
+from tekit.ops.sizing import knob
 from tekit.te import Schedule, Stage, Tensor
 from tekit.tir import IterVar
 from tekit.tune import Config
@@ -23,16 +29,17 @@ def winograd(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     tiles, outputs, channels = (size([extent]) for extent in (*M.shape[2:], V.shape[3]))
     lanes = machine.lanes(M.dtype)
     threads = machine.threads(size(M.shape) * channels / lanes)
-    height, width = machine.register_tile(cfg, tiles, outputs, M.dtype, channels)
+    best = register_tile(Processor.host(), tiles, ceil_div(outputs, lanes), channels)
+    height = knob(cfg, "rows", range(1, min(tiles, 14) + 1), best.height)
+    width = lanes * knob(cfg, "vectors", range(1, min(ceil_div(outputs, lanes), 6) + 1), best.vectors)
     strips, ways = _partition_work(cfg, ceil_div(tiles, height), ceil_div(outputs, width), U, threads)
 
     # The products. A panel of filters meets each of the block's strips of tiles in turn.
-    sums = sum_in_registers(s, M, MatrixView([2], [3]), height, width)
-    unroll_steps(s[sums], cfg)
-    down, across, row, column = MatrixView([2], [3]).tile(s[M], height, width)
+    sums = _in_registers(s, cfg, M, height, width)
+    down, across, row, column = s[M].tile(*M.op.axis[2:], height, width)
     s[M].reorder(across, *s[M].op.axis[:2], down)
     unroll_and_vectorize(s[M], row, column)
-    s[sums].compute_at(s[M], down)
+    sums.compute_at(s[M], down)
 
     # The output, and its transform.
     stage = s[last]
@@ -57,13 +64,13 @@ def winograd(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     if layout.name == "NHWC" or layout.block:
         s[padded].compute_inline()
     else:
-        schedule_injective(s, padded)
+        tile_loops(s[padded], pointwise(s[padded], Processor.host()), threads)
     # A transform touches one line of each of the matrices, which must not all fall in the same set of the cache.
     for each in s[V], s[M]:
         each.storage_align(each.op.axis[1], 2 * machine.line(M.dtype), machine.line(M.dtype))
 
     # The filters' transform, written straight into panels.
-    filters = s[in_panels(s, U, MatrixView([0, 1, 2], [3]), width)]
+    filters = s[in_panels(s, U, [0, 1, 2], 3, width)]
     panel, i, j, channel, column = filters.op.axis
     filters.reorder(channel, column, i, j)
     _transform(filters, s[Gg], column, i, j, lanes)
@@ -72,12 +79,24 @@ def winograd(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
         filters.parallel(panel)
 
 
+def _in_registers(s: Schedule, cfg: Config, M: Tensor, height: int, width: int) -> Stage:
+    """The stage that holds a tile of the products' sums."""
+    s[M].tile(*M.op.axis[2:], height, width)
+    sums = s[s.cache_write(M, "local")]
+    (channel,), (*_, row, column) = sums.op.reduce_axis, sums.op.axis
+    sums.reorder(channel, row, column)
+    unroll_and_vectorize(sums, row, column)
+    divisors = [count for count in (1, 2, 3, 4, 8) if (known(channel.range.extent) or 1) % count == 0]
+    sums.unroll(sums.split(channel, knob(cfg, "unroll", divisors, max(each for each in divisors if each <= 4)))[1])
+    return sums
+
+
 def _partition_work(cfg: Config, strips: int, panels: int, U: Tensor, threads: int) -> tuple[int, int]:
     """How many strips of tiles make a block, and how many ways a block's output channels are shared among threads.
 
     Each block fetches all the filters again, and each way transforms the block's tiles again.
     """
-    megabytes = size(U.shape) * machine.bytes_of(U.dtype) / 2**20
+    megabytes = size(U.shape) * size_of(U.dtype) / 2**20
     fetch = 0.15 if megabytes < 6 else 0.4 if megabytes < 12 else 1.5  # in the time of one strip's products
 
     def time(choice: tuple[int, int]) -> float:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tekit import te
+from tekit.auto.sizing import size
 from tekit.ops.gpu.grids import SHARED_BYTES, most_threads
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import knob, size
+from tekit.ops.sizing import knob
 from tekit.te import Schedule, Stage, Tensor
 from tekit.tir import IterVar
 from tekit.tune import Config

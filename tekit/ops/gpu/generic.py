@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from tekit import te
+from tekit.auto.accesses import has_fixed_bounds
+from tekit.auto.sizing import size, trip_count
 from tekit.ops.gpu.grids import (
     ENOUGH_THREADS,
     THREADS,
@@ -13,7 +15,7 @@ from tekit.ops.gpu.grids import (
     schedule_injective,
 )
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import has_fixed_bounds, knob, reads, size, trip_count
+from tekit.ops.sizing import knob, reads
 from tekit.te import ComputeOp, Schedule, Stage, Tensor
 from tekit.tune import Config
 

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tekit import te
+from tekit.auto.sizing import ceil_div, even_part, size
 from tekit.ops.aliases import Extent
 from tekit.ops.checks import known
-from tekit.ops.sizing import ceil_div, even_part, knob, size
+from tekit.ops.sizing import knob
 from tekit.runtime.target import Target
 from tekit.te import Schedule, Stage, Tensor
 from tekit.tir import IterVar

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from tekit.auto.sizing import even_part, size, trip_count
 from tekit.ops.gpu.generic import any_stage
 from tekit.ops.gpu.grids import SHARED_BYTES, schedule_injective, tile, tile_knobs
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import even_part, knob, reads, size, trip_count
+from tekit.ops.sizing import knob, reads
 from tekit.te import Schedule, Tensor
 from tekit.tune import Config
 

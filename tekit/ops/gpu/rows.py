@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tekit import te
+from tekit.auto.sizing import size
 from tekit.ops.gpu.grids import SHARED_BYTES, WARP, most_threads
 from tekit.ops.rows import SIDE_BY_SIDE, RowRule, Rows, feeds_a_reduction
 from tekit.ops.scheduling import row_rules
-from tekit.ops.sizing import can_regroup, is_read_once, size
+from tekit.ops.sizing import can_regroup, is_read_once
 from tekit.te import ComputeOp, Operation, Schedule, Stage
 from tekit.tir import IterVar
 

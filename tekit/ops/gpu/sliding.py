@@ -11,10 +11,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tekit.auto.sizing import even_part, size, trip_count
 from tekit.ops.gpu.generic import any_stage
 from tekit.ops.gpu.grids import SHARED_BYTES, WARP, Side, Tiled, schedule_injective, tile, tile_knobs
 from tekit.ops.scheduling import rule, shape_of
-from tekit.ops.sizing import even_part, knob, size, trip_count
+from tekit.ops.sizing import knob
 from tekit.te import Schedule, Tensor
 from tekit.tir import IterVar
 from tekit.tune import Config

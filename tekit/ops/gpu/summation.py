@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tekit import te
+from tekit.auto.sizing import size
 from tekit.ops.gpu.grids import ENOUGH_THREADS, bind_to_threads, in_local_memory, most_threads
 from tekit.ops.gpu.products import finish
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import size
 from tekit.te import Schedule, Stage, Tensor
 from tekit.tune import Config
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from tekit.auto.sizing import size
 from tekit.ops.gpu.grids import bind_to_threads
 from tekit.ops.gpu.products import finish, product
 from tekit.ops.scheduling import rule
-from tekit.ops.sizing import size
 from tekit.te import Schedule, Tensor
 from tekit.tune import Config
 
