@@ -12,8 +12,9 @@ from tekit.auto.sizing import long_dimensions, trip_count, typical, unclamped
 from tekit.dsl.associativity import counterexample
 from tekit.dsl.axes import IterVar
 from tekit.dsl.tensor import ComputeOp, Operation
+from tekit.ir import index
 from tekit.ir.evaluate import evaluate
-from tekit.ir.expr import Expr, Load, Var, is_static
+from tekit.ir.expr import Expr, Load, Op, Var, is_static
 from tekit.ir.rewrite import loads, substitute
 from tekit.ir.stmt import Buffer
 
@@ -39,8 +40,14 @@ def stride(read: Load, var: Var) -> int | None:
 
 def contiguous_reads(reads: Iterable[Load], var: Var) -> int:
     """How many of `reads` run through memory with `var`, less those that jump."""
-    strides = [stride(read, var) for read in reads]
+    strides = [stride(read, var) for read in reads if not _is_in_long_runs(read, var)]
     return sum(1 if step is not None and abs(step) <= 2 else -1 for step in strides if step != 0)
+
+
+def _is_in_long_runs(read: Load, var: Var) -> bool:
+    """Whether many neighbouring steps read one element, as the outputs of a group do in `X[o // 32]`."""
+    atoms = [atom for at in read.args for atom in index.terms_of(at)[0] if var in atom.free]
+    return all(type(atom) is Op and atom.name == "floordiv" and atom.args[1].lo >= 8 for atom in atoms)
 
 
 def long_axes(axes: Iterable[IterVar]) -> list[IterVar]:

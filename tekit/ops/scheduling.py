@@ -95,6 +95,7 @@ def schedule(
     target = Target.of(target)
     family = _FAMILIES[target.kind.name]
     s = te.create_schedule(tensor)
+    config = config or tune.logged_config(s.outputs, target)  # from a search of this whole definition
     ops = [stage.origin_op for stage in s.stages if not isinstance(stage.op, te.PlaceholderOp)]
     if family in _AUTOMATIC:
         with target, config or nullcontext():

@@ -120,7 +120,10 @@ class Reduction:
             likely = [even_part(self.extents[at], most), even_part(self.extents[at], most // 2)]
             sides[at] = self.decisions.pick(name, likely, range(1, 9))
             room = max(room // sides[at], 1)
-        count = self.decisions.pick("vectors", [even_part(vectors, min(room, 4))], (1, 2, 4, 8))
+        likely = [even_part(vectors, min(room, 4))]
+        if any(stride(read, self.op.axis[column].var) is None for read in self.reads):
+            likely += [2, 1]  # a narrower tile may stay within one quotient
+        count = self.decisions.pick("vectors", likely, (1, 2, 4, 8))
         return sides | {column: count * self.lanes}
 
     def _in_runs(self, sums: Stage, sides: dict[int, int], run: int) -> Tiling:
