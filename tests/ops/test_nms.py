@@ -166,6 +166,7 @@ def test_refusals(boxes, counts, options, words):
 def test_the_template_verifies_against_the_definition(target):
     with tekit.Target(target), tekit.tune.Config() as config:
         s, args = ops.templates.nms((2, 45, 6), 0.2)
-    assert set(config.knobs) == {"cpu": {"digit_bits", "lanes", "band_cost"}, "sim": {"sort_threads", "tile"}}[target]
+    knobs = {"cpu": {"digit_bits", "lanes", "band_cost", "nms.parallel"}, "sim": {"sort_threads", "tile"}}
+    assert set(config.knobs) == knobs[target]
     inputs = {args[0]: scene(np.random.default_rng(3), 2, 45), args[1]: np.array([45, 20], "int32")}
     assert tekit.verify(s, args, target, inputs=inputs).exact

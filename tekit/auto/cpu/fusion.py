@@ -23,7 +23,7 @@ from tekit.dsl.stage import Stage
 from tekit.dsl.tensor import ComputeOp
 from tekit.ir.dtypes import size_of
 
-_WINDOW = 4  # about how many rows of a stage are alive while it slides
+_WINDOW = 6  # about how many rows of a stage are alive while it slides
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,8 @@ class Fusion:
     """The side of a tile along each of the sink's axes that is cut, and the axis that windows slide along."""
 
     sides: Mapping[int, int]
-    sliding: int | None = None
+    sliding: int | None
+    has_halo: bool
 
     def extents(self, op: ComputeOp, group: Group) -> list[int]:
         """About how much of a stage one tile needs."""
@@ -58,8 +59,8 @@ def plan_fusion(
     last = long_dimensions(group.sink.shape)[-1]
     stencil = min([axis for axis in group.shared if axis in group.overlapping and axis != last], default=None)
     first, second = (cache.size >> 10 for cache in processor.caches[:2])
-    likely = [second // 2, first, 0] if stencil is not None else [first, second // 2, 4 * second]
-    kib = decisions.pick("tile_kib", likely, (0, 16, 64, 128, 512, 1024))
+    likely = [second, second // 4, 0] if stencil is not None else [first, 4 * second, 16 * second]
+    kib = decisions.pick("tile_kib", likely, (0, 16, 32, 64, 128, 256, 512, 1024))
     if not kib:
         return None
     room = (kib << 10) / point_bytes
@@ -68,7 +69,7 @@ def plan_fusion(
         sliding = stencil if decisions.pick("slide", [True, False]) else None
         sides = {axis: 1 for axis in extents if axis < stencil}
         ways = ceil_div(threads, size(extents[axis] for axis in sides))
-        band = decisions.pick("band", [32, 16] if sliding is None else [128], (8, 16, 32, 64, 128, 256))
+        band = decisions.pick("band", [16, 32] if sliding is None else [128], (8, 16, 32, 64, 128, 256))
         sides[stencil] = even_part(extents[stencil], band, ways)
         room /= _WINDOW if sliding is not None else sides[stencil]
     # The tile takes in whole axes from the innermost outwards, until it is full.
@@ -79,7 +80,7 @@ def plan_fusion(
         if side < extents[axis] or any(other > axis for other in sides):
             sides[axis] = side
         room /= min(side, extents[axis])
-    return Fusion(dict(sorted(sides.items())) or {min(extents): extents[min(extents)]}, sliding)
+    return Fusion(dict(sorted(sides.items())) or {min(extents): extents[min(extents)]}, sliding, stencil is not None)
 
 
 def fuse(sink: Stage, members: Sequence[Stage], fusion: Fusion, step: int, threads: int) -> dict[IterVar, int]:
@@ -107,4 +108,9 @@ def fuse(sink: Stage, members: Sequence[Stage], fusion: Fusion, step: int, threa
     with because(sink, "a window slides down the tile, so that no row is computed twice"):
         for member in members if rows else ():
             member.store_at(sink, tile)
+    with because(sink, "each row starts a line of the cache, and rows fall in different sets of it"):
+        for member in members if fusion.has_halo else ():
+            line = LINE // size_of(member.op.output(0).dtype)
+            if len(member.op.axis) > 1 and size(member.op.shape[-1:]) > 8 * line:
+                member.storage_align(member.op.axis[-2], 2 * line, line)
     return dict(loops)

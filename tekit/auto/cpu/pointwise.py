@@ -39,6 +39,17 @@ def pointwise(stage: Stage, processor: Processor, whole_from: int = 0) -> Tiling
     return Tiling({last: lanes}, f"`{op.name}` is written in order along `{name}`")
 
 
+def stencil_dimensions(stage: Stage) -> list[int]:
+    """Those along which the stage reads one tensor at several distances."""
+    reads, found = loads(inlined_body(stage)), []
+    for at in long_dimensions(stage.op.shape):
+        var = stage.op.axis[at].var
+        places = {(read.source, place) for read in reads for place in read.args if var in place.free}
+        if len(places) > len({source for source, _ in places}):
+            found.append(at)
+    return found
+
+
 def _runs_on(stage: Stage, body: Sequence[Expr], outer: int, last: int) -> bool:
     """Whether every read goes straight on from the end of a row to the next step of dimension `outer`."""
     op = stage.op

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from tekit.auto.accesses import can_regroup, has_fixed_bounds, is_read_once, long_axes, points
 from tekit.auto.contractions import Contraction
 from tekit.auto.cpu.blocking import Blocking
-from tekit.auto.cpu.fusion import fuse, plan_fusion
+from tekit.auto.cpu.fusion import Fusion, fuse, plan_fusion
 from tekit.auto.cpu.loops import Tiling, tile_loops
 from tekit.auto.cpu.matrices import ranked_matrices
-from tekit.auto.cpu.pointwise import pointwise
+from tekit.auto.cpu.pointwise import pointwise, stencil_dimensions
 from tekit.auto.cpu.products import schedule_product
 from tekit.auto.cpu.reductions import Reduction
 from tekit.auto.decisions import Decisions, because
@@ -32,6 +32,7 @@ from tekit.lowering.inline import inlined_body
 
 _CLOSE = 1.3  # a first guess that is within this factor of the best is worth a trial
 _SEGMENTS = 16
+_FEWEST_NEW_ROWS = 2  # at each step of a sliding window
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,7 @@ class _Sketch:
     def __init__(self, s: Schedule, group: Group, processor: Processor, decisions: Decisions) -> None:
         self.s, self.group, self.processor, self.decisions = s, group, processor, decisions
         self.threads = self._threads()
+        self._rows: int | None = None
 
     def apply(self) -> None:
         s, group = self.s, self.group
@@ -70,11 +72,28 @@ class _Sketch:
                 stage, tiling = self._reduce(reductions[op], stage, extents, threads, nested.get(reductions[op]))
             else:
                 tiling = pointwise(stage, self.processor, fusion.whole_from(op, group) if fusion else 0)
+                tiling = self._with_rows(op, tiling, fusion)
             loops = None
             if fusion and op is group.sink:
-                step = 1 if fusion.sliding is None else tiling.sides.get(fusion.sliding, 1)
+                step = max(tiling.sides.get(fusion.sliding or 0, 1), _FEWEST_NEW_ROWS)
                 loops = fuse(stage, [s[each] for each in stored], fusion, step, self.threads)
             tile_loops(stage, tiling, threads, loops)
+
+    def _with_rows(self, op: ComputeOp, tiling: Tiling, fusion: Fusion | None) -> Tiling:
+        """A few rows of a stencil at once, which then share their loads and whatever is inlined."""
+        if len(tiling.sides) != 1 or tiling.joined or not (stencil := stencil_dimensions(self.s[op])):
+            return tiling
+        if stencil[0] in tiling.sides:
+            return tiling
+        if self._rows is None:
+            self.decisions.prefix = ""
+            self._rows = self.decisions.pick("stencil_rows", [4, 2, 1])
+        # Where a window slides, the first new row must start a tile, and a halo is usually even.
+        is_slid = fusion is not None and fusion.sliding is not None and op is not self.group.sink
+        rows = min(self._rows, 2) if is_slid else self._rows
+        if rows == 1:
+            return tiling
+        return Tiling({stencil[0]: rows, **tiling.sides}, f"{rows} rows of `{op.name}` at a time share what they read")
 
     def _threads(self) -> int:
         """All of them, if the work is much longer than it takes to wake them."""

@@ -24,6 +24,7 @@ from tekit.ir.rewrite import loads, nodes
 from tekit.ir.stmt import Buffer, For
 
 _SHARPNESS = 6
+_UNALIGNED = 1.5  # about every other such vector lies in two lines of the cache
 _MOST_PROMOTED = 64  # vectors; more accumulators than this stay in memory
 _PYTHON_CALL = 50_000.0  # cycles
 _ONE_INSTRUCTION = {"floor", "ceil", "trunc", "round", "rint", "copysign"}
@@ -48,6 +49,8 @@ class Block:
         if accumulating:
             self._add_spills(accumulating)
             self._add_chain(max(accumulating, key=_chain))
+        elif nest.block:
+            self._add_pressure()
         if nest.block:
             reason = f"`{nest.block[0].stmt.origin.stage}` takes {self._instructions:,.0f} instructions a step"
             self._charge("decoder", "loop overhead", self._instructions * timing.ISSUE, nest.block[0], reason)
@@ -84,7 +87,7 @@ class Block:
             return False
         stores = [each for each in self._nest.block if each.target is not None and each.target.source is target.source]
         is_carried = all(each.target in set(loads([each.value])) for each in stores)  # no step starts afresh
-        return is_carried and statement.copies(target.free) <= _MOST_PROMOTED
+        return is_carried and not statement.is_a_loop and statement.copies(target.free) <= _MOST_PROMOTED
 
     def _add_statement(self, statement: Statement) -> None:
         fresh = {node: share for node, share in _reached(statement).items() if node not in self._seen}
@@ -131,6 +134,8 @@ class Block:
         cycles = timing.STORE if is_store else timing.LOAD
         count = self._distinct_copies(statement, offset, stride) * share
         unit, verb = ("stores", "written") if is_store else ("loads", "read")
+        if stride == 1 and not _is_aligned(offset, lane, min(statement.lanes, statement.width)):
+            cycles *= _UNALIGNED
         self._charge(unit, "loads and stores", count * cycles, statement, f"`{buffer.name}` is {verb}", buffer)
         self._instructions += count
         if stride in (0, 1) or statement.is_instruction:
@@ -149,6 +154,8 @@ class Block:
     def _distinct_copies(statement: Statement, offset: Expr, stride: int | None) -> float:
         """Unrolled copies that touch the same place share one instruction, as neighbouring windows do."""
         copies = statement.copies(offset.free)
+        if statement.is_a_loop and stride:
+            return statement.copies(statement.value.free | offset.free)
         if copies == 1 or stride is None:
             return copies
         terms = progressions(offset, statement.unrolled)
@@ -172,6 +179,14 @@ class Block:
             cycles = updates * (2 * timing.LATENCY + spilled * (timing.LOAD + timing.STORE))
             self._charge("stores", "register spills", cycles, first, reason, buffer)
 
+    def _add_pressure(self) -> None:
+        """Values that wait for a later reader, once the registers are full, go to the stack and back."""
+        block = [each for each in self._nest.block if each.vector and each.copies(each.value.free) == 1]
+        if spilled := _spilled([each.value for each in block], self._nests.processor.registers):
+            reason = f"{spilled} values of `{block[0].stmt.origin.stage}` wait on the stack for their next use"
+            cycles = spilled * (timing.LOAD + timing.STORE) * block[0].share
+            self._charge("stores", "register spills", cycles, block[0], reason)
+
     def _add_chain(self, statement: Statement) -> None:
         assert self._counter is not None and statement.target is not None
         # The chains of a short loop overlap with those of the next.
@@ -179,6 +194,11 @@ class Block:
         name = statement.target.source.name
         reason = f"each step of `{self._counter.name}` waits for the last one's update of `{name}`"
         self._charge("chain", "latency", _chain(statement) * exposed, statement, reason, statement.target.source)
+
+
+def _is_aligned(offset: Expr, lane: Var | None, lanes: int) -> bool:
+    terms, constant = index.terms_of(offset)
+    return all(step % lanes == 0 for step in (constant, *[terms[atom] for atom in terms if atom is not lane]))
 
 
 def _reached(statement: Statement) -> dict[Expr, float]:
@@ -191,6 +211,30 @@ def _reached(statement: Statement) -> dict[Expr, float]:
         for arg in node.args:
             shares[arg] = min(shares.get(arg, 0) + shares[node] / (2 if is_even else 1), statement.share)
     return shares
+
+
+def _spilled(values: list[Expr], registers: int) -> int:
+    """How many values are made while the registers are full, if these are worked out in order, operands first."""
+    order: dict[Expr, None] = {}
+
+    def visit(node: Expr) -> None:
+        if node.reads and node not in order:
+            for arg in () if type(node) is Load else node.args:
+                visit(arg)
+            order[node] = None
+
+    for value in values:
+        visit(value)
+    last_reader = {arg: node for node in order for arg in node.args}
+    live, spilled = set(), 0
+    for node in order:
+        live -= {arg for arg in node.args if last_reader[arg] is node}
+        if len(live) >= registers - 2:
+            spilled += 1
+            live.remove(max(live, key=lambda each: each.order))
+        if node in last_reader:
+            live.add(node)
+    return spilled
 
 
 def _chain(statement: Statement) -> float:

@@ -27,6 +27,7 @@ from tekit.ir.stmt import Body, Buffer, Evaluate, For, If, Intrinsic, Kernel, Le
 from tekit.ir.visit import children, walk
 from tekit.passes.unroll_short_loops import unroll_short_loops
 
+_MOST_WRITTEN_OUT, _MOST_STRIPS = 4, 16
 _UNKNOWN_STEPS = 16  # of a loop whose length data decides
 _LONGEST_COUNTED = 1 << 31
 
@@ -49,6 +50,11 @@ class Statement:
     @property
     def lane(self) -> Var | None:
         return self.vector.var if self.vector else None
+
+    @property
+    def is_a_loop(self) -> bool:
+        """Whether its vectors are so many that they stay a loop, whose copies share nothing."""
+        return self.width > _MOST_STRIPS * self.lanes
 
     @property
     def expressions(self) -> list[Expr]:
@@ -142,9 +148,7 @@ class Nests:
                 case For():
                     self._add_loop(stmt, nest, context)
                 case If(condition, then, otherwise):
-                    condition = substitute(condition, context.lets)
-                    share = math.prod(self._share(part, context) for part in values.conjuncts(condition))
-                    guards = (*context.guards, condition)
+                    share, guards = self._share_of(condition, context), (*context.guards, condition)
                     self._add(then, nest, replace(context, share=context.share * share, guards=guards))
                     self._add(otherwise, nest, replace(context, share=context.share * (1 - share)))
                 case Intrinsic(_, inner, form) if form and self.processor.features.issuperset(form.features):
@@ -171,8 +175,17 @@ class Nests:
         if kind == "vectorized" or (context.vector is None and self._is_vectorized_by_llvm(loop, steps, context)):
             lanes = lanes_per_register(loop, self.processor.vector_bytes)
             self._add(loop.body, nest, replace(context, vector=loop, width=int(steps), lanes=lanes))
+        elif self._is_straight(loop) and _shares_arithmetic(loop, steps):
+            for step in range(int(steps)):
+                self._add(loop.body, nest, replace(context, lets={**context.lets, loop.var: index.number(step)}))
         elif self._is_straight(loop):
             self._add(loop.body, nest, replace(context, unrolled={**context.unrolled, loop.var: int(steps)}))
+        elif kind == "serial" and len(loop.body) == 1 and type(guard := loop.body[0]) is If and not guard.otherwise:
+            # Only the steps that pass the guard touch memory, as the new rows of a sliding window do.
+            steps *= self._share_of(guard.condition, context)
+            self._add_rolled(
+                loop, max(steps, 1), guard.body, nest, replace(context, share=context.share * min(steps, 1))
+            )
         else:
             self._add_rolled(loop, steps, loop.body, nest, context)
 
@@ -209,8 +222,14 @@ class Nests:
                     return False
         return True
 
+    def _share_of(self, condition: Expr, context: _Context) -> float:
+        parts = values.conjuncts(substitute(condition, context.lets))
+        return math.prod(self._share(part, context) for part in parts)
+
     def _share(self, condition: Expr, context: _Context) -> float:
         """How often a guard holds, by the explorer's own count. A vector runs if its first lane does."""
+        if type(condition) is Const:
+            return float(condition.value)
         if condition.reads:
             return 0.5
         if not all(var.role == "loop" and 0 <= var.lo <= var.hi < _LONGEST_COUNTED for var in condition.free):
@@ -229,3 +248,11 @@ class Nests:
             except TooIntricate:
                 self._shares[key] = 1.0
         return self._shares[key]
+
+
+def _shares_arithmetic(loop: For, steps: float) -> bool:
+    """Whether a short unrolled loop holds a stencil, whose copies must be written out to see what they share."""
+    stores = [stmt for stmt in walk(loop.body) if isinstance(stmt, Store)]
+    sources = [read.source for store in stores for read in loads([store.value]) if loop.var in read.free]
+    accumulates = any(store.buffer in sources for store in stores)
+    return steps <= _MOST_WRITTEN_OUT and not accumulates and len(set(sources)) < len(sources)

@@ -7,6 +7,7 @@ outwards, for each cache. The program is taken to run again and again, so what f
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from dataclasses import dataclass, field
 from tekit.auto.model.costs import Cost
 from tekit.auto.model.footprints import Footprint, Progression, footprint, progressions
 from tekit.auto.model.nests import Nest, Nests, Statement
-from tekit.auto.model.processor import LINE, Cache
+from tekit.auto.model.processor import LINE, PAGE, Cache
 from tekit.ir import index
 from tekit.ir.dtypes import size_of
 from tekit.ir.expr import Expr, Load, Var
@@ -37,7 +38,7 @@ class _Stream:
     moving: dict[Var, float]
     touched: Footprint = field(init=False)  # while the loops taken in so far run
     misses: list[float] = field(default_factory=list)  # likewise, for each cache
-    jumps: float = 0  # the share of its lines that start a run which the prefetcher cannot follow
+    jumps: float = 0  # the share of its lines that the prefetcher does not fetch in time
     jumping: For | None = None
     repeating: dict[Cache, For | None] = field(default_factory=dict)  # the loop whose steps lose what they could share
 
@@ -97,7 +98,7 @@ class Traffic:
                 stream.moving[nest.loop.var] = nest.steps
                 stream.measure()
             if stream.jumping is None and stream.touched.runs > _STREAMS:
-                stream.jumps, stream.jumping = min(stream.touched.runs / stream.touched.lines, 1), nest.loop
+                stream.jumps, stream.jumping = _unforeseen(stream.touched), nest.loop
             growth = stream.touched.lines / before.lines
             for level, cache in enumerate(self._caches):
                 share = kept[level][stream]
@@ -148,9 +149,15 @@ class Traffic:
         return taps
 
 
+def _unforeseen(touched: Footprint) -> float:
+    """The prefetcher starts afresh on each run and on each page, and takes some lines to get ahead."""
+    run = max(touched.lines / touched.runs, 1)
+    return math.sqrt(min(run, PAGE / LINE)) / run
+
+
 def _reason(stream: _Stream, cache: Cache, misses: float) -> str:
     name, times = stream.buffer.name, misses / stream.touched.lines
-    if stream.jumping is not None and stream.jumps > 0.5:
+    if stream.jumping is not None and stream.jumps > 0.7:
         return (
             f"`{stream.jumping.var.name}` goes down a column of `{name}`, so each step needs a new line of {cache.name}"
         )
