@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -130,11 +130,7 @@ class _Meter:
         sites = [site for site in self.accesses.sites if site.stmt is stmt]
         requests = self._sum(self.requests, sites)
         active = self._sum(self.threads, sites) / requests if requests else launch.threads / launch.warps
-        kinds: Counter[str] = Counter()
-        used = nodes(expressions(stmt))
-        fused = set(map(_product_in, used))
-        for node in used:
-            kinds["free" if node in fused else _kind_of(node, stmt in self.vectorized)] += operations_of(node)
+        kinds = operations_by_kind(expressions(stmt), stmt in self.vectorized)
         for kind, count in kinds.items():
             if kind != "free":
                 yield kind, operations * count / kinds.total() / (1 if kind == "tensor" else active)
@@ -172,6 +168,16 @@ class _Meter:
         elements = counts.distinct([site for site in counts.sites if site.buffer is buffer and site.writes == writes])
         waves = launch.blocks / replace(launch, extents=wave).blocks
         return None if elements is None else elements * size_of(buffer.dtype) * waves
+
+
+def operations_by_kind(roots: Sequence[Expr], is_vectorized: bool) -> Counter[str]:
+    """The operations in some expressions, by the rate that they run at. Some are "free"."""
+    kinds: Counter[str] = Counter()
+    used = nodes(roots)
+    fused = set(map(_product_in, used))
+    for node in used:
+        kinds["free" if node in fused else _kind_of(node, is_vectorized)] += operations_of(node)
+    return kinds
 
 
 def _product_in(node: Expr) -> Expr | None:
