@@ -29,7 +29,8 @@ def count_flop(schedule: Schedule, sizes: Mapping[Var, float] | None = None) -> 
 
 
 def _count(op: ComputeOp, sizes: Mapping[Var, float]) -> float:
-    domain, meanings = Domain(), {var: values.const(value, var.type) for var, value in sizes.items()}
+    domain = Domain()
+    meanings: dict[Var, Expr] = {var: values.const(value, var.type) for var, value in sizes.items()}
 
     def known(expr: Expr) -> Expr | None:
         result = substituter(meanings)(expr)

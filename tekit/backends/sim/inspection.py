@@ -141,7 +141,9 @@ def _addresses(tracer: Tracer, stmt: Kernel | For, site: Site) -> Iterator[tuple
         return
     step = max(_CHUNK // each, 1)
     for start in range(0, count, step):
-        tasks, *inner = np.ix_(np.arange(start, min(start + step, count)), *[np.arange(extent_of(var)) for var in within])
+        tasks, *inner = np.ix_(
+            np.arange(start, min(start + step, count)), *[np.arange(extent_of(var)) for var in within]
+        )
         places = np.unravel_index(tasks, [extent_of(var) for var in across], order="F")
         point = dict(zip([*across, *within], [*places, *inner], strict=True))
         tasks, offsets, active = np.broadcast_arrays(tasks, evaluate(offset, point), evaluate(runs, point))
