@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,9 +67,11 @@ def _finite(value: Expr) -> Expr:
 @recursive
 def counterexample(reduce: Reduce, regrouped: bool) -> str | None:
     """Values whose result changes with their order, or with their grouping if that is asked, if any are found."""
-    combiner, has_init = reduce.combiner, bool(reduce.init)
-    if combiner.built_in:
-        return None
+    return None if reduce.combiner.built_in else _probe(reduce.combiner, bool(reduce.init), regrouped)
+
+
+@lru_cache(32)  # a search asks about one reducer for each schedule that it tries
+def _probe(combiner: Combiner, has_init: bool, regrouped: bool) -> str | None:
     operands = _draw(combiner)
     # A difference that comes from rounding changes with the precision. A real one does not.
     rough = _Evaluator(combiner, "float32").outcomes(operands, has_init, regrouped)

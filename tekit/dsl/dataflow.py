@@ -19,7 +19,7 @@ from tekit.ir import index, values
 from tekit.ir.expr import Cast, Expr, Load, Reduce, Var, is_static, loop_variable
 from tekit.ir.index import ZERO
 from tekit.ir.prove import holds
-from tekit.ir.rewrite import rebuild, rewriter, substitute, substituter
+from tekit.ir.rewrite import loads, rebuild, rewriter, substitute, substituter
 from tekit.ir.spans import static_bound
 
 
@@ -39,12 +39,16 @@ def copy_of(tensor: Tensor, scope: str, dtype: str) -> ComputeOp:
     return _derived(f"{tensor.name}.{scope}", None, axis, [values.cast(tensor(*axis), dtype)])
 
 
-def reading(op: ComputeOp, old: Tensor, new: Tensor) -> ComputeOp:
-    """`op`, reading `new` wherever it read `old`."""
+def reading(op: ComputeOp, old: Tensor, new: Tensor, number: int | None = None) -> ComputeOp:
+    """`op`, reading `new` wherever it read `old`, or just in the read of that `number`."""
+    reads = [read for read in loads(op.checked.body) if read.source is old]
+    if number is not None and number >= len(reads):
+        cause = f"`{op.name}` has no read of `{old.name}` with the number {number}."
+        raise ScheduleError(cause, f"Counted from 0, its reads are {', '.join(map(str, reads))}.")
 
     def redirect(node: Expr) -> Expr | None:
         match node:
-            case Load(source, at) if source is old:
+            case Load(source, at) if source is old and (number is None or node is reads[number]):
                 return values.cast(values.load(new, at), old.dtype)
             case Cast((Cast((Load(source) as wider,)) as narrowed,)) if source is new and narrowed.type == old.dtype:
                 return values.cast(wider, node.type)  # its value fits the narrow type, so it need not pass through that

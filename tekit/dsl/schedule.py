@@ -87,10 +87,13 @@ class Schedule(StageGraph):
 
     @primitive
     @recursive
-    def cache_read(self, tensor: Tensor, scope: str, readers: object, dtype: object = None) -> Tensor:
+    def cache_read(
+        self, tensor: Tensor, scope: str, readers: object, dtype: object = None, read: int | None = None
+    ) -> Tensor:
         """Make a copy of `tensor` in `scope`, which `readers` then read instead. Place it with compute_at.
 
-        The copy may have a wider `dtype`, to suit an instruction.
+        The copy may have a wider `dtype`, to suit an instruction. With `read`, it serves just that one of a reader's
+        different reads of `tensor`, counted from the left, so that `A[i, k] * A[j, k]` can have a copy for each.
         """
         source = self[tensor]
         tensor = tensor if isinstance(tensor, Tensor) else source.op.output(0)
@@ -111,8 +114,9 @@ class Schedule(StageGraph):
                 f"cannot cache `{tensor.name}` as {type}, which lacks some values of {tensor.dtype}.",
                 "A schedule may not change a result: use a wider type, or convert in the definition.",
             )
+        number = None if read is None else legality.count(read, "a read's number", 0)
         cache = dataflow.copy_of(tensor, known_scope(scope), type)
-        redirected = [dataflow.reading(stage.compute_op, tensor, cache.output(0)) for stage in stages]
+        redirected = [dataflow.reading(stage.compute_op, tensor, cache.output(0), number) for stage in stages]
         self._insert(cache, scope, self.stages.index(source) + 1)
         for stage, op in zip(stages, redirected, strict=True):
             stage.op = op

@@ -240,3 +240,16 @@ def test_an_index_on_many_lines_is_named_once_after_its_axis():
     assert text.count("// 14") == text.count("% 14") == 1
     assert "h = h.w.fused // 14\n" in text
     assert "E[h, w] = D[0, 0] - A[h, w, 2]" in text
+
+
+def test_each_read_of_one_tensor_can_have_its_own_cache():
+    A, k = te.placeholder((7, 5), name="A"), te.reduce_axis((0, 5), "k")
+    G = te.compute((7, 7), lambda i, j: te.sum(A[i, k] * (A[j, k] + 1), k), "G")
+    s = te.create_schedule(G.op)
+    with pytest.raises(tekit.ScheduleError, match="no read of `A` with the number 2"):
+        s.cache_read(A, "local", [G], read=2)
+    for number, loop in (1, G.op.axis[1]), (0, G.op.axis[0]):
+        s[s.cache_read(A, "local", [G], read=number)].compute_at(s[G], loop)
+    allocated = [stmt for stmt in tekit.ir.walk(tekit.lower(s.replay(), [A, G])) if isinstance(stmt, tekit.ir.Allocate)]
+    assert [int(stmt.buffer.size) for stmt in allocated] == [5, 5]
+    assert tekit.verify(s, [A, G], "sim").exact
