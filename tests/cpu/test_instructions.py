@@ -107,3 +107,13 @@ def test_an_instruction_whose_formula_is_wider_than_its_operands_is_still_select
     s = te.create_schedule(mean.op)
     s[mean].tensorize(mean.op.axis[0], pavgb)
     assert ("pavg" in tekit.build(s, [a, b, mean]).get_source("llvm")) == ("sse2" in host().features)
+
+
+def test_operands_that_are_too_narrow_get_wider_copies_as_a_remedy():
+    A, B, k = te.placeholder((3, 8), "uint8", "A"), te.placeholder((4, 8), "int8", "B"), te.reduce_axis((0, 8), "k")
+    C = te.compute((3, 4), lambda i, j: te.sum(A[i, k].astype("int32") * B[j, k].astype("int32"), k), "C")
+    s = te.create_schedule(C.op)
+    s[C].tensorize(s[C].tile(C.op.axis[1], k, 4, 2)[2], tir.dot_product("pmaddwd"))
+    match = tekit.match(s, C)
+    assert "Python number" not in str(match)
+    tekit.verify(match.remedies[0].schedule, [A, B, C], "sim")

@@ -167,7 +167,7 @@ def _sine(code: Builder, x: Value, quarter_turns: int) -> Value:
 
 @cache
 def _erf_fits() -> tuple[list[float], list[float]]:
-    """Polynomials for erf(x) / x in x^2, up to x = 1, and from there to 4 for the fourth root of 1 - erf(x), in x - 1."""
+    """Polynomials for erf(x) / x in x^2, up to x = 1, and for (1 - erf(x)) ** 0.25 in x - 1, from there to 4."""
 
     def fit(function: Callable[[float], float], degree: int, end: float) -> list[float]:
         series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [0, end])

@@ -18,7 +18,8 @@ from tekit.dsl.steps import Step
 from tekit.dsl.tensor import PlaceholderOp
 from tekit.errors import ScheduleError, TekitError
 from tekit.ir.depth import recursive
-from tekit.ir.expr import Const
+from tekit.ir.dtypes import holds_all_of
+from tekit.ir.expr import Const, Load
 from tekit.lowering.planner import plan_stages
 from tekit.lowering.storage import place_tensors
 from tekit.lowering.tensorize import variants
@@ -72,7 +73,16 @@ def with_remedies(failed: Match, stage: Stage) -> Match:
     if swap := _swapped_factors(failed, stage):  # whatever else fails follows from that
         reducer = [each for each in failed.conditions if each.name == "reducer"]
         return replace(failed, conditions=(swap[0], *reducer), remedies=(swap[1],))
-    searches = _other_widths, _without_fusing, _other_factors, _other_loops, _other_intrinsics, _copies, _other_scope
+    searches = (
+        _other_widths,
+        _without_fusing,
+        _other_factors,
+        _other_loops,
+        _other_intrinsics,
+        _copies,
+        _wider_copies,
+        _other_scope,
+    )
     return replace(failed, remedies=tuple(remedy for search in searches for remedy in search(failed, stage)))
 
 
@@ -245,7 +255,7 @@ def _copies(failed: Match, stage: Stage) -> Iterator[Remedy]:
     own = [loop for loop in failed.outer if loop.stage is stage]
     if not inputs or not own or (twin := _changed(stage)) is None:
         return
-    schedule, made = _schedule_of(twin), len(stage.schedule.steps)
+    schedule = _schedule_of(twin)
     try:
         for tensor, operand in inputs.items():
             cache = schedule.cache_read(schedule.twin(tensor), operand.declared.scope or "local", [twin.op])
@@ -258,8 +268,29 @@ def _copies(failed: Match, stage: Stage) -> Iterator[Remedy]:
         return
     if _works(twin):
         how = ", transposed" if failed.misread else ""
-        steps = "; ".join(f"`{step}`" for step in schedule.steps[made:])
-        yield Remedy(f"Copy each tile of {listed(inputs)}{how}, which matches: {steps}.", schedule)
+        yield Remedy(f"Copy each tile of {listed(inputs)}{how}, which matches: {_added(twin, stage)}.", schedule)
+
+
+def _wider_copies(failed: Match, stage: Stage) -> Iterator[Remedy]:
+    """An operand of a narrower type than the intrinsic's can be widened as it is copied."""
+    attempt, twin = failed, None
+    for _ in failed.intrinsic.inputs:
+        match attempt.difference:
+            case (Load(narrow), Load(wide)) if narrow.dtype != wide.dtype and holds_all_of(wide.dtype, narrow.dtype):
+                if (twin := twin or _changed(stage)) is None:
+                    return
+                schedule = _schedule_of(twin)
+                try:
+                    schedule.cache_read(schedule.twin(narrow), "global", [twin.op], wide.dtype)
+                    attempt = _compare(twin)
+                except TekitError:
+                    return
+    if twin is not None and attempt.ok:
+        yield Remedy(f"Read wider copies, which matches: {_added(twin, stage)}.", _schedule_of(twin))
+
+
+def _added(twin: Stage, stage: Stage) -> str:
+    return "; ".join(f"`{step}`" for step in twin.schedule.steps[len(stage.schedule.steps) :])
 
 
 def _other_scope(failed: Match, stage: Stage) -> Iterator[Remedy]:
@@ -267,4 +298,4 @@ def _other_scope(failed: Match, stage: Stage) -> Iterator[Remedy]:
         if operand.is_output and operand.declared.scope in SCOPES and (twin := _changed(stage)):
             twin.set_scope(operand.declared.scope)
             if _works(twin):
-                yield Remedy(f"Add `{twin.schedule.steps[-1]}`, which matches.", _schedule_of(twin))
+                yield Remedy(f"Add {_added(twin, stage)}, which matches.", _schedule_of(twin))

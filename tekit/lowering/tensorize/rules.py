@@ -7,6 +7,7 @@ from tekit.ir import values
 from tekit.ir.expr import Const, Expr, Load, Op, Reduce, variable
 from tekit.ir.index import TRUE
 from tekit.ir.operators import OPERATORS
+from tekit.ir.rewrite import nodes
 from tekit.lowering.plan import Plan
 from tekit.lowering.tensorize.bodies import Comparison, Pairing
 from tekit.lowering.tensorize.record import Condition
@@ -95,6 +96,6 @@ def _describe(expr: Expr) -> str:
 def rules_differ(have: Expr, want: Expr) -> Condition:
     kinds = (_describe(have), _describe(want)) if have.type == want.type else (have.dtype, want.dtype)
     detail = f"the stage computes `{have}` where the intrinsic computes `{want}`: {kinds[0]} against {kinds[1]}."
-    if have.type != want.type:
+    if have.type != want.type and any(type(node) is Const and node.type == have.type for node in nodes([have])):
         detail += f' A Python number widens a narrow type, where te.const(n, "{want.dtype}") does not.'
     return Condition("rule", False, detail)
