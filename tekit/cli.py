@@ -1,14 +1,16 @@
-"""The `tekit` command: `tekit lab` opens the course, and `tekit doctor` says what this machine can run."""
+"""The `tekit` command: `lab` opens the course, `mark` marks a class, and `doctor` reports on this machine."""
 
 from __future__ import annotations
 
 import argparse
 import filecmp
 import importlib.util
+import math
 import os
 import platform
 import re
 import shutil
+import signal
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -160,6 +162,50 @@ def doctor() -> int:
     return int(failed)
 
 
+def mark(given: argparse.Namespace) -> int:
+    """Mark a folder of submissions. Nothing is written unless all of them have been marked."""
+    from tekit.course.marking.classes import mark_class
+    from tekit.course.marking.processes import Limits
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    feedback = given.feedback or given.csv.with_name(f"{given.csv.stem}-feedback")
+    try:
+        mark_class(given.folder, given.exercises, given.csv, feedback, Limits(given.timeout, given.memory), given.jobs)
+    except tekit.TekitError as error:
+        print(f"tekit mark: {error.cause} {error.remedy}".rstrip(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("tekit mark: interrupted. No file is written until the whole class is marked.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def positive(word: str) -> float:  # argparse's message has this function's name in it
+        if not 0 < kind(word) < math.inf:
+            raise ValueError(word)
+        return kind(word)
+
+    return positive
+
+
+def _add_mark(commands: Any) -> None:
+    parser = commands.add_parser(
+        "mark",
+        help="mark a folder of students' submissions",
+        description="Mark each notebook, script or folder in FOLDER, and write a CSV and a feedback page for each.",
+        epilog="This is no sandbox: the students' code runs with your rights. Use a container or a virtual machine.",
+    )
+    add = parser.add_argument
+    add("folder", type=Path, metavar="FOLDER")
+    add("--exercises", required=True, help="a file or a module; each Exercise in it marks the function of its name")
+    add("--csv", type=Path, default="marks.csv", help="default: %(default)s")
+    add("--feedback", type=Path, help="the folder for the pages (default: marks-feedback, for marks.csv)")
+    add("--timeout", type=_positive(float), default=60, help="seconds for each submission (default: %(default)s)")
+    add("--memory", type=_positive(float), default=2, help="GB for each submission (default: %(default)s)")
+    add("--jobs", type=_positive(int), help="submissions at a time (default: one for each core)")
+
+
 def _accept_jupyter_options(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
     """The parser must know which of them take a value, or it would take the 127.0.0.1 after --ip for the folder."""
     from jupyterlab.labapp import LabApp
@@ -187,6 +233,7 @@ def main(words: Sequence[str] | None = None) -> int:
         epilog="JupyterLab's own options go to it, such as --no-browser, --port 8899 and --ip 127.0.0.1.",
     )
     opener.add_argument("folder", nargs="?", type=Path, default="~/tekit-notebooks", help="default: %(default)s")
+    _add_mark(commands)
     commands.add_parser("doctor", help="report the CPU, threads and OpenCL devices, and how to get what is missing")
     if "lab" in words[:1]:
         if importlib.util.find_spec("jupyterlab") is None:  # pip leaves it out where Notebook 6 is installed
@@ -196,4 +243,6 @@ def main(words: Sequence[str] | None = None) -> int:
     given = parser.parse_args(words)
     if given.command == "doctor":
         return doctor()
+    if given.command == "mark":
+        return mark(given)
     return lab(given.folder.expanduser().absolute(), given.jupyter or [])

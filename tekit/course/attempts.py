@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard, TypeVar, overload
+
+import numpy as np
 
 from tekit import ir, te
 from tekit.backends.build import build
@@ -16,6 +19,8 @@ from tekit.dsl.intrinsics import TensorIntrin
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import PlaceholderOp, Tensor, upstream
 from tekit.errors import TekitError
+from tekit.ir import builtins
+from tekit.ir.visit import expressions
 from tekit.passes.lower import lower
 from tekit.passes.manager import Pass
 from tekit.runtime.function import Function
@@ -51,6 +56,7 @@ class Attempt:
     target: str | Environment = "cpu"
     model: Model | None = None
     inputs: dict[Tensor, Data] = field(default_factory=dict)
+    has_schedule: ClassVar[bool] = True  # one that `tekit mark` has received is only a program
 
     @cached_property
     def program(self) -> ir.Program:
@@ -95,6 +101,15 @@ class Attempt:
     def loops_around(self, stmt: ir.Stmt) -> list[ir.For]:
         """The loops that hold a statement, outermost first."""
         return [loop for loop in self.loops() if stmt in ir.walk(loop.body)]
+
+    def times(self, store: ir.Store) -> int:
+        """How often a store runs."""
+        return self.trace.where(lambda stmt, buffer, writes: stmt is store).stores
+
+    def calls(self) -> list[str]:
+        """The names of the functions outside the program that it calls: Python's, or an accelerator's instructions."""
+        nodes = ir.nodes([expr for stmt in self.statements() for expr in expressions(stmt)])
+        return [node.name for node in nodes if isinstance(node, ir.Call) and node.name not in builtins.NAMES]
 
 
 def inputs_among(args: Sequence[Argument]) -> list[Tensor]:
@@ -161,3 +176,28 @@ def intrinsic(use: Callable[..., object]) -> Writes:
 def pass_over(prepare: Callable[..., object] = lambda s, *tensors: None) -> Writes:
     """The student writes the pass `answer(program)`. It runs on what the schedule `prepare(s, *tensors)` lowers to."""
     return lambda answer, *tensors: (*schedule(prepare, *tensors), [answer])
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Made by `choice`."""
+
+    use: Writes
+
+    def made_by(self, answer: Answer) -> object:
+        """What the answer returns, as plain data."""
+        return json.loads(json.dumps(answer(), default=_plain))
+
+    def __call__(self, answer: Answer, *tensors: Argument) -> Scheduled:
+        return self.use(self.made_by(answer), *tensors)
+
+
+def choice(use: Writes) -> Writes:
+    """The student writes `answer()`, which returns numbers or text. `use(them, *tensors)` gives `(schedule, args)`."""
+    return Choice(use)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return list(value) if isinstance(value, Iterable) else str(value)  # a Fraction becomes "1/3"

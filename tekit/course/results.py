@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,12 +35,13 @@ class Case:
     results: list[Approximation] | None  # None where equal formulas may differ, so the answer's own is the standard
 
 
-def make_cases(args: Sequence[Argument], given: GivenInputs | None, reference: Reference | None) -> list[Case]:
+def make_cases(
+    args: Sequence[Argument], given: GivenInputs | None, reference: Reference | None, seed: int
+) -> Iterator[Case]:
     """The tests of a problem with these arguments."""
     if reference is None and not results_among(args):
         raise ArgumentError("this problem computes nothing.", "Return its results too, or give reference=.")
-    cases = []
-    for trial in make_trials(args, given):
+    for trial in make_trials(args, given, seed=seed):
         inputs = [trial.inputs[tensor] for tensor in inputs_among(args)]
         if trial.kind == InputKind.EXTREMES and any(array.dtype.kind == "f" for array in inputs):
             results = None  # `(a + b) / 2` overflows where `a / 2 + b / 2` does not, and both are right answers
@@ -48,8 +49,7 @@ def make_cases(args: Sequence[Argument], given: GivenInputs | None, reference: R
             results = [trial.expected[tensor] for tensor in results_among(args)]
         else:
             results = _from_reference(reference, trial.arguments([arg for arg in args if arg not in trial.expected]))
-        cases.append(Case(trial.kind, inputs, {var.name: size for var, size in trial.sizes.items()}, results))
-    return cases
+        yield Case(trial.kind, inputs, {var.name: size for var, size in trial.sizes.items()}, results)
 
 
 def _from_reference(reference: Reference, arguments: Sequence[Data | float]) -> list[Approximation]:
@@ -78,7 +78,7 @@ def check_results(attempt: Attempt, cases: Sequence[Case]) -> None:
     attempt.inputs = _inputs(attempt, first)
     attempt.program  # noqa: B018  (lower it first, since a refused schedule explains itself best)
     if not is_back_end(attempt.target):
-        for intrinsic in intrinsics_of(attempt.schedule):
+        for intrinsic in intrinsics_of(attempt.schedule) if attempt.has_schedule else ():
             if not intrinsic.is_warp_wide:  # that kind runs only with others, in a schedule
                 verify(intrinsic, attempt.target, passes=attempt.passes)
         # A race may give the right results by luck, so it is looked for first.
@@ -87,12 +87,24 @@ def check_results(attempt: Attempt, cases: Sequence[Case]) -> None:
         if misfit := attempt.trace.misfit:
             raise misfit
     _run(attempt, first, first.results)
-    is_hand_written = any(isinstance(stage.op, ExternOp) for stage in attempt.schedule.stages)
+    is_defined = attempt.has_schedule and not any(isinstance(stage.op, ExternOp) for stage in attempt.schedule.stages)
     for case in further:
-        if case.results is None and is_hand_written:
+        if case.results is None and not is_defined:
             continue  # there is no definition to compare this answer with
-        own = evaluate_tensors(results, _inputs(attempt, case), _sizes(attempt, case))
+        if attempt.has_schedule:
+            own = evaluate_tensors(results, _inputs(attempt, case), _sizes(attempt, case))
+        else:
+            own = list(map(_by_unknown_formula, case.results or ()))
         _run(attempt, case, own if case.results is None else list(map(_widened, case.results, own)))
+
+
+def _by_unknown_formula(expected: Approximation) -> Approximation:
+    """A bare program may lose half the digits of its largest element: in Winograd's, that sets every error."""
+    data = expected.data
+    if data.dtype.kind != "f":
+        return expected
+    loss = np.sqrt(float(np.finfo(data.dtype).eps)) * finite_size(data).max(initial=0)
+    return Approximation(data, total([expected.error, np.full(data.shape, loss)]))
 
 
 def _widened(expected: Approximation, own: Approximation) -> Approximation:

@@ -11,11 +11,13 @@ import typing
 from typing import Any
 
 from tekit import ir
+from tekit.analysis.code_size import unrolled_size_is_bounded
 from tekit.dsl.axes import THREAD_TAGS
 from tekit.dsl.buffers import window
 from tekit.dsl.compute import placeholder
 from tekit.dsl.dot_products import NAMES as DOT_PRODUCTS
 from tekit.dsl.dot_products import dot_product
+from tekit.dsl.handwritten import check_names
 from tekit.ir import dtypes, index, values
 from tekit.ir.depth import make_room, recursive
 from tekit.ir.dtypes import BOOL, FLOATS, HANDLE, INDEX, LIMITS, UNBOUNDED
@@ -23,42 +25,46 @@ from tekit.ir.expr import Expr, Fault, declare_size, intern, is_static, loop_var
 from tekit.ir.operators import OPERATORS
 from tekit.ir.prove import holds
 from tekit.ir.stmt import LoopKind, Requirement
+from tekit.lowering import checks
+from tekit.passes.bounds_checks import with_bounds_checks
 from tekit.runtime.arguments import is_input
 
 
 @recursive
 def encode(program: ir.Program) -> dict[str, object]:
     """`program` as data that `json` can write."""
-    writer = _Encoder()
-    return {
-        "name": program.name,
-        "params": writer.refer(*program.params),
-        "requirements": [[*writer.refer(r.condition), r.fault.cause, r.fault.remedy] for r in program.requirements],
-        "body": writer.body(program.body),
-        "nodes": writer.nodes,
-    }
+    return Encoder().program(program)
 
 
 @recursive
 def decode(data: Any, version: int) -> ir.Program:
     """The well-typed program in `data`, with no bounds check yet; or a ValueError, TypeError or LookupError."""
-    reader = _Decoder(version)
-    for entry in data["nodes"]:
-        reader.nodes.append(reader.node(entry))
-    params = tuple([reader.at(number, ir.Buffer | ir.Var) for number in data["params"]])
-    _expect(all(isinstance(each, ir.Buffer) or each.role == "size" for each in params), "a counter as a parameter")
-    requirements = tuple(
-        Requirement(reader.typed(condition, BOOL), Fault(str(cause), str(remedy), None))
-        for condition, cause, remedy in data["requirements"]
-    )
-    _expect(all(is_static(each.condition) for each in requirements), "a requirement on data")
-    return ir.Program(str(data["name"]), params, reader.body(data["body"]), requirements)
+    return Decoder(version).program(data)
 
 
-class _Encoder:
+@recursive
+def made_safe(program: ir.Program) -> ir.Program:
+    """A decoded program with a bounds check wherever proof fails; or a refusal, if it is not well formed."""
+    check_names(program.body, program.name, frozenset(program.params), frozenset[ir.Buffer]())
+    checks.barriers_are_in_kernels(program.body)
+    program = with_bounds_checks(program, program.name)
+    unrolled_size_is_bounded(program.body)
+    return program
+
+
+class Encoder:
     def __init__(self) -> None:
         self.nodes: list[list[object]] = []
         self.numbers: dict[Expr | ir.Buffer, int] = {}
+
+    def program(self, program: ir.Program) -> dict[str, object]:
+        return {
+            "name": program.name,
+            "params": self.refer(*program.params),
+            "requirements": [[*self.refer(r.condition), r.fault.cause, r.fault.remedy] for r in program.requirements],
+            "body": self.body(program.body),
+            "nodes": self.nodes,
+        }
 
     def add(self, thing: Expr | ir.Buffer, entry: list[object]) -> int:
         if thing in self.numbers:  # two loops share a counter: the second gets a new one, so forget what used the first
@@ -136,7 +142,7 @@ class _Encoder:
         return ["barrier"]
 
 
-def _expect(condition: object, otherwise: str) -> None:
+def expect(condition: object, otherwise: str) -> None:
     if not condition:
         raise ValueError(f"it holds {otherwise}")
 
@@ -145,7 +151,7 @@ def _type(name: str) -> str:
     return name if name == INDEX else dtypes.parse(name)
 
 
-class _Decoder:
+class Decoder:
     def __init__(self, version: int) -> None:
         self.version = version
         self.depth = 0
@@ -153,28 +159,40 @@ class _Decoder:
         self.extents: dict[ir.Var, Expr] = {}
         self.values: dict[ir.Var, Expr] = {}
 
+    def program(self, data: Any) -> ir.Program:
+        for entry in data["nodes"]:
+            self.nodes.append(self.node(entry))
+        params = tuple([self.at(number, ir.Buffer | ir.Var) for number in data["params"]])
+        expect(all(isinstance(each, ir.Buffer) or each.role == "size" for each in params), "a counter as a parameter")
+        requirements = tuple(
+            Requirement(self.typed(condition, BOOL), Fault(str(cause), str(remedy), None))
+            for condition, cause, remedy in data["requirements"]
+        )
+        expect(all(is_static(each.condition) for each in requirements), "a requirement on data")
+        return ir.Program(str(data["name"]), params, self.body(data["body"]), requirements)
+
     def at(self, number: int, kind: Any = Expr) -> Any:
-        _expect(number >= 0 and isinstance(self.nodes[number], kind), f"a wrong reference to node {number}")
+        expect(number >= 0 and isinstance(self.nodes[number], kind), f"a wrong reference to node {number}")
         return self.nodes[number]
 
     def typed(self, number: int, type: str | None = None) -> Expr:
         """An expression of `type`, or else of any type of number."""
         node: Expr = self.at(number)
-        _expect(node.type == type if type else node.type != HANDLE, f"node {number} with the wrong type")
+        expect(node.type == type if type else node.type != HANDLE, f"node {number} with the wrong type")
         return node
 
     def indices(self, numbers: list[int], buffer: ir.Buffer | None = None) -> tuple[Expr, ...]:
         if buffer is not None:
-            _expect(len(numbers) in (1, len(buffer.shape)), f"the wrong count of indices into `{buffer.name}`")
+            expect(len(numbers) in (1, len(buffer.shape)), f"the wrong count of indices into `{buffer.name}`")
         return tuple([self.typed(number, INDEX) for number in numbers])
 
     def node(self, entry: Any) -> Expr | ir.Buffer:
         match entry:
             case ["input" | "buffer" as role, str(name), dtype, str(scope), shape, strides]:
                 sides, steps = self.indices(shape), self.indices(strides)
-                _expect(all(map(is_static, sides + steps)), f"a shape for `{name}` that depends on data")
+                expect(all(map(is_static, sides + steps)), f"a shape for `{name}` that depends on data")
                 rows = [index.mul(step, side) for step, side in zip(steps, sides, strict=bool(steps))] + [index.ONE]
-                _expect(all(map(holds, map(index.less_equal, rows[1:], steps))), f"rows of `{name}` that overlap")
+                expect(all(map(holds, map(index.less_equal, rows[1:], steps))), f"rows of `{name}` that overlap")
                 tensor = placeholder(sides, dtype, name) if role == "input" else None
                 return ir.Buffer(name, dtypes.parse(dtype), sides, scope, steps, tensor)
             case ["const", type, value]:
@@ -222,7 +240,7 @@ class _Decoder:
         row, type = OPERATORS[name], args[0].type
         arity = getattr(row.numpy, "nin", None) or len(inspect.signature(row.numpy).parameters)
         fits = {"integer": type not in FLOATS, "float": type in FLOATS, "logic": type == BOOL}.get(row.rule, True)
-        _expect(fits and len(args) == arity, f"`{name}` of {len(args)} values of {type}")
+        expect(fits and len(args) == arity, f"`{name}` of {len(args)} values of {type}")
         if self.version == 1 and name in ("add", "sub"):  # version 1 let any added product be fused
             return values.add_or_subtract(name, *args)
         return values.apply(name, *args)
@@ -238,13 +256,13 @@ class _Decoder:
         match entry:
             case ["for", counter, kind, inner] if kind in typing.get_args(LoopKind):
                 var, body = self.at(counter), self.body(inner)
-                _expect(
+                expect(
                     kind in ("serial", "parallel") or isinstance(self.extents[var], ir.Const), f"an open {kind} loop"
                 )
                 plain = kind != "vectorized" or all(
                     isinstance(each, ir.Store | ir.Let | ir.If) for each in ir.walk(body)
                 )
-                _expect(plain, "a vectorized loop with more than stores in it")
+                expect(plain, "a vectorized loop with more than stores in it")
                 return ir.For(var, self.extents[var], kind, body, origin=origin)
             case ["while", condition, inner]:
                 return ir.While(self.typed(condition, BOOL), self.body(inner), origin=origin)
@@ -266,7 +284,7 @@ class _Decoder:
                     [ir.Thread(tag, self.at(var), self.extents[self.at(var)], origin) for tag, var in sides]
                 )
                 known = {thread.tag for thread in threads if thread.tag in THREAD_TAGS and is_static(thread.extent)}
-                _expect(len(known) == len(threads), "a kernel with an impossible grid")
+                expect(len(known) == len(threads), "a kernel with an impossible grid")
                 return ir.Kernel(name, threads, self.body(inner), origin=origin)
             case ["intrinsic", str(name), inner]:
                 # A file names no LLVM code, so only tekit's own instructions are found again.

@@ -16,7 +16,7 @@ from tekit.errors import Location, TekitError
 if TYPE_CHECKING:
     from IPython.lib.pretty import RepresentationPrinter
 
-_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 class Html(str):
@@ -80,11 +80,11 @@ def error_html(error: BaseException) -> str:
     else:
         frames = traceback.extract_tb(error.__traceback__)
         cause, remedy = str(error), ""
-        own = [each for each in frames if not each.filename.startswith(_LIBRARIES)]
+        own = [each for each in frames if not each.filename.startswith(LIBRARIES)]
         location = Location(own[-1].filename, own[-1].lineno or 0) if own else None
     parts = [f"<div><b>{escape(type(error).__name__)}:</b> {with_code(cause)}</div>"]
     # An error from a slider or a background view is located in a library, which would only mislead.
-    if location and location.text and not location.file.startswith(_LIBRARIES):
+    if location and location.text and not location.file.startswith(LIBRARIES):
         parts.append(f'<div class="tk-where">{escape(location.place)}: <code>{escape(location.text)}</code></div>')
     if remedy:
         parts.append(f"<div>{with_code(remedy)}</div>")

@@ -3,11 +3,10 @@
 import dataclasses
 import re
 
-import nbformat
 import numpy as np
 import pytest
 
-from tekit import TekitError, course, ir, npu, te, tir
+from tekit import TekitError, course, ir, npu, register_func, te, tir
 from tekit.backends import opencl
 from tekit.course import grids
 from tests.course.lessons import ROOT, fails
@@ -159,17 +158,23 @@ def test_the_photograph_and_its_display(capsys):
         course.show_images({"flat": grey[0]})
 
 
-def test_answers_survive_the_slips_around_them(tmp_path):
-    cells = ["def broken(:", "%time 1\nlimit = 1 / 0\ndef answer(s, A, B, C):\n    s[B].compute_inline()\n    s[limit]"]
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
-    (tmp_path / "ada.ipynb").write_text(nbformat.writes(notebook), encoding="utf-8-sig")
-    with pytest.warns(UserWarning, match=r"ada.ipynb, code cell \d, line") as warned:
-        answers = course.answers(tmp_path / "ada.ipynb")
-    assert len(warned) == 3
-    fails(NO_SCRATCH, answers["answer"], "ada.ipynb, code cell 2, line 5:  s[limit]")
-    (tmp_path / "ada.ipynb").write_text("<html>")
-    with pytest.raises(TekitError, match="cannot read the notebook"):
-        course.answers(tmp_path / "ada.ipynb")
+def through_python(name):
+    return lambda A: te.extern(A.shape, [A], lambda ins, outs: tir.call_packed(name, outs[0], ins[0]))
+
+
+def test_python_may_do_only_the_work_that_the_exercise_gives_it():
+    def right(result, a):
+        result[:] = a * 2 + 1
+
+    register_func("theirs", right)
+    register_func("given", right)
+    exercise = course.Exercise("", doubled, shapes=[8], writes=course.definition)
+    fails(exercise, through_python("theirs"), "calls the Python function `theirs`")
+    idle = dataclasses.replace(exercise, calls={"given": lambda result, a: result.fill(0)})
+    fails(idle, through_python("given"), "wrong results")
+    generous = dataclasses.replace(exercise, calls={"given": right})
+    generous.require(through_python("given"))
+    fails(generous, through_python("theirs"), "or with `given`")
 
 
 def test_the_manuals_exercise():

@@ -1,6 +1,6 @@
 """Lesson 1: a definition, and two schedules of the blur."""
 
-from tekit import course, te
+from tekit import course, ir, te
 from tekit.course.hints import called, held, nested, unless
 
 TAPS = 9
@@ -17,6 +17,17 @@ def blur(height: int, width: int) -> list[te.Tensor]:
     across = te.compute((height, columns), lambda y, x: te.sum(image[y, x + dx] * (1 / TAPS), dx), name="across")
     blurred = te.compute((rows, columns), lambda y, x: te.sum(across[y + dy, x] * (1 / TAPS), dy), name="blurred")
     return [image, across, blurred]
+
+
+def _recomputed(attempt: course.Attempt) -> int:
+    """Each element takes a product for each tap, so a program that misstates which element is which still shows."""
+    products = 0
+    for store in attempt.statements(ir.Store):
+        nodes = [node for node in ir.nodes([store.value]) if isinstance(node, ir.Op) and node.dtype == "float32"]
+        products += attempt.times(store) * sum(node.name in ("mul", "fma") for node in nodes)
+    height, width = attempt.shape
+    elements: int = (2 * height - TAPS + 1) * (width - TAPS + 1)
+    return max(attempt.trace.recomputed, products // TAPS - elements)
 
 
 edges = course.Exercise(
@@ -52,7 +63,10 @@ strips = course.Exercise(
             ],
         ),
         course.at_most(
-            "recomputed", 1600, hint="Two strips that touch both compute the same 8 rows. Try fewer, taller strips."
+            "recomputed",
+            1600,
+            _recomputed,
+            hint="Two strips that touch both compute the same 8 rows. Try fewer, taller strips.",
         ),
     ],
 )
@@ -76,6 +90,7 @@ no_waste = course.Exercise(
         course.at_most(
             "recomputed",
             lambda height, width: 0,
+            _recomputed,
             hint=[
                 unless(
                     called("split", "x"),

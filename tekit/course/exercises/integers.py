@@ -1,7 +1,6 @@
 """Lesson 18: take a zero point out of a sum, widen bytes for a dot product, and declare an instruction."""
 
-from tekit import course, te, tir
-from tekit.backends.verify import intrinsics_of
+from tekit import course, ir, te, tir
 from tekit.course.exercises.tensorize import left_to_loops
 from tekit.course.hints import Condition, Hint, called, nested, unless
 
@@ -101,7 +100,7 @@ take_light = course.Exercise(
     goals=[
         course.must(
             "it is one instruction",
-            lambda attempt: all(intrinsic.form for intrinsic in intrinsics_of(attempt.schedule)),
+            lambda attempt: {bool(call.form) for call in attempt.statements(ir.Intrinsic)} == {True},
             hint="Use `te.decl_instruction`, rather than a body of your own.",
         )
     ],

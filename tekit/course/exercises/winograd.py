@@ -1,14 +1,12 @@
 """Lesson 7: a minimal filter by hand, and points that keep the error small."""
 
-import functools
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tekit import course, ir, ops, te
 from tekit.backends.inputs.sizes import Data
-from tekit.course.attempts import Answer, Scheduled, inputs_among
-from tekit.dsl.tensor import Operation, upstream
+from tekit.course.attempts import Scheduled
 
 
 def _filtered(signal: Data, taps: Data) -> Data:
@@ -26,13 +24,13 @@ def three_taps(tiles: int) -> list[te.Tensor]:
 
 
 def products(attempt: course.Attempt) -> int:
-    """How often the definition multiplies something made of the data by something made of the filter."""
-    inputs = {tensor.op for tensor in inputs_among(attempt.args)}
+    """How often the program multiplies something made of the data by something made of the filter."""
+    inputs = set(attempt.program.params[:2])
+    holds: dict[object, set[object]] = {each: {each} for each in inputs}  # what each buffer and variable is made of
 
-    @functools.cache
-    def made_of(value: ir.Expr) -> set[Operation]:
-        loaded = [node.source.op for node in ir.nodes([value]) if isinstance(node, ir.Load)]
-        return inputs.intersection(upstream(loaded))
+    def made_of(value: ir.Expr) -> set[object]:
+        sources = [node.source if isinstance(node, ir.Load) else node for node in ir.nodes([value])]
+        return {each for source in sources for each in holds.get(source, ())}
 
     def on_worst_path(value: ir.Expr) -> set[ir.Expr]:
         """The products in `value`. Of a select, those of the branch that has more."""
@@ -40,24 +38,23 @@ def products(attempt: course.Attempt) -> int:
         if isinstance(value, ir.Select):
             return max(below, key=len)
         found = {product for each in below for product in each}
-        is_product = isinstance(value, ir.Op) and value.name == "mul" and all(map(made_of, value.args))
-        if is_product and made_of(value) == inputs:
+        multiplies = isinstance(value, ir.Op) and value.name in ("mul", "fma")
+        factors = list(map(made_of, value.args[:2])) if multiplies else []
+        if all(factors) and set().union(*factors) == inputs:
             found.add(value)
         return found
 
-    def count(op: Operation) -> int:
-        if not isinstance(op, te.ComputeOp):
-            raise course.AnswerError(f"the products of `{op.name}` cannot be counted.", "Write it with te.compute.")
-        values = op.body if op.reduction is None else op.reduction.source
-        steps = math.prod(int(axis.dom.extent) for axis in op.axis + op.reduce_axis if axis.dom)
-        return steps * len(set().union(*map(on_worst_path, values)))
-
-    return sum(count(op) for op in upstream(attempt.schedule.outputs) if op not in inputs)
+    assignments = [stmt for stmt in attempt.statements() if isinstance(stmt, ir.Store | ir.Let)]
+    for stmt in assignments * 2:  # twice, since a loop carries values back to earlier statements
+        holds.setdefault(stmt.buffer if isinstance(stmt, ir.Store) else stmt.var, set()).update(made_of(stmt.value))
+    if any(on_worst_path(stmt.value) for stmt in attempt.statements(ir.Let)):
+        raise course.AnswerError("the products in an `ib.let` cannot be counted.", "Write them with te.compute.")
+    return sum(attempt.times(store) * len(on_worst_path(store.value)) for store in attempt.statements(ir.Store))
 
 
-def _with_points(answer: Answer, d: te.Tensor, g: te.Tensor) -> Scheduled:
+def _with_points(chosen: Sequence[int | str], d: te.Tensor, g: te.Tensor) -> Scheduled:
     """F(6, 3) at the answer's points. It works in float64, so that poor points miss the goal but are still right."""
-    made = ops.winograd_matrices(6, 3, answer())
+    made = ops.winograd_matrices(6, 3, chosen)
     AT, G, BT = (np.array(matrix, np.float64) for matrix in (made.output, made.filter, made.data))
     U = ops.matmul(ops.reshape(ops.cast(g, "float64"), (1, 3)), ops.const_matrix(G.T))
     V = ops.matmul(ops.cast(d, "float64"), ops.const_matrix(BT.T))
@@ -89,7 +86,7 @@ points = course.Exercise(
     "Choose the points",
     three_taps,
     shapes=[5],
-    writes=_with_points,
+    writes=course.choice(_with_points),
     reference=_filtered,
     hint='Return seven different numbers. Write a fraction as text, such as "1/3".',
     goals=[
