@@ -4,9 +4,10 @@
 `names` lists what each TVM name means here, and `absent` says what to use for the rest.
 """
 
-from tekit.classic import flat, namespaces, runtime, targets
+from tekit.classic import flat, libraries, namespaces, runtime, targets
 from tekit.ir import promote
 
 namespaces.install()
+libraries.register_cblas()
 promote.division_truncates.append(flat.division_truncates)
 targets.read_thread_count()

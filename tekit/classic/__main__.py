@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from tekit.classic.testing import PLUGIN
+
 USAGE = "usage: python -m tekit.classic (script.py | -m module | -c code) [arguments]"
 
 
@@ -30,6 +32,8 @@ def main(words: list[str]) -> None:
         sys.exit(0 if words in (["-h"], ["--help"]) else 2)
     # A worker that the program spawns inherits the path but no imports; there it finds a `tvm` that imports us.
     sys.path.append(str(Path(__file__).with_name("for_workers")))
+    if words[:2] == ["-m", "pytest"]:  # TVM's own tests get their fixtures from a conftest.py at the top of its tree
+        words = [*words[:2], "-p", PLUGIN, *words[2:]]
     if words[0] == "-m":
         sys.argv = words[1:]
         runpy.run_module(words[1], run_name="__main__", alter_sys=True)

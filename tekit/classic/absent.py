@@ -11,7 +11,7 @@ from tekit.errors import TekitError
 # A pattern for the start of a name -> what to use instead. The first that matches is given.
 INSTEAD = {
     r"tvm\.(relay|relax|contrib\.graph_\w+|contrib\.debugger|autotvm\.graph_tuner|driver\.tvmc)|nnvm": (
-        "tekit compiles operators, not whole models. Chain the functions of tekit.ops, and schedule the result "
+        "tekit has no graph compiler of TVM's. Chain the functions of tekit.ops, and schedule the result "
         "with tekit.ops.schedule."
     ),
     r"vta": "Use tekit.npu, a simulated accelerator with scratchpads, DMA and tensor intrinsics.",
@@ -20,15 +20,19 @@ INSTEAD = {
         "or write loops with tir.ir_builder inside te.extern."
     ),
     r"tvm\.(auto_scheduler|meta_schedule|dlight)": (
-        "Write a template with knobs and search it with autotvm, or start from tekit.ops.schedule."
+        "Search one definition with auto_scheduler.SearchTask, its tune and its apply_best; or start from "
+        "tekit.ops.schedule."
     ),
     r"tvm\.(rpc|contrib\.rpc|micro|exec|autotvm\.(measure\.)?RPCRunner)": (
         "tekit runs on this machine only. Tune with autotvm.LocalRunner; "
         "to run elsewhere, copy the file that export_library writes and load it there."
     ),
-    r"tvm\.(contrib\.(clang|nvcc|rocm|spirv)|tir\.call_llvm\w+|call_llvm\w+)": (
-        "tekit needs no C compiler. Write the micro-kernel in Python, give it to tekit.register_func, "
-        "and reach it with call_extern; or write it with ir_builder."
+    r"tvm\.contrib\.(nvcc|rocm|spirv)": (
+        'Every GPU target runs on the OpenCL device. module.get_source("cu") is CUDA, to compile where you like.'
+    ),
+    r"tvm\.(contrib\.clang|tir\.call_llvm\w+|call_llvm\w+)": (
+        'Write the micro-kernel in C for clang.create_llvm and the pragma "import_llvm", or in Python for '
+        "tekit.register_func, and reach it with call_extern."
     ),
     r"tvm\.contrib\.(cc|ndk|xcode|emcc|tar)\b": (
         "tekit links no object files. Use module.export_library(path), and tvm.runtime.load_module(path)."
@@ -39,9 +43,6 @@ INSTEAD = {
     r"tvm\.(ir_pass|tir\.transform|tir\.analysis|tir\.stmt_functor|stmt|make|transform|ir\.transform)\b": (
         "A pass here is a function from a program to a program: write it with tekit.ir.walk and tekit.ir.transform, "
         "and build statements with ir_builder."
-    ),
-    r"tvm\.(\w+\.)?(register_intrin_\w+|register_op_attr)": (
-        "Each of te's math functions works on every target. For another, use tekit.register_func and call_extern."
     ),
     r"tvm\.te\.gradient": "tekit does not differentiate. Write the gradient as a te.compute.",
     r"tvm\.topi": "Look in tekit.ops, or define it with te.compute; tekit.ops.schedule schedules either.",

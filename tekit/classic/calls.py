@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tekit import ir, tir
+from tekit.classic.intrinsics import IntrinsicCall
 from tekit.dsl import functions
 from tekit.dsl.axes import Array
 from tekit.errors import DefinitionError
@@ -50,7 +51,7 @@ class _CallKind(type):
         return call_pure(dtype, name, *args)
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, ir.Call)
+        return isinstance(instance, ir.Call | IntrinsicCall)
 
 
 class CallConstructor(metaclass=_CallKind):

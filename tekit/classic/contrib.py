@@ -10,10 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tekit import te
+from tekit.errors import ExplainsAbsence
 from tekit.files import write_atomically
 
 
-class TempDirectory:
+class TempDirectory(ExplainsAbsence):
     """A folder that is removed with this object."""
 
     def __init__(self) -> None:

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
 
 import tekit
-from tekit.classic import targets
+from tekit.classic import schedules, targets
+from tekit.classic.intrinsics import lower_intrinsics
 from tekit.classic.keywords import either
 from tekit.classic.options import PassContext
+from tekit.classic.pragmas import apply_pragmas
 from tekit.classic.runtime import RuntimeModule
 from tekit.dsl.buffers import DeclaredBuffer
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import Tensor
-from tekit.errors import ArgumentError
+from tekit.errors import ArgumentError, ExplainsAbsence, TargetError
 from tekit.ir.expr import Var
 from tekit.ir.index import ZERO
 from tekit.ir.stmt import Buffer, Program
+from tekit.runtime import externs
 
 VERSION = "0.19.0"  # the last TVM whose names these are
 
 Binds = Mapping[Tensor, DeclaredBuffer]
 
 
-class IRModule(Program):
+class IRModule(Program, ExplainsAbsence):
     """A lowered program, with the methods by which TVM's showed itself."""
 
     __slots__ = ()
@@ -56,6 +60,8 @@ def lower(
     schedule = either(inp=inp, sch=sch)
     if schedule is None or args is None:
         raise ArgumentError("`lower` needs a schedule and the list of arguments.", "Write tvm.lower(s, [A, B, C]).")
+    if isinstance(args, list | tuple):
+        schedule = schedules.storing(schedule, args)
     made = tekit.lower(schedule, args, name, passes=PassContext.current().passes)
     check_binds(binds or {}, made)
     return IRModule(made.name, made.params, made.body, made.requirements, made.passes)
@@ -85,7 +91,21 @@ def build(
         check_binds(binds or {}, subject)
     else:
         subject = lower(subject, args, name or "default_function", binds)
-    return RuntimeModule(tekit.build(subject, None, targets.to_native(target), name=name))
+    kind = targets.kind_of(target)
+    program = apply_pragmas(lower_intrinsics(subject, kind))
+    module = RuntimeModule(tekit.build(program, None, targets.to_native(target), name=name))
+    _show_source(module, kind, target)
+    return module
+
+
+def _show_source(module: RuntimeModule, kind: str, target: targets.Spelling) -> None:
+    """Call the hook with which TVM's users read a kernel's source. It could also edit it there, which is refused."""
+    name = f"tvm_callback_{kind}_postproc"
+    if hook := externs.registered().get(name):
+        source = module.get_source("cu" if kind == "cuda" else "")
+        takes = len(inspect.signature(getattr(hook, "function", hook)).parameters)  # newer ones take the target too
+        if hook(*[source, target][:takes]) != source:
+            raise TargetError(f"{name} changed the source, and tekit runs only its own.", "Return it as it was given.")
 
 
 def _arguments_of(program: Program) -> list[object]:

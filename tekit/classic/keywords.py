@@ -1,10 +1,10 @@
-"""Parameters that TVM renamed, such as `ctx=` to `device=`. A call may use either name, but not both."""
+"""Parameters that TVM renamed, such as `ctx=` to `device=`, and those of which tekit takes only some values."""
 
 from __future__ import annotations
 
 from typing import TypeVar
 
-from tekit.errors import ArgumentError
+from tekit.errors import ArgumentError, DefinitionError
 
 Given = TypeVar("Given")
 
@@ -15,3 +15,9 @@ def either(**spellings: Given | None) -> Given | None:
     if len(given) > 1:
         raise ArgumentError(f"{' and '.join(f'`{name}`' for name in given)} mean the same here.", "Give only one.")
     return next(iter(given.values()), None)
+
+
+def only(function: str, option: str, given: object, *allowed: object) -> None:
+    """Refuse an option of TVM's, unless its value describes what tekit does."""
+    if given not in allowed:
+        raise DefinitionError(f"tekit's {function} cannot take {option}={given!r:.60}.", f"Give it {allowed[-1]!r}.")

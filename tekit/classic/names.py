@@ -11,8 +11,14 @@ SYNONYMS = {
     r"topi": "tvm.topi",
     r"tvm\.topi\.util": "tvm.topi.utils",
     r"tvm\.topi\.nn\.(utils?|pad|dilate|conv2d|dense|pooling|softmax|elemwise|depthwise_conv2d)": "tvm.topi.nn",
-    r"tvm\.topi\.(broadcast|math|reduction|tensor|transform)": "tvm.topi",
+    r"tvm\.topi\.(broadcast|math|reduction|tensor|transform|sort)": "tvm.topi",
     r"(tvm\.topi\.(generic|x86|cuda))\.(injective|reduction|conv2d|pooling|softmax|nn)": r"\1",
+    r"tvm\.topi\.gpu": "tvm.topi.cuda",
+    r"tvm\.topi\.vision\.nms": "tvm.topi.vision",
+    r"tvm\.topi\.vision\.ssd\.multibox": "tvm.topi.vision.ssd",
+    r"tvm\.testing\.utils": "tvm.testing",
+    r"tvm\.target\.intrin": "tvm.target",
+    r"tvm\.ir\.op": "tvm.ir",
     r"tvm\.container": "tvm.ir",
     r"tvm\.autotvm\.tuner\.callback": "tvm.autotvm.callback",
     r"tvm\.(ndarray|runtime\.ndarray)": "tvm.nd",
@@ -31,12 +37,17 @@ _CALLS = "call_pure_extern=call_pure call_intrin=call_pure"
 _CONVOLUTIONS = """conv2d conv2d_nchw conv2d_nhwc conv2d_hwcn depthwise_conv2d_nchw depthwise_conv2d_nhwc
     group_conv2d_nchw group_conv2d_nhwc"""
 _SCHEDULED = f"""injective elemwise broadcast reduce softmax concatenate extern dense pool global_pool adaptive_pool
-    batch_matmul argsort nms multibox_prior multibox_transform_loc multibox_detection {_CONVOLUTIONS}"""
+    batch_matmul sort argsort topk nms get_valid_counts multibox_prior multibox_transform_loc multibox_detection
+    {_CONVOLUTIONS}"""
+_SUPPRESSION = "nms non_max_suppression get_valid_counts"
+_ON_THE_GPU = "gpu cuda opencl metal vulkan rocm nvptx tensorcore"
+_NOWHERE = """multi_gpu cublas cudnn cudagraph cutlass nccl hipblas matrixcore hexagon rpc libtorch openclml nnapi
+    mrvl vitis_ai aprofile_aem_fvp aarch64_sme aarch64_sve arm_dot arm_fp16 x86_amx x86_avx512 x86_vnni"""
 
 
-def _schedules(meaning: str) -> str:
-    """topi has a schedule for each operator, and `ops.schedule` serves them all."""
-    return " ".join(f"schedule_{operator}={meaning}" for operator in _SCHEDULED.split())
+def _each(pattern: str, words: str) -> str:
+    """An entry for each word: names that differ in TVM often have one meaning here."""
+    return " ".join(map(pattern.format, words.split()))
 
 
 # What `tvm` itself held before version 0.7. A program that uses one of these is a flat program.
@@ -44,6 +55,7 @@ FLAT = {
     "tekit.te": "*",
     "tekit.tir": "select=Select decl_buffer call_extern call_packed",
     _HERE + "calls": f"convert call_pure_intrin=call_pure {_CALLS}",
+    _HERE + "intrinsics": "register_intrin_rule",
     _HERE + "flat": "compute int8 int32 float32 handle",
     _HERE + "options": "build_config decl_tensor_intrin",
 }
@@ -64,18 +76,31 @@ MODULES: dict[str, dict[str, str]] = {
         "tekit.te": "Tensor TensorSlice Operation PlaceholderOp ComputeOp ScanOp ExternOp",
         _HERE + "passes": "ScheduleOps",
     },
-    "tvm.tir": {"tekit.tir": "* Expr=PrimExpr UIntImm=IntImm", _HERE + "calls": f"Call=CallConstructor {_CALLS}"},
+    "tvm.tir": {
+        "tekit.tir": "* Expr=PrimExpr UIntImm=IntImm",
+        _HERE + "calls": f"Call=CallConstructor {_CALLS}",
+        _HERE + "intrinsics": "CallEffectKind",
+    },
+    "tvm.tir.analysis": {_HERE + "equality": "expr_deep_equal=structural_equal"},
     "tvm.tir.ir_builder": {"tekit.dsl.ir_builder": "create IRBuilder"},
     "tvm.tir.transform": {"tekit.tir": "InjectCopyIntrin=copy_intrinsic"},
     "tvm.make": {"tekit.dsl.constructors": "*", _HERE + "calls": "Call=CallConstructor", _HERE + "flat": "node"},
     "tvm.ir_pass": {
-        _HERE
-        + "passes": "Simplify CanonicalSimplify=Simplify Equal StorageFlatten RewriteUnsafeSelect InjectCopyIntrin"
+        _HERE + "passes": "Simplify CanonicalSimplify=Simplify StorageFlatten RewriteUnsafeSelect InjectCopyIntrin",
+        _HERE + "equality": "Equal=structural_equal",
     },
-    "tvm.ir": {"tekit.tir": "PrimExpr", "tekit.dsl.axes": "Array", _HERE + "passes": "structural_equal=Equal"},
+    "tvm.ir": {
+        "tekit.tir": "PrimExpr",
+        "tekit.dsl.axes": "Array",
+        _HERE + "equality": "structural_equal assert_structural_equal",
+        _HERE + "intrinsics": "register_intrin_lowering register_op_attr",
+    },
     "tvm.arith": {_HERE + "passes": "Analyzer"},
     "tvm.transform": {_HERE + "options": "PassContext"},
-    "tvm.target": {_HERE + "targets": "Target=TvmTarget create=TvmTarget current_target=TvmTarget.current cuda"},
+    "tvm.target": {
+        _HERE + "targets": "Target=TvmTarget create=TvmTarget current_target=TvmTarget.current cuda",
+        _HERE + "intrinsics": "register_intrin_rule",
+    },
     "tvm.nd": {
         "tekit.runtime.nd": "NDArray cpu from_dlpack",
         _HERE + "runtime": "array empty",
@@ -91,13 +116,28 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "tvm.testing": {
         _HERE + "targets": "device_enabled=enabled",
-        _HERE + "testing": """assert_allclose enabled_targets parameter parametrize_targets main
-            requires_llvm=requires_cpu uses_gpu=requires_cpu requires_gpu requires_cuda=requires_gpu
-            requires_opencl=requires_gpu""",
+        _HERE + "testing": f"""assert_allclose enabled_targets parameter parameters fixture parametrize_targets main
+            exclude_targets known_failing_targets requires_package requires_cuda_compute_version requires_x86
+            requires_aarch64 requires_llvm=requires_cpu uses_gpu=requires_cpu
+            {_each("requires_{}=requires_gpu", _ON_THE_GPU)} {_each("requires_{}=requires_absent", _NOWHERE)}""",
     },
+    "tvm.testing.plugin": {_HERE + "pytest_plugin": "target dev tvm_target_marks"},
     "tvm.contrib": {},
+    "tvm.contrib.cblas": {_HERE + "libraries": "matmul batch_matmul"},
+    "tvm.contrib.cc": {_HERE + "runtime": "create_shared"},
+    "tvm.contrib.clang": {_HERE + "imported_llvm": "create_llvm find_clang"},
+    "tvm.contrib.nvcc": {
+        _HERE + "libraries": """have_tensorcore have_fp16 have_int8 have_bf16 parse_compute_version
+            get_target_compute_version"""
+    },
+    "tvm.contrib.pickle_memoize": {_HERE + "testing": "memoize"},
     "tvm.contrib.utils": {_HERE + "contrib": "tempdir=TempDirectory"},
     "tvm.contrib.tedd": {_HERE + "contrib": "viz_dataflow_graph viz_schedule_tree viz_itervar_relationship_graph"},
+    "tvm.auto_scheduler": {
+        "tekit.tune": "LocalBuilder RecordToFile=callback.log_to_file",
+        _HERE + "auto_scheduler": """register_workload SearchTask ComputeDAG TuningOptions LocalRunner
+            LocalRPCMeasureContext SketchPolicy XGBModel=CostModel PreloadMeasuredStates create_task auto_schedule""",
+    },
     "tvm.autotvm": {"tekit.tune": "*"},
     "tvm.autotvm.task": {
         "tekit.tune": "Task get_config template ConfigSpace ConfigEntity=Config ApplyHistoryBest",
@@ -113,25 +153,41 @@ MODULES: dict[str, dict[str, str]] = {
     "tvm.autotvm.tophub": {"tekit.tune.tophub": "load_reference_log"},
     "tvm.topi": {
         "tekit.ops.basic": "* broadcast_add=add broadcast_sub=subtract broadcast_mul=multiply broadcast_div=divide",
-        _HERE + "topi": "sum prod mean softmax log_softmax matmul argsort take strided_slice get_const_tuple",
+        "tekit.ops": "sort",
+        _HERE + "topi": """sum prod mean softmax log_softmax matmul argsort topk take strided_slice elemwise_sum
+            get_const_tuple""",
     },
     "tvm.topi.tag": {
         _HERE + "topi": "ELEMWISE BROADCAST INJECTIVE COMM_REDUCE COMM_REDUCE_IDX is_broadcast is_injective"
     },
-    "tvm.topi.generic": {_HERE + "topi": _schedules("schedule_for_current_target")},
-    "tvm.topi.x86": {_HERE + "topi": f"{_schedules('schedule_for_cpu')} {_CONVOLUTIONS}"},
-    "tvm.topi.cuda": {_HERE + "topi": f"{_schedules('schedule_for_gpu')} {_CONVOLUTIONS}"},
+    "tvm.topi.generic": {_HERE + "schedules": _each("schedule_{}=for_current_target", _SCHEDULED)},
+    "tvm.topi.x86": {
+        _HERE + "schedules": _each("schedule_{}=for_cpu", _SCHEDULED),
+        _HERE + "topi": f"{_CONVOLUTIONS} batch_matmul",
+    },
+    "tvm.topi.cuda": {
+        "tekit.ops": "sort",
+        _HERE + "schedules": _each("schedule_{}=for_gpu", _SCHEDULED),
+        _HERE + "topi": f"{_CONVOLUTIONS} conv2d_nchw=cuda_conv2d_nchw batch_matmul argsort topk",
+        _HERE + "vision": _SUPPRESSION,
+    },
     "tvm.topi.nn": {
         "tekit.ops.basic": "pad get_pad_tuple dilate relu leaky_relu flatten layer_norm rms_norm",
-        _HERE + "topi": f"{_CONVOLUTIONS} dense batch_matmul softmax log_softmax pool pool2d global_pool",
+        _HERE + "topi": f"{_CONVOLUTIONS} dense batch_matmul softmax log_softmax pool pool2d global_pool adaptive_pool",
     },
     "tvm.topi.utils": {
         "tekit.ops.basic": "const_matrix",
         _HERE + "topi": "get_const_int get_const_tuple equal_const_int simplify traverse_inline",
     },
-    "tvm.topi.vision": {_HERE + "topi": "nms"},
-    "tvm.topi.vision.ssd": {"tekit.ops": "multibox_prior multibox_transform_loc multibox_detection"},
-    "tvm.topi.testing": {_HERE + "references": "*"},
+    "tvm.topi.vision": {_HERE + "vision": _SUPPRESSION},
+    "tvm.topi.vision.ssd": {
+        "tekit.ops": "multibox_prior",
+        _HERE + "vision": "multibox_transform_loc multibox_detection",
+    },
+    "tvm.topi.testing": {
+        _HERE + "references": "*",
+        _HERE + "schedules": "dispatch " + _each("get_{}_schedule=for_target", "injective elemwise broadcast reduce"),
+    },
     "nnpu": {
         _HERE + "driver": "lower",
         _HERE + "nnpu": "Environment=NnpuEnvironment get_env set_device set_dump build",

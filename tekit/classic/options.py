@@ -9,7 +9,7 @@ from typing import Any
 
 from tekit import ir, te
 from tekit.dsl.buffers import DeclaredBuffer
-from tekit.errors import ArgumentError
+from tekit.errors import ArgumentError, ExplainsAbsence
 from tekit.passes.manager import Pass
 
 # Options that tekit has no switch for, and the values that describe what it always does.
@@ -39,7 +39,7 @@ _BEFORE_0_7 = {
 _entered: ContextVar[tuple[PassContext, ...]] = ContextVar("pass contexts", default=())
 
 
-class PassContext:
+class PassContext(ExplainsAbsence):
     """Options for each `tvm.lower` and `tvm.build` inside a `with` block.
 
     As in TVM, `opt_level` has no say in how a schedule is lowered.

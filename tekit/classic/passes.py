@@ -8,8 +8,9 @@ from typing import TypeVar
 import tekit
 from tekit import ir, te, tir
 from tekit.classic.driver import Binds, check_binds
+from tekit.classic.equality import structural_equal
 from tekit.dsl.axes import IterVar, Range
-from tekit.errors import ArgumentError
+from tekit.errors import ArgumentError, ExplainsAbsence
 from tekit.lowering.prefetch import CACHE_LINE
 from tekit.passes.bounds_checks import with_bounds_checks
 
@@ -64,17 +65,11 @@ def RewriteUnsafeSelect(stmt: Statement) -> Statement:
     return stmt
 
 
-def Equal(lhs: object, rhs: object) -> bool:
-    """Whether two expressions are the same once simplified, or two statements read the same."""
-    left, right = Simplify(lhs), Simplify(rhs)
-    return left is right if isinstance(left, ir.Expr) else str(left) == str(right)
-
-
-class Analyzer:
+class Analyzer(ExplainsAbsence):
     """TVM's simplifier and prover."""
 
     simplify = rewrite_simplify = canonical_simplify = staticmethod(Simplify)
-    can_prove_equal = staticmethod(Equal)
+    can_prove_equal = staticmethod(structural_equal)
 
     @staticmethod
     def can_prove(condition: object) -> bool:

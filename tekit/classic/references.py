@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -71,3 +73,41 @@ def log_softmax_python(a_np: Values, axis: int = 1) -> Values:
 def softmax_python(a_np: Values, axis: int = 1) -> Values:
     """The softmax along `axis`."""
     return np.exp(log_softmax_python(a_np, axis))
+
+
+def batch_matmul(
+    x: Values, y: Values, out_dtype: str | None = None, trans_x: bool = False, trans_y: bool = True
+) -> Values:
+    """A product for each of a batch of matrices. The second is read transposed unless told otherwise."""
+    x, y = (side.astype(out_dtype or x.dtype) for side in (x, y))
+    result: Values = (x.swapaxes(1, 2) if trans_x else x) @ (y.swapaxes(1, 2) if trans_y else y)
+    return result
+
+
+def strided_slice_python(
+    data: Values,
+    begin: Sequence[int],
+    end: Sequence[int],
+    strides: Sequence[int] | None,
+    slice_mode: str = "end",
+    axes: Sequence[int] | None = None,
+) -> Values:
+    """A slice of `data`. In the mode "size", `end` holds its extents, with -1 for all the rest."""
+    parts = [slice(None)] * data.ndim
+    ranges = zip_longest(begin, end, strides or ())
+    for axis, (first, last, stride) in zip(axes or range(data.ndim), ranges, strict=False):
+        if slice_mode == "size":
+            last, stride = None if last is None or last < 0 else (first or 0) + last, None
+        parts[axis] = slice(first, last, stride)
+    return data[tuple(parts)]
+
+
+def adaptive_pool(np_data: Values, out_size: Sequence[int], pool_type: str, layout: str) -> Values:
+    """The "max" or "avg" of each cell of a grid of `out_size` over each channel."""
+    reduce = getattr(np, {"max": "max", "avg": "mean"}[pool_type])
+    result = np_data
+    for axis, count in zip([layout.index(side) for side in "DHW" if side in layout], out_size, strict=True):
+        size = np_data.shape[axis]
+        cells = [range(cell * size // count, math.ceil((cell + 1) * size / count)) for cell in range(count)]
+        result = np.stack([reduce(result.take(cell, axis), axis) for cell in cells], axis)
+    return result.astype(np_data.dtype)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import NoReturn, TypeAlias
 
 from tekit.backends import cpu
-from tekit.errors import TargetError
+from tekit.errors import ExplainsAbsence, TargetError
 from tekit.runtime import nd
 from tekit.runtime import target as native
 from tekit.tune.targets import AnyTarget
@@ -20,16 +21,18 @@ BACK_ENDS = {
 }
 # DLPack's numbers. Accelerators took 12 (ext_dev) or the next free one, and their simulators use the host's memory.
 DEVICE_TYPES = {1: "cpu", 2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 12: "cpu", 13: "cpu"}
+# TVM's other kinds of device. A program may ask whether one exists.
+_ABSENT = ("aocl", "aocl_sw_emu", "ext_dev", "hexagon", "micro_dev", "opengl", "sdaccel", "vpi", "webgpu")
 
 _LIMITS = ("max_num_threads", "thread_warp_size")
-_PROCESSOR = ("mcpu", "mattr", "arch", "model", "device", "keys", "mtriple", "target")
+_PROCESSOR = ("mcpu", "mattr", "arch", "model", "device", "keys", "mtriple", "target", "from_device")
 
 Spelling: TypeAlias = "TvmTarget | AnyTarget | str | Mapping[str, object] | None"
 
 _entered: ContextVar[tuple[TvmTarget, ...]] = ContextVar("classic targets", default=())
 
 
-class TvmTarget:
+class TvmTarget(ExplainsAbsence):
     """A target as TVM spells it, such as "llvm -mcpu=skylake". `native` is what tekit builds for."""
 
     def __init__(self, target: Spelling, host: Spelling = None) -> None:
@@ -100,6 +103,8 @@ def _check_options(options: Mapping[str, str]) -> None:
                 f"tekit builds for this machine, so not for {value}.",
                 f"Leave -{key} out. The file from export_library loads on any machine that has tekit.",
             )
+        if key == "from_device" and value != "0":
+            raise TargetError(f"tekit builds for device 0, not {value}.", "Choose it with TEKIT_OPENCL_DEVICE.")
         if key not in _LIMITS + _PROCESSOR:
             raise TargetError(f"tekit's targets have no option -{key}.", "Leave it out.")
 
@@ -109,6 +114,12 @@ def to_native(target: Spelling) -> AnyTarget | None:
     if isinstance(target, str | Mapping):
         return TvmTarget(target).native
     return target.native if isinstance(target, TvmTarget) else target
+
+
+def kind_of(target: Spelling) -> str:
+    """TVM's name for a target's kind, such as "llvm" or "cuda". None means the current target."""
+    words = str(TvmTarget(target) if isinstance(target, Mapping) else target or TvmTarget.current() or "llvm").split()
+    return "llvm" if words[:1] == ["cpu"] else "".join(words[:1])
 
 
 def to_host(host: Spelling) -> TvmTarget | None:
@@ -124,10 +135,31 @@ def cuda(model: str = "unknown", arch: str | None = None, options: str | None = 
     return TvmTarget(f"cuda -model={'_'.join(model.split())} {f'-arch={arch}' if arch else ''} {options or ''}")
 
 
+@dataclass(frozen=True, repr=False)
+class AbsentDevice(nd.Device):
+    """The device of a target that tekit cannot build for. Programs look at `exist` and pass over it."""
+
+    refusal: TargetError | None = None
+
+    @property
+    def exist(self) -> bool:
+        return False
+
+    def allocate(self, shape: tuple[int, ...], dtype: str) -> NoReturn:
+        assert self.refusal
+        raise TargetError(self.refusal.cause, self.refusal.remedy)
+
+
 def device(dev_type: Spelling | int, dev_id: int = 0) -> nd.Device:
     """The device for a target, or for one of DLPack's numbers. Device 0 is the one that `build` uses."""
     target = DEVICE_TYPES.get(dev_type, str(dev_type)) if isinstance(dev_type, int) else dev_type
-    found = to_native(target) or native.Target.of(None)
+    try:
+        found = to_native(target) or native.Target.of(None)
+    except TargetError as refusal:
+        kind = str(target).partition(" ")[0]
+        if kind not in (*BACK_ENDS, *_ABSENT):
+            raise
+        return AbsentDevice(kind, dev_id, refusal)
     return nd.device(found if isinstance(found, native.Target) else nd.cpu(dev_id), dev_id or None)
 
 

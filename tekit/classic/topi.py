@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tekit import ir, ops, te
-from tekit.classic.keywords import either
+from tekit.classic.keywords import either, only
 from tekit.errors import DefinitionError
 from tekit.ops.aliases import Axes
 from tekit.ops.basic.reductions import AxisReduction, product
-from tekit.ops.checks import as_list, known
-from tekit.runtime.target import Target
+from tekit.ops.checks import as_list, known, need_tensor
+from tekit.ops.layouts import ImageLayout
+from tekit.ops.pooling import pool_windows
+from tekit.ops.windows import SlidingWindow, pair
 
 Size = int | ir.Expr
 Sizes = int | Sequence[int]  # one for all sides, or one for each
@@ -72,21 +75,14 @@ def simplify(expr: Size) -> Size:
     return expr
 
 
-def _only(operator: str, option: str, given: object, *allowed: object) -> None:
-    if given not in allowed:
-        raise DefinitionError(
-            f"tekit's {operator} cannot take {option}={given!r}.", f"Give it {allowed[-1]!r}, or write a te.compute."
-        )
-
-
-def _convolution(layout: str, depthwise: bool = False) -> Callable[..., te.Tensor]:
+def _convolution(layout: str, depthwise: bool = False, default_dtype: str | None = None) -> Callable[..., te.Tensor]:
     def convolve(
         Input: te.Tensor,
         Filter: te.Tensor,
         stride: Sizes,
         padding: Sizes | str,
         dilation: Sizes = 1,
-        out_dtype: str | None = None,
+        out_dtype: str | None = default_dtype,
     ) -> te.Tensor:
         operator = ops.depthwise_conv2d if depthwise else functools.partial(ops.conv2d, algorithm="direct")
         return operator(
@@ -98,8 +94,25 @@ def _convolution(layout: str, depthwise: bool = False) -> Callable[..., te.Tenso
     return convolve
 
 
-conv2d_nchw, conv2d_nhwc, conv2d_hwcn = map(_convolution, ("NCHW", "NHWC", "HWCN"))
-depthwise_conv2d_nchw, depthwise_conv2d_nhwc = _convolution("NCHW", True), _convolution("NHWC", True)
+conv2d_nchw, conv2d_hwcn, depthwise_conv2d_nchw = _convolution("NCHW"), _convolution("HWCN"), _convolution("NCHW", True)
+# In TVM these two give float32 unless told otherwise, whatever they are given.
+conv2d_nhwc, cuda_conv2d_nchw = (_convolution(layout, default_dtype="float32") for layout in ("NHWC", "NCHW"))
+
+
+def depthwise_conv2d_nhwc(
+    Input: te.Tensor,
+    Filter: te.Tensor,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes = 1,
+    kernel_layout: str | None = "HWOI",
+    out_dtype: str | None = None,
+) -> te.Tensor:
+    """Direct depthwise convolution of NHWC images, with filters (height, width, channel, multiplier)."""
+    if not str(kernel_layout).isupper():  # older versions have `out_dtype` in this place
+        kernel_layout, out_dtype = "HWOI", either(kernel_layout=kernel_layout, out_dtype=out_dtype)
+    only("depthwise_conv2d_nhwc", "kernel_layout", kernel_layout, "HWOI")
+    return _convolution("NHWC", True)(Input, Filter, stride, padding, dilation, out_dtype)
 
 
 def conv2d(
@@ -118,7 +131,7 @@ def conv2d(
     layout = either(layout=layout, data_layout=data_layout) or "NCHW"
     if out_dtype in ("", "OIHW", "HWIO"):  # from TVM 0.10, the kernel's layout comes in this place
         kernel_layout, out_dtype = kernel_layout or out_dtype, None
-    _only("conv2d", "kernel_layout", kernel_layout, "", "OIHW" if layout == "NCHW" else "HWIO")
+    only("conv2d", "kernel_layout", kernel_layout, "", "OIHW" if layout == "NCHW" else "HWIO")
     return _convolution(layout)(input, filter, strides, padding, dilation, out_dtype)
 
 
@@ -152,7 +165,7 @@ def batch_matmul(
 ) -> te.Tensor:
     """A product for each of a batch of matrices. The second is read transposed unless told otherwise."""
     result = ops.batch_matmul(tensor_a, tensor_b, transpose_a, transpose_b, out_dtype or tensor_a.dtype, widen=False)
-    _only("batch_matmul", "oshape", oshape, None, result.shape)
+    only("batch_matmul", "oshape", oshape, None, result.shape)
     return result
 
 
@@ -160,8 +173,8 @@ def take(
     a: te.Tensor, indices: te.Tensor, axis: int | None = None, batch_dims: int = 0, mode: str = "clip"
 ) -> te.Tensor:
     """The elements of `a` at `indices`, which are clipped. Those that "fast" would read out of range raise."""
-    _only("take", "batch_dims", batch_dims, 0)
-    _only("take", "mode", mode, "fast", "wrap", "clip")
+    only("take", "batch_dims", batch_dims, 0)
+    only("take", "mode", mode, "fast", "wrap", "clip")
     return ops.take(a, indices, axis, "raise" if mode == "fast" else mode)
 
 
@@ -172,9 +185,13 @@ def strided_slice(
     strides: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
     slice_mode: str = "end",
+    assume_inbound: bool = True,
 ) -> te.Tensor:
-    """A slice of `a`. In the mode "size", `end` holds its extents, with -1 for all the rest, and it has no strides."""
-    _only("strided_slice", "slice_mode", slice_mode, "size", "end")
+    """A slice of `a`. In the mode "size", `end` holds its extents, with -1 for all the rest, and it has no strides.
+
+    The ends are always held within the shape, so `assume_inbound` promises nothing that is needed.
+    """
+    only("strided_slice", "slice_mode", slice_mode, "size", "end")
     if slice_mode == "end":
         return ops.strided_slice(a, begin, end, strides, axes)
     extents = [None if (known(extent) or 0) < 0 else extent for extent in end]
@@ -219,24 +236,37 @@ def log_softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
     return ops.log_softmax(x, axis, compensated=False)
 
 
-def pool(
+def pool2d(
     data: te.Tensor,
     kernel: Sizes,
     stride: Sizes,
+    dilation: Sizes,
     padding: Sizes | str,
     pool_type: str,
     ceil_mode: bool = False,
     layout: str = "NCHW",
     count_include_pad: bool = True,
 ) -> te.Tensor:
-    """The "max" or "avg" of each window."""
-    return ops.pool2d(data, pool_type, kernel, stride, padding, ceil_mode, count_include_pad, layout, compensated=False)
+    """The "max" or "avg" of each window. Unlike the library, TVM keeps those that hold only padding."""
+    images = ImageLayout.of(data, layout)
+    kernel, stride = pair(kernel, "window"), pair(stride, "stride")
+    top, left, bottom, right = sides = ops.get_pad_tuple(padding, kernel)
+    # With `ceil_mode`, a last window may overhang the padding by up to one less than the stride.
+    room = (top, left, bottom + stride[0] - 1, right + stride[1] - 1) if ceil_mode else sides
+    window = SlidingWindow.over(data.name, images.sizes(data)[2:], kernel, stride, room, dilation)
+    window = replace(window, padding=sides)
+    options = bool(ceil_mode), bool(count_include_pad)
+    return pool_windows(data, pool_type, window, images, *options, compensated=False, may_be_empty=True)
 
 
-def pool2d(data: te.Tensor, kernel: Sizes, stride: Sizes, dilation: Sizes, *rest: Any, **options: Any) -> te.Tensor:
-    """`pool`, as it is from TVM 0.8, with a dilation after the stride."""
-    _only("pool2d", "dilation", tuple(as_list(dilation)), (1,), (1, 1))
-    return pool(data, kernel, stride, *rest, **options)
+def pool(data: te.Tensor, kernel: Sizes, stride: Sizes, *rest: Any, **options: Any) -> te.Tensor:
+    """`pool2d`, as it was before TVM 0.8, with no dilation after the stride."""
+    return pool2d(data, kernel, stride, 1, *rest, **options)
+
+
+def adaptive_pool(data: te.Tensor, output_size: Sizes, pool_type: str, layout: str = "NCHW") -> te.Tensor:
+    """The "max" or "avg" of each cell of a grid of `output_size` over each channel."""
+    return ops.adaptive_pool2d(data, pool_type, output_size, layout)
 
 
 def global_pool(data: te.Tensor, pool_type: str, layout: str = "NCHW") -> te.Tensor:
@@ -252,28 +282,28 @@ def argsort(
     return order
 
 
-def nms(
+def topk(
     data: te.Tensor,
-    valid_count: te.Tensor,
-    nms_threshold: float = 0.5,
-    force_suppress: bool = False,
-    nms_topk: int = -1,
-) -> te.Tensor:
-    """Non-maximum suppression of rows [class, score, x1, y1, x2, y2]."""
-    kept: te.Tensor = ops.nms(data, valid_count, nms_threshold, force_suppress, nms_topk)
-    return kept
+    k: int = 1,
+    axis: int = -1,
+    ret_type: str = "both",
+    is_ascend: bool = False,
+    dtype: str = "int64",
+) -> te.Tensor | list[te.Tensor]:
+    """The "values" or the "indices" of the first `k` in sorted order, or "both". A `k` below 1 takes them all."""
+    only("topk", "ret_type", ret_type, "values", "indices", "both")
+    count = data.shape[axis] if isinstance(k, int) and k < 1 else k
+    values, indices = ops.topk(data, count, axis, not is_ascend, dtype)
+    return [values, indices] if ret_type == "both" else values if ret_type == "values" else indices
 
 
-def schedule_for_current_target(outs: te.Tensor | Sequence[te.Tensor]) -> te.Schedule:
-    """The library's schedule, for the target of the `with` block around this call."""
-    return ops.schedule(outs, Target.of(None))
-
-
-def schedule_for_cpu(outs: te.Tensor | Sequence[te.Tensor]) -> te.Schedule:
-    """The library's schedule for the CPU."""
-    return ops.schedule(outs, "cpu")
-
-
-def schedule_for_gpu(outs: te.Tensor | Sequence[te.Tensor]) -> te.Schedule:
-    """The library's schedule for the OpenCL device."""
-    return ops.schedule(outs, "opencl")
+def elemwise_sum(xs: Sequence[te.Tensor]) -> te.Tensor:
+    """The sum of tensors of one shape, in one stage."""
+    terms: list[te.Tensor] = as_list(xs)
+    need_tensor("elemwise_sum", *terms)
+    if not terms or any(term.shape != terms[0].shape for term in terms):
+        raise DefinitionError(f"elemwise_sum cannot add {terms}.", "Give it one or more tensors of one shape.")
+    total: te.Tensor = te.compute(
+        terms[0].shape, lambda *at: functools.reduce(te.add, [term(*at) for term in terms]), "T_elemwise_sum", ELEMWISE
+    )
+    return total

@@ -13,6 +13,6 @@ from tekit.ops.convolution import conv2d, depthwise_conv2d
 from tekit.ops.cook_toom import winograd_matrices
 from tekit.ops.detection import *
 from tekit.ops.linear import batch_matmul, dense, matmul
-from tekit.ops.pooling import global_pool2d, pool2d
+from tekit.ops.pooling import adaptive_pool2d, global_pool2d, pool2d
 from tekit.ops.scheduling import schedule
 from tekit.ops.windows import infer_stride

@@ -49,17 +49,57 @@ def pool2d(
             f"a padding of {padding!r} leaves some windows of {kernel[0]} x {kernel[1]} with nothing of `{x.name}`.",
             "Pad by less than the window's size.",
         )
-    return _pool(x, kind, sliding, images, bool(ceil_mode), bool(count_include_pad), compensated)
+    return pool_windows(x, kind, sliding, images, bool(ceil_mode), bool(count_include_pad), compensated)
 
 
 def global_pool2d(x: Tensor, kind: str, layout: str = "NCHW", *, compensated: bool = True) -> Tensor:
     """The "max" or "avg" of each whole channel, as images of 1 x 1."""
     images = ImageLayout.of(x, layout)
     image = images.sizes(x)[2:]
-    return _pool(x, kind, SlidingWindow.over(x.name, image, image, 1, 0), images, False, True, compensated)
+    return pool_windows(x, kind, SlidingWindow.over(x.name, image, image, 1, 0), images, False, True, compensated)
 
 
-def _pool(
+def adaptive_pool2d(x: Tensor, kind: str, output: Sides, layout: str = "NCHW") -> Tensor:
+    """The "max" or "avg" of each cell of a grid of `output = (rows, columns)` that is laid over each channel.
+
+    A cell takes every pixel that it touches, so neighbours overlap where the sizes do not divide.
+    """
+    _check_kind(kind)
+    images, counts = ImageLayout.of(x, layout), pair(output, "output size")
+    sizes = images.sizes(x)
+    image = pair(sizes[2:], "size of the images")
+    if not any(side % count for side, count in zip(image, counts, strict=True)):
+        return pool2d(x, kind, [side // count for side, count in zip(image, counts, strict=True)], layout=layout)
+
+    def cell(side: int, at: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
+        """Its first pixel along one side, and how many it has."""
+        first = at * image[side] // counts[side]
+        return first, te.ceildiv((at + 1) * image[side], counts[side]) - first
+
+    ry, rx = (te.reduce_axis((0, image[side] // counts[side] + 2), name) for side, name in enumerate(("ry", "rx")))
+    dtype = working_type(x.dtype) if is_float(x.dtype) else "int64"
+
+    def reduced(n: PrimExpr, c: PrimExpr, h: PrimExpr, w: PrimExpr) -> PrimExpr:
+        (top, rows), (left, columns) = cell(0, h), cell(1, w)
+        pixel = images.read(x, n, c, te.min(top + ry, image[0] - 1), te.min(left + rx, image[1] - 1))
+        reducer, term = (te.max, pixel) if kind == "max" else (te.sum, pixel.astype(dtype))
+        result: PrimExpr = reducer(term, [ry, rx], where=te.all(ry < rows, rx < columns))
+        return result
+
+    def average(n: PrimExpr, c: PrimExpr, h: PrimExpr, w: PrimExpr) -> PrimExpr:
+        count = cell(0, h)[1] * cell(1, w)[1]
+        return te.div(images.read(cells, n, c, h, w), count.astype(dtype)).astype(x.dtype)
+
+    cells = images.compute((*sizes[:2], *counts), reduced, "cell_max" if kind == "max" else "cell_sum")
+    return cells if kind == "max" else images.compute(images.sizes(cells), average, "avg_pool", "elemwise")
+
+
+def _check_kind(kind: str) -> None:
+    if kind not in ("max", "avg"):
+        raise DefinitionError(f"there is no pooling called {kind!r}.", 'Use "max" or "avg".')
+
+
+def pool_windows(
     x: Tensor,
     kind: str,
     window: SlidingWindow,
@@ -67,13 +107,15 @@ def _pool(
     ceil_mode: bool,
     count_include_pad: bool,
     compensated: bool,
+    may_be_empty: bool = False,
 ) -> Tensor:
-    if kind not in ("max", "avg"):
-        raise DefinitionError(f"there is no pooling called {kind!r}.", 'Use "max" or "avg".')
+    """Pool any windows. If they `may_be_empty` of pixels, such a one gives the lowest finite value, or averages 0."""
+    _check_kind(kind)
     options = (window.kernel, window.stride, window.padding, ceil_mode, count_include_pad, images.name, x.dtype)
     workload = ("pool2d", shape_of(x), kind, *options)
     if kind == "max":
-        padded = window.padded(x, images, -math.inf if is_float(x.dtype) else te.min_value(x.dtype))
+        lowest = -math.inf if is_float(x.dtype) and not may_be_empty else te.min_value(x.dtype)
+        padded = window.padded(x, images, lowest)
         return _reduce_windows(padded, window, images, te.max, "max_pool", workload)
 
     dtype = _sum_type(x.dtype, window)
@@ -95,7 +137,8 @@ def _pool(
         )
 
     def average(n: PrimExpr, c: PrimExpr, h: PrimExpr, w: PrimExpr) -> PrimExpr:
-        count = _counted(window, 0, h, count_include_pad) * _counted(window, 1, w, count_include_pad)
+        rows, columns = _counted(window, 0, h, count_include_pad), _counted(window, 1, w, count_include_pad)
+        count = te.max(rows, 1) * te.max(columns, 1) if may_be_empty else rows * columns
         total = images.read(sums, n, c, h, w)
         if high_sums is None:
             return te.div(total, count.astype(dtype)).astype(x.dtype)
@@ -161,5 +204,7 @@ def _counted(window: SlidingWindow, side: int, position: PrimExpr, with_padding:
     start = position * window.stride[side] - before
     first = start if with_padding else te.max(start, 0)
     limit = window.image[side] + after if with_padding else window.image[side]
-    count: PrimExpr = te.min(start + window.kernel[side], limit) - first
+    gap = window.dilation[side]
+    end = te.min(start + window.kernel[side] * gap, limit)
+    count: PrimExpr = te.ceildiv(end - start, gap) - te.ceildiv(first - start, gap)
     return count

@@ -66,7 +66,7 @@ def test_added_passes_run_in_the_order_of_their_phases():
         (lambda: tvm.target.Target("cuda -max_num_threads=many"), "many"),
         (lambda: tvm.build([tvm.lower(*doubler())] * 2), "one function"),
         (lambda: tvm.build(*doubler(), "sim")["other"], "default_function"),
-        (lambda: tvm.build(*doubler(), "sim").save("doubler.o"), "export_library"),
+        (lambda: tvm.build(*doubler(), "sim").save("doubler.bc"), "export_library"),
         (lambda: tvm.lower(doubler()[0]), "arguments"),
         (lambda: tvm.lower(*doubler(), sch=doubler()[0]), "`inp` and `sch`"),
         (lambda: tvm.build(tvm.lower(*doubler()), doubler()[1]), "has its arguments already"),
@@ -74,7 +74,7 @@ def test_added_passes_run_in_the_order_of_their_phases():
         (lambda: tvm.nd.empty((2,), device=tvm.cpu(), ctx=tvm.cpu()), "`device` and `ctx`"),
         (lambda: tvm.make.Call("float32", "A", [0], tvm.expr.Call.Halide, None, 0), "Index the tensor"),
         (lambda: tvm.make.node("IntImm", dtype="float32", value=1), "cannot have the type"),
-        (lambda: tvm.topi.nn.pool2d(te.placeholder((1, 1, 8, 8)), 2, 2, (2, 2), 0, "max"), "dilation"),
+        (lambda: tvm.topi.nn.pool2d(te.placeholder((1, 1, 8, 8)), 2, 2, (2, 0), 0, "max"), "dilation"),
     ],
 )
 def test_what_tekit_cannot_do_is_refused(action, words):

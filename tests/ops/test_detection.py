@@ -89,6 +89,27 @@ def test_decoding_and_detection(target, seed):
     assert_allclose(detections, reference.nms(rows, counts, *suppress), atol=1e-6)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_sorted_values_and_the_best_few(target):
+    x = np.random.default_rng(0).integers(-4, 5, (3, 11)).astype("float32")
+    ordered, values, indices, least = run(
+        lambda x: [ops.sort(x), *ops.topk(x, 4), ops.topk(x, 2, 0, False)[0]], [x], target
+    )
+    assert_array_equal(ordered, np.sort(x))
+    assert_array_equal(values, np.sort(x)[:, :-5:-1])
+    assert_array_equal(indices, np.argsort(-x, kind="stable")[:, :4])
+    assert_array_equal(least, np.sort(x, 0)[:2])
+
+
+def test_each_image_may_have_its_own_anchors():
+    rng = np.random.default_rng(0)
+    arrays = [rng.random(shape, "float32") for shape in [(2, 3, 5), (2, 20), (2, 5, 4)]]
+    rows, _ = run(lambda *inputs: ops.multibox_transform_loc(*inputs, False, 0.3, [1] * 4), arrays, "cpu")
+    for image in range(2):
+        alone, _ = reference.decode(*[array[image : image + 1] for array in arrays], False, 0.3, 1)
+        assert_allclose(rows[image], alone[0], atol=1e-5)
+
+
 def tensors(*shapes):
     return [te.placeholder(shape) for shape in shapes]
 
@@ -99,6 +120,7 @@ def tensors(*shapes):
         (lambda: ops.argsort(*tensors((3, 4)), axis=2), "the axis 2, but there are 2 dimensions"),
         (lambda: ops.argsort(*tensors((3, 4)), te.placeholder((4,), "int32")), "valid_count"),
         (lambda: ops.argsort(np.zeros(3)), "needs a tensor, and was given a ndarray"),
+        (lambda: ops.topk(*tensors((3, 4)), 5), "cannot take 5 of the 4"),
         (lambda: ops.multibox_prior(*tensors((3, 4))), "NCHW"),
         (lambda: ops.multibox_prior(*tensors((1, 1, 3, 4)), sizes=[]), "one or more positive"),
         (lambda: ops.multibox_prior(*tensors((1, 1, 3, 4)), ratios=[1, -2]), "one or more positive"),

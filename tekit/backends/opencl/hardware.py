@@ -44,6 +44,8 @@ class Device(nd.Device):
     handle: Any = field(default=None, compare=False)
     stack_bytes: int = field(default=0, compare=False)  # for a whole block, if the device is a CPU
     process: int = field(default_factory=os.getpid, compare=False)
+    # What CUDA programs ask before they use float16 or tensor cores. tekit runs both on any device.
+    compute_version = "7.0"
 
     @property
     def exist(self) -> bool:

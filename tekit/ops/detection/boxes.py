@@ -55,17 +55,21 @@ def greater(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     return te.if_then_else(a > b, a, b)
 
 
-def suppresses(ib: IRBuilder, a: BoundingBox, b: BoundingBox, threshold: float) -> PrimExpr:
+def suppresses(ib: IRBuilder | None, a: BoundingBox, b: BoundingBox, threshold: float) -> PrimExpr:
     """Whether two boxes of one class overlap, with an intersection over union of `threshold` or more.
 
     A device may fuse a product into the sum that follows it and round once, which would tip an IoU that is just at
     the threshold. So each product passes through an `abs` or a `lesser`, which changes no overlap, on its way.
-    A NaN corner makes an area NaN, and so the answer false.
+    A NaN corner makes an area NaN, and so the answer false. A compute body has no `ib`.
     """
+
+    def let(name: str, value: PrimExpr) -> PrimExpr:
+        return value if ib is None else ib.let(name, value)
+
     zero, tiny = te.const(0, a.x1.dtype), float(np.finfo(a.x1.dtype).tiny)
-    area_a, area_b = (ib.let("area", te.abs((box.x2 - box.x1) * (box.y2 - box.y1))) for box in (a, b))
-    width = ib.let("width", lesser(a.x2, b.x2) - greater(a.x1, b.x1))
-    height = ib.let("height", lesser(a.y2, b.y2) - greater(a.y1, b.y1))
-    product = ib.let("product", greater(width, zero) * height)
-    shared = ib.let("shared", lesser(area_a, product))
+    area_a, area_b = (let("area", te.abs((box.x2 - box.x1) * (box.y2 - box.y1))) for box in (a, b))
+    width = let("width", lesser(a.x2, b.x2) - greater(a.x1, b.x1))
+    height = let("height", lesser(a.y2, b.y2) - greater(a.y1, b.y1))
+    product = let("product", greater(width, zero) * height)
+    shared = let("shared", lesser(area_a, product))
     return te.all(a.label == b.label, shared >= tiny, shared / (area_a + area_b - shared) >= threshold)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 
@@ -15,9 +16,9 @@ from tekit.errors import DefinitionError
 from tekit.ir.values import checked
 from tekit.ops import basic
 from tekit.ops.aliases import DType, Extent
-from tekit.ops.checks import axis_number, need_tensor
+from tekit.ops.checks import axis_number, known, need_tensor
 from tekit.ops.conversions import as_index, indices_fit, number_of
-from tekit.ops.detection.idioms import counting_sort, in_vectors, kernel, read_index, variable
+from tekit.ops.detection.idioms import clamp, counting_sort, in_vectors, kernel, read_index, variable
 from tekit.ops.scheduling import described
 from tekit.te import Tensor
 from tekit.tir import PrimExpr, Stmt
@@ -58,6 +59,43 @@ def argsort(
         order.shape, lambda *at: as_index("argsort", order(*at), length, dtype), "T_cast", "elemwise"
     )
     return tensor
+
+
+def sort(data: Tensor, axis: int = -1, is_ascend: bool = True) -> Tensor:
+    """The values of `data`, in `argsort`'s order along `axis`."""
+    return _values_at(data, argsort(data, None, axis, is_ascend), axis, "sorted")
+
+
+def topk(
+    data: Tensor, k: Extent, axis: int = -1, largest: bool = True, dtype: DType = "int32"
+) -> tuple[Tensor, Tensor]:
+    """The `k` largest or smallest values along `axis`, best first, and their indices. Ties go to the lower index."""
+    order = argsort(data, None, axis, not largest)
+    length = data.shape[axis_number("topk", axis, data.ndim)]
+    if not isinstance(k, PrimExpr | Integral) or te.const(k).hi < 0 or (known(k - length) or 0) > 0:
+        raise DefinitionError(f"topk cannot take {k!r} of the {length} values of `{data.name}`.", "Ask for fewer.")
+    shape, dtype = list(data.shape), te.const(0, dtype).dtype
+    shape[axis] = te.const(k)
+    indices = te.compute(shape, lambda *at: as_index("topk", order(*at), length, dtype), "top_indices", "injective")
+    return _values_at(data, order, axis, "top_values", shape), indices
+
+
+def _values_at(data: Tensor, order: Tensor, axis: int, name: str, shape: Sequence[Extent] | None = None) -> Tensor:
+    def element(*at: PrimExpr) -> PrimExpr:
+        source = list(at)
+        source[axis] = clamp(order(*at).astype("index"), 0, data.shape[axis] - 1)
+        return data(*source)
+
+    tensor: Tensor = te.compute(shape or data.shape, element, name, "injective")
+    return tensor
+
+
+def flagged(flags: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row of `flags`, the indices that are true, in order and then -1; and how many there are."""
+    count = basic.sum(flags, axis=1)
+    order = argsort(flags, is_ascend=False)  # it is stable
+    chosen = te.compute(order.shape, lambda row, i: te.if_then_else(i < count[row], order[row, i], -1), "chosen")
+    return chosen, count
 
 
 def check_counts(operator: str, counts: Tensor, shape: Sequence[Extent]) -> None:

@@ -12,7 +12,7 @@ from tekit.errors import DefinitionError
 from tekit.ops import basic
 from tekit.ops.checks import as_list, known, need_tensor
 from tekit.ops.detection.idioms import clamp
-from tekit.ops.detection.sorting import argsort
+from tekit.ops.detection.sorting import flagged
 from tekit.ops.detection.suppression import need_number, nms, take_rows
 from tekit.te import Tensor
 from tekit.tir import PrimExpr
@@ -84,7 +84,8 @@ def multibox_transform_loc(
 
     cls_prob: (images, classes, anchors); class 0 is the background, and the rows count the others from 0.
     loc_pred: (images, anchors * 4). Times `variances`, these shift an anchor's centre by a share of its width and
-    height, and scale the two by their exponentials. anchor: (1, anchors, 4), as from `multibox_prior`.
+    height, and scale the two by their exponentials. anchor: (1, anchors, 4), as from `multibox_prior`, or
+    (images, anchors, 4) if each image has its own.
     An anchor gives a row if its best class reaches `threshold`. Rows keep the anchors' order, and the rest are -1.
     """
     _check_predictions(cls_prob, loc_pred, anchor)
@@ -103,8 +104,9 @@ def multibox_transform_loc(
 
     def decode(image: PrimExpr, i: PrimExpr, column: PrimExpr) -> PrimExpr:
         starts, stops = [], []
+        own = 0 if known(anchor.shape[0]) == 1 else image
         for side in range(2):
-            start, stop = anchor[0, i, side], anchor[0, i, side + 2]
+            start, stop = anchor[own, i, side], anchor[own, i, side + 2]
             shift, growth = (loc_pred[image, i * 4 + at] * scales[at] for at in (side, side + 2))
             centre, half = (start + stop) / 2 + shift * (stop - start), te.exp(growth) * (stop - start) / 2
             starts.append(centre - half)
@@ -115,11 +117,7 @@ def multibox_transform_loc(
     score = te.compute((images, anchors), best_score, "score")
     label = te.compute((images, anchors), best_class, "label")
     decoded = te.compute((images, anchors, 6), decode, "decoded")
-    passes = basic.greater_equal(score, threshold)
-    count = basic.sum(passes, axis=1)
-    # A stable sort of the flags brings the anchors that pass to the front, in their order.
-    order = argsort(passes, is_ascend=False)
-    chosen = te.compute(order.shape, lambda image, i: te.if_then_else(i < count[image], order[image, i], -1), "chosen")
+    chosen, count = flagged(basic.greater_equal(score, threshold))
     return take_rows(decoded, chosen, "detections"), count
 
 
@@ -128,11 +126,12 @@ def _check_predictions(cls_prob: Tensor, loc_pred: Tensor, anchor: Tensor) -> No
     fits = cls_prob.ndim == 3 and known(cls_prob.shape[1]) not in (0, 1)
     if fits:
         images, _, anchors = cls_prob.shape
-        fits = loc_pred.shape == (images, anchors * 4) and anchor.shape == (1, anchors, 4)
+        fits = loc_pred.shape == (images, anchors * 4) and anchor.shape in [(1, anchors, 4), (images, anchors, 4)]
     if not (fits and all(each.dtype.startswith("float") for each in (cls_prob, loc_pred, anchor))):
         raise DefinitionError(
             f"`{cls_prob!r}`, `{loc_pred!r}` and `{anchor!r}` are not a detector's classes, boxes and anchors.",
-            "Give floats of the shapes (images, 2 or more classes, anchors), (images, anchors * 4), (1, anchors, 4).",
+            "Give floats of the shapes (images, 2 or more classes, anchors), (images, anchors * 4) "
+            "and (1 or images, anchors, 4).",
         )
 
 
