@@ -92,7 +92,9 @@ def timed(name: str, call: Callable[[], Any], result: Callable[[], Any] | None =
 
 def built(output: Any, inputs: Mapping[Any, Any], constants: Mapping[Any, Any] | None = None) -> Contestant:
     """tekit as a user has it: `ops.schedule` with no tuning, called on NumPy arrays."""
-    function = tekit.build(tekit.ops.schedule(output, "cpu"), [*inputs, output], "cpu", constants=constants)
+    function = tekit.build(
+        tekit.ops.schedule(output, "cpu", constants=constants), [*inputs, output], "cpu", constants=constants
+    )
     out = np.full([int(side) for side in output.shape], 99, output.dtype)
     arrays = [*inputs.values(), out]
     return timed("tekit", lambda: function(*arrays), lambda: out)
