@@ -86,13 +86,14 @@ def _is_data(node: Expr) -> bool:
 
 
 class ProgramCounts:
-    """What one program does, with the sizes of one call."""
+    """What one program does, with the sizes of one call. `in_buffers`, an element is a place in memory."""
 
     @recursive
-    def __init__(self, program: Program, sizes: Mapping[Var, float]) -> None:
+    def __init__(self, program: Program, sizes: Mapping[Var, float], in_buffers: bool = False) -> None:
         self._sizes: dict[Var, Expr] = {var: values.const(value, var.type) for var, value in sizes.items()}
         self._lets = {stmt.var: stmt.value for stmt in walk(program) if isinstance(stmt, Let)}
-        self._regions = {stmt.buffer for stmt in walk(program) if isinstance(stmt, Store) and self._is_region(stmt)}
+        stores = [] if in_buffers else [stmt for stmt in walk(program) if isinstance(stmt, Store)]
+        self._regions = {store.buffer for store in stores if self._is_region(store)}
         self._work: dict[Stmt, list[tuple[int, Domain | None]]] = {}
         self.sites: list[Site] = []
         self._add_body(program.body, _Scope(Domain(), self._sizes))

@@ -22,8 +22,8 @@ from tekit.backends.sim.sampling import Sample
 from tekit.backends.sim.state import RunState
 from tekit.backends.sim.workload import Workload
 from tekit.ir.depth import recursive
-from tekit.ir.stmt import Buffer, For, Kernel, Program, Stmt, Store
-from tekit.ir.visit import transform, walk
+from tekit.ir.stmt import Buffer, For, Kernel, Program, Stmt
+from tekit.ir.visit import walk
 from tekit.runtime import texture
 
 _BLOCK_ALLOWANCE = 5  # times a trace's limit, for one block's run, since little of that is recorded
@@ -77,11 +77,7 @@ class Tracer:
     @recursive
     def in_buffers(self, body: Iterable[Stmt]) -> ProgramCounts:
         """The counts of some statements, whose elements are places in memory even where a buffer holds a region."""
-
-        def forget(stmt: Stmt) -> Stmt | None:
-            return replace(stmt, element=()) if isinstance(stmt, Store) else None
-
-        return ProgramCounts(replace(self.program, body=transform(tuple(body), forget)), self.sizes)
+        return ProgramCounts(replace(self.program, body=tuple(body)), self.sizes, in_buffers=True)
 
     @cached_property
     def buffers(self) -> list[Buffer]:
