@@ -6,11 +6,13 @@
 import sys
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import tekit
 from tekit import auto, te
 from tekit.auto.advice import advising
+from tests.cpu.helpers import small_integers
 from tests.fuzz.trial import compare, make
 
 # The pipelines are tiny, so this processor is too: tiles, vectors and threads all pay at their sizes.
@@ -41,6 +43,31 @@ def trial(kind, seed):
 def test_advice_never_changes_a_result(kind, count, monkeypatch):
     monkeypatch.setattr(advising, "_LEAST_GAIN", 1e-9)  # so that the moves which do not pay here are checked too
     assert len({title for seed in range(count) for title in trial(kind, seed)}) >= 5
+
+
+@pytest.mark.parametrize(("target", "idea"), [("cpu", "Pack an operand"), ("sim", "Give each thread a tile")])
+@pytest.mark.parametrize("subscripts", ["bik,bkj->bij", "bki,bjk->bij"])
+def test_tiles_and_panels_of_a_ragged_product_are_right(subscripts, target, idea, monkeypatch):
+    """Random pipelines seldom have a product large enough for these."""
+    monkeypatch.setattr(advising, "_LEAST_GAIN", 1e-9)
+    sizes, operands = {"b": 2, "i": 67, "j": 71, "k": 11}, subscripts.partition("->")[0].split(",")
+    arrays = [small_integers([sizes[letter] for letter in operand]) for operand in operands]
+    A, B, k = *[te.placeholder(array.shape) for array in arrays], te.reduce_axis((0, sizes["k"]))
+
+    def element(b, i, j):
+        left, right = ([{"b": b, "i": i, "j": j, "k": k}[letter] for letter in operand] for operand in operands)
+        return te.sum(A[*left] * B[*right], axis=k)
+
+    args = [A, B, te.compute((2, 67, 71), element)]
+    model = TINY if target == "cpu" else None
+    first = tekit.advise(te.create_schedule(args[-1].op), args, target, model=model)
+    [start] = [each for each in first if each.title in ("Keep a tile in registers", "Give each element a thread")]
+    advice = tekit.advise(*start.apply(), target, model=model)
+    assert idea in [each.title for each in advice]
+    for each in advice:
+        found = np.full((2, 67, 71), 77, "float32")
+        tekit.build(*each.apply(), target)(*arrays, found)
+        np.testing.assert_array_equal(found, np.einsum(subscripts, *arrays), err_msg=repr(each))
 
 
 if __name__ == "__main__":
