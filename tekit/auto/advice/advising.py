@@ -32,7 +32,7 @@ from tekit.runtime.target import Target
 
 _CPU_MOVES = (
     *(kernels.register_tiles, loops.threads, loops.interchanges, loops.vectors, kernels.packings),
-    *(kernels.partial_sums, loops.cache_tiles, loops.unrollings),
+    *(kernels.partial_sums, kernels.jammed_rows, loops.cache_tiles, loops.unrollings),
 )
 _GPU_MOVES = (grids.swaps, grids.paddings, grids.new_grids)
 _LEAST_GAIN = 1.08  # a smaller one is within the models' error

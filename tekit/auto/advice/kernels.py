@@ -1,4 +1,4 @@
-"""Moves for the CPU that build the parts of a fast reduction: a register tile, packed operands, and partial sums."""
+"""Moves for the CPU that build the parts of a fast kernel: register tiles, packed operands, and partial sums."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from tekit.ir.rewrite import loads
 _REGISTER_TILE = Idea(
     "Keep a tile in registers", ("loads and stores", "latency", "vector width", "register spills", *TRAFFIC)
 )
+_UNROLL_AND_JAM = Idea("Unroll and jam", ("loads and stores", "arithmetic", "vector width"))
 _PACK = Idea("Pack an operand", ("strided access", *TRAFFIC))
 _PARTIAL_SUMS = Idea("Vectorize the reduction", ("latency", "vector width"))
 
@@ -61,6 +62,27 @@ def _register_tile(s: Schedule, stage: Stage, tile: dict[IterVar, int], order: S
     move_innermost(sums, own[rows], own[columns])
     sums.unroll(own[rows])
     sums.vectorize(own[columns])
+
+
+def jammed_rows(situation: Situation, stage: Stage, processor: Processor) -> Iterator[Move]:
+    sides, plan = situation.dimensions(stage), situation.plans[stage]
+    reads = loads(plan.body)
+    is_stencil = len(reads) > len({read.source for read in reads})
+    if not is_stencil or plan.reduction is not None or len(sides) < 2 or situation.served(stage) is not stage:
+        return
+    *_, rows, columns = sides
+    for height in 2, 4:
+        remedy = f"Compute {height} rows side by side, so that they load just once the inputs that they share."
+        tile = {rows: height, columns: processor.lanes(stage.op.output(0).dtype)}
+        move = Move(_UNROLL_AND_JAM, stage, remedy, _jam, (stage, tile), situation.afresh(stage))
+        yield keeping_threads(move, situation, stage, processor)
+
+
+def _jam(s: Schedule, stage: Stage, tile: dict[IterVar, int]) -> None:
+    (rows, height), (columns, width) = tile.items()
+    _, _, row, lane = stage.tile(rows, columns, height, width)
+    stage.unroll(row)
+    stage.vectorize(lane)
 
 
 def packings(situation: Situation, stage: Stage, processor: Processor) -> Iterator[Move]:

@@ -52,6 +52,7 @@ class Move:
             self.calls(schedule, *schedule.twin(self.arguments))
         for step in schedule.steps[replayed:]:
             step.location = None  # no line of the person's made it
+            step.reason = self.idea.name.lower()
         return schedule
 
 
