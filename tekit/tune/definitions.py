@@ -65,24 +65,23 @@ def task_of(given: object, target: AnyTarget | str | None, count: int, constants
         sizes = {var for tensor in (*inputs, *results) for var in set().union(*[side.free for side in tensor.shape])}
         args = [*inputs, *results, *[var for var in variables_of(ops, ()) if var not in sizes]]
 
+    fixed = [tensor for tensor in placeholders(ops) if tensor.name in constants] or None
+
     def template(names: str, stages: str) -> tuple[Schedule, list[Tensor]]:
-        return importlib.import_module("tekit.ops").schedule(results, None, get_config()), args
+        return importlib.import_module("tekit.ops").schedule(results, None, get_config(), constants=fixed), args
 
     template.task_name = _NAME  # type: ignore[attr-defined]
     task = Task(template, _arguments_of(outputs), target)
-    if str(task.target) in ON_A_CPU:
-        fixed = [tensor for tensor in placeholders(ops) if tensor.name in constants]
-        if settings := _candidates(task, results, count, fixed):
-            task.config_space = ListedSpace(task.config_space, settings)
+    if str(task.target) in ON_A_CPU and (settings := _candidates(task, results, count, fixed or [])):
+        task.config_space = ListedSpace(task.config_space, settings)
     return task
 
 
 def _candidates(task: Task, results: list[Tensor], count: int, constants: list[Tensor]) -> list[Mapping[str, Any]]:
-    """The untuned setting, and then the cost model's favourites. None if an operator's own rule has the knobs."""
-    untuned = Config({})
-    task.instantiate(untuned)
-    find = importlib.import_module("tekit.auto").candidates
-    if find(results, 1)[0].choices != untuned.values:
+    """The untuned setting, and then the cost model's favourites; or none, if an operator has its own rule."""
+    auto, untuned = importlib.import_module("tekit.auto"), Config({})
+    steps = task.instantiate(untuned)[0].steps
+    if repr(auto.schedule(results, Config(untuned.values, strict=False), constants=constants).steps) != repr(steps):
         return []
-    others = [each.choices for each in find(results, count, constants=constants) if each.choices != untuned.values]
-    return [untuned.values, *others]
+    favourites = [each.choices for each in auto.candidates(results, count, constants=constants)]
+    return [untuned.values, *[each for each in favourites if each != untuned.values]]

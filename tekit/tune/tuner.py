@@ -307,7 +307,7 @@ class GuidedTuner(Tuner):
     def _pool(self, parents: Sequence[int]) -> list[int]:
         points = [self.rng.randrange(self.space.range_length) for _ in range(self.RANDOM_SAMPLES)]
         movable = [column for column, count in enumerate(self.space.dims) if count > 1]
-        for parent in parents:
+        for parent in parents if movable else ():
             for _ in range(self.MUTATIONS):
                 positions = self.space.point2knob(parent)
                 for column in self.rng.choices(movable, k=self.rng.choice((1, 1, 2, 3))):
