@@ -5,7 +5,11 @@ def sharpen(s, A, across, down, sharp):
     # Adding up a row three times over is cheaper than storing it and loading it back.
     s[across].compute_inline()
     s[down].compute_inline()
-    s[sharp].parallel(sharp.op.axis[0])
+    # Four rows side by side share most of their loads, and their sums across.
+    y_outer, _, y_inner, x_inner = s[sharp].tile(*sharp.op.axis, 4, 8)
+    s[sharp].parallel(y_outer)
+    s[sharp].unroll(y_inner)
+    s[sharp].vectorize(x_inner)
 
 
 def rows_against_rows(s, Q, K, S):

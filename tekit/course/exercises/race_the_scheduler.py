@@ -60,9 +60,10 @@ sharpen = course.Exercise(
     writes=_own_calls,
     goals=[
         _within(
-            1.3,
+            1.5,
             unless(called("compute_inline"), "Which stage is read just once for each element? It needs no memory."),
             _THREADS,
+            unless(called("unroll"), "Neighbouring rows load the same inputs. Unroll a few inside the loop over `x`."),
         )
     ],
 )
@@ -75,7 +76,7 @@ rows_against_rows = course.Exercise(
     writes=_own_calls,
     goals=[
         _within(
-            1.4,
+            1.5,
             unless(called("cache_write", "S"), "Begin as for any matrix product, with a tile of sums in registers."),
             _THREADS,
             unless(
