@@ -200,7 +200,11 @@ class Blocking:
         if self.instruction:
             count = count // self.instruction.group if count % self.instruction.group == 0 else 1
         divisors = [factor for factor in (1, 2, 3, 4, 8) if count % factor == 0]
-        # Rows that read each other's taps would keep them in registers, which the tile needs.
+        # The tile needs every register. Unrolled steps would keep shared taps, or several steps' temporaries, in some.
         overlaps = len(rows) == 1 and any({step.counter, rows[0].counter} <= at.free for at in left.read.args)
-        best = 1 if overlaps else max(factor for factor in divisors if factor <= _MOST_UNROLLED)
+        best = (
+            1
+            if overlaps or self.matrices.has_temporaries
+            else max(factor for factor in divisors if factor <= _MOST_UNROLLED)
+        )
         return self._decisions.pick("unroll", [best], divisors)

@@ -60,7 +60,7 @@ def plan_fusion(
     stencil = min([axis for axis in group.shared if axis in group.overlapping and axis != last], default=None)
     first, second = (cache.size >> 10 for cache in processor.caches[:2])
     likely = [second, second // 4, 0] if stencil is not None else [first, 4 * second, 16 * second]
-    kib = decisions.pick("tile_kib", likely, (0, 16, 32, 64, 128, 256, 512, 1024))
+    kib = decisions.pick("tile_kib", likely, (0, 1, 4, 16, 32, 64, 128, 256, 512, 1024))
     if not kib:
         return None
     room = (kib << 10) / point_bytes

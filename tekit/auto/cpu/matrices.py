@@ -35,6 +35,7 @@ class Matrices:
     outer: Sequence[Digit]
     tile: RegisterTile
     instruction: DotProduct | None
+    has_temporaries: bool  # an update is more than one multiply-add
     cycles: float  # a first guess at the whole product's
 
 
@@ -122,6 +123,7 @@ def _rated(
     else:
         tile = register_tile(processor, rows, ceil_div(columns, lanes), depth, _update(op, lanes), run)
         cycles = tile.cycles * extent_of(outer)
+    has_temporaries = _update(op, lanes) > timing.THROUGHPUT["fma"]
     if sides.columns[-1] is not last_digit(contraction):
         cycles += size(op.shape) * _MOVED_ALONE
     for operand in sides.right:
@@ -132,7 +134,7 @@ def _rated(
             cycles += size(op.shape) * depth / lanes / tile.height * moves * timing.LOAD
         elif operand.tensor.op not in group.constants:
             cycles += size(operand.tensor.shape) * _MOVED_ALONE
-    return Matrices(sides, outer, tile, instruction, cycles)
+    return Matrices(sides, outer, tile, instruction, has_temporaries, cycles)
 
 
 def last_digit(contraction: Contraction) -> Digit:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tekit.auto.accesses import can_regroup, contiguous_reads, has_fixed_bounds, long_axes, slides, stride
+from tekit.auto.accesses import can_regroup, contiguous_reads, has_fixed_bounds, long_axes, points, slides, stride
 from tekit.auto.cpu.loops import Tiling, put_in_order, unroll_and_vectorize
 from tekit.auto.decisions import Decisions, because
 from tekit.auto.model.processor import LINE, Processor
@@ -114,11 +114,16 @@ class Reduction:
         room = self.processor.registers // 2 // self.op.num_outputs
         vectors = ceil_div(self.extents[column], self.lanes)
         sharing = [at for at in self._sharing() if at != column][-2:]
+        if len(sharing) < 2:
+            limits = [room // 2 if vectors > 1 else room]
+        else:
+            # Windows that overlap a lot gain from a square patch. The others only move data, fastest in long runs.
+            overlap = points(self.op) / max(size(read.source.shape) for read in self.reads)
+            limits = [room // 4, room // 4 if overlap > 4 else 1]
+            room = room // 2 if overlap > 4 else room
         sides = {}
-        for name, at in zip(("rows", "columns"), sharing, strict=False):
-            most = room // 2 if name == "rows" and (vectors > 1 or len(sharing) > 1) else room
-            likely = [even_part(self.extents[at], most), even_part(self.extents[at], most // 2)]
-            sides[at] = self.decisions.pick(name, likely, range(1, 9))
+        for name, at, most in zip(("rows", "columns"), sharing, limits, strict=False):
+            sides[at] = self.decisions.pick(name, [even_part(self.extents[at], most)], range(1, 9))
             room = max(room // sides[at], 1)
         likely = [even_part(vectors, min(room, 4))]
         if any(stride(read, self.op.axis[column].var) is None for read in self.reads):

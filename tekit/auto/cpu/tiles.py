@@ -34,12 +34,11 @@ def register_tile(
         )
 
     # Beside the sums, the registers hold a row of the right operand and one value of the left, with one to spare.
-    spare = 2 if update <= timing.THROUGHPUT["fma"] else 3
     sides = itertools.product(range(1, min(rows, 8) + 1), range(1, min(vectors, 8) + 1))
     return min(
         RegisterTile(total(height, width), height, width)
         for height, width in sides
-        if (height + 1) * width + spare <= processor.registers
+        if (height + 1) * width + 2 <= processor.registers
     )
 
 

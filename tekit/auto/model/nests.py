@@ -254,5 +254,5 @@ def _shares_arithmetic(loop: For, steps: float) -> bool:
     """Whether a short unrolled loop holds a stencil, whose copies must be written out to see what they share."""
     stores = [stmt for stmt in walk(loop.body) if isinstance(stmt, Store)]
     sources = [read.source for store in stores for read in loads([store.value]) if loop.var in read.free]
-    accumulates = any(store.buffer in sources for store in stores)
+    accumulates = any(read.source is store.buffer for store in stores for read in loads([store.value]))
     return steps <= _MOST_WRITTEN_OUT and not accumulates and len(set(sources)) < len(sources)

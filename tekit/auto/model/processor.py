@@ -17,8 +17,8 @@ PAGE = 4096  # addresses this far apart compete for one set of a cache
 
 # Cycles for which one vector instruction occupies the arithmetic units. Any other takes `SIMPLE`.
 SIMPLE = 0.33
-THROUGHPUT = {"mul": 0.5, "fma": 0.5, "div": 4.0, "sqrt": 5.0, "exp": 8.0, "exp2": 8.0, "tanh": 14.0, "erf": 14.0}
-THROUGHPUT |= dict.fromkeys(["log", "log2", "log10", "sin", "cos"], 11.0)
+THROUGHPUT = {"mul": 0.5, "fma": 0.5, "div": 3.0, "sqrt": 5.0, "exp": 12.0, "exp2": 12.0, "tanh": 18.0, "erf": 18.0}
+THROUGHPUT |= dict.fromkeys(["log", "log2", "log10", "sin", "cos"], 14.0)
 FLOAT_EXTREME = 0.8  # a minimum or maximum that passes NaN on is three instructions
 LIBRARY_CALL = 30.0  # for each lane
 LATENCY = 4.0  # cycles until the result of a float's addition or multiply-add can be used
