@@ -46,7 +46,7 @@ def in_panels(s: Schedule, copy: Tensor, operand: Operand, panels: Panels) -> St
 
     others = sorted([axis for axis in stage.leaf_iter_vars if axis not in loops], key=depth)
     batch = [axis for axis in others if depth(axis) < 0]
-    steps, group = others[len(batch) :], []
+    steps, group = others[len(batch) :], list[IterVar]()
     put_in_order(stage, *others, *loops)
     panel, column = stage.split(fused(stage, loops), panels.width)
     if panels.group > 1:

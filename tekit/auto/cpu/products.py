@@ -13,6 +13,7 @@ If the sums are so long that a block would not fit, a job takes them a slice at 
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from tekit.auto.contractions import Operand, split_into_digits
 from tekit.auto.cpu.blocking import Blocking, Place
@@ -57,11 +58,11 @@ def schedule_product(s: Schedule, plan: Blocking) -> None:
     columns = Panels(sides.columns, plan.width, plan.steps, plan.lanes, instruction.group if instruction else 1)
     for operand in {operand.tensor: operand for operand in sides.right}.values():
         panels = columns if can_pack([operand], sides.columns) else None
-        _copy(s, plan, operand, instruction and instruction.right, panels, plan.right, sums, right_site)
+        _copy(s, plan, operand, instruction.right if instruction else None, panels, plan.right, sums, right_site)
     for operand in {operand.tensor: operand for operand in sides.left}.values():
         jumps = can_pack([operand], sides.rows) and operand.stride(plan.steps[-1]) != 1 and not instruction
         panels = Panels(sides.rows, plan.height, plan.steps, plan.lanes) if jumps else None
-        _copy(s, plan, operand, instruction and instruction.left, panels, plan.left, sums, left_site)
+        _copy(s, plan, operand, instruction.left if instruction else None, panels, plan.left, sums, left_site)
 
 
 def _tile(stage: Stage, plan: Blocking) -> tuple[IterVar, IterVar, IterVar, IterVar]:
@@ -135,7 +136,8 @@ def _copy(
     readers = [sums.compute_op if reader is plan.contraction.op else reader for reader in readers]
     how = f"packed {when} in panels of {panels.width}, which tiles read in order" if panels else f"copied {when}"
     with because(s, f"`{operand.tensor.name}` is {how}"):
-        copy = s.cache_read(operand.tensor, "global", readers, *[dtype] if dtype else [])
+        read = partial(s.cache_read, operand.tensor, "global", readers)
+        copy = read(dtype) if dtype else read()
         stage = in_panels(s, copy, operand, panels) if panels else s[copy]
         if not panels and plan.is_left_reordered and operand in plan.sides.left:
             inner = stage.op.axis[operand.dimension(plan.steps[-1]) or 0]

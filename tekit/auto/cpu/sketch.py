@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tekit.auto.accesses import can_regroup, has_fixed_bounds, is_read_once, long_axes, points
+from tekit.auto.accesses import (
+    can_regroup,
+    contiguous_reads,
+    has_fixed_bounds,
+    is_read_once,
+    long_axes,
+    points,
+    reads_of,
+)
 from tekit.auto.contractions import Contraction
 from tekit.auto.cpu.blocking import Blocking
 from tekit.auto.cpu.fusion import Fusion, fuse, plan_fusion
@@ -31,6 +39,8 @@ from tekit.ir.stmt import Program
 from tekit.lowering.inline import inlined_body
 
 _CLOSE = 1.3  # a first guess that is within this factor of the best is worth a trial
+_FAR = 1.8  # from the peak, so that a plain reduction may be faster
+_WORTH_A_SECOND_FORM = 1 << 16  # terms
 _SEGMENTS = 16
 _FEWEST_NEW_ROWS = 2  # at each step of a sliding window
 
@@ -71,20 +81,26 @@ class _Sketch:
             if op in reductions:
                 stage, tiling = self._reduce(reductions[op], stage, extents, threads, nested.get(reductions[op]))
             else:
-                tiling = pointwise(stage, self.processor, fusion.whole_from(op, group) if fusion else 0)
-                tiling = self._with_rows(op, tiling, fusion)
+                tiling = self._pointwise(op, fusion)
             loops = None
             if fusion and op is group.sink:
                 step = max(tiling.sides.get(fusion.sliding or 0, 1), _FEWEST_NEW_ROWS)
                 loops = fuse(stage, [s[each] for each in stored], fusion, step, self.threads)
             tile_loops(stage, tiling, threads, loops)
 
-    def _with_rows(self, op: ComputeOp, tiling: Tiling, fusion: Fusion | None) -> Tiling:
-        """A few rows of a stencil at once, which then share their loads and whatever is inlined."""
-        if len(tiling.sides) != 1 or tiling.joined or not (stencil := stencil_dimensions(self.s[op])):
+    def _pointwise(self, op: ComputeOp, fusion: Fusion | None) -> Tiling:
+        stage = self.s[op]
+        tiling = pointwise(stage, self.processor, fusion.whole_from(op, self.group) if fusion else 0)
+        if len(tiling.sides) != 1 or tiling.joined:
             return tiling
-        if stencil[0] in tiling.sides:
+        (column,) = tiling.sides
+        jumps = contiguous_reads(loads(inlined_body(stage)), op.axis[column].var) < -2
+        if jumps and not self.decisions.pick("vectorize", [False, True]):
+            return Tiling({}, f"`{op.name}` would have to fill its vectors a lane at a time")
+        stencil = stencil_dimensions(stage)
+        if not stencil or stencil[0] == column:
             return tiling
+        # A few rows of a stencil at once share their loads, and whatever is inlined. One decision serves all stages.
         if self._rows is None:
             self.decisions.prefix = ""
             self._rows = self.decisions.pick("stencil_rows", [4, 2, 1])
@@ -109,7 +125,7 @@ class _Sketch:
 
     def _inline(self) -> list[ComputeOp]:
         # More allowance inlines more. Only those that make a difference are worth a trial.
-        outcomes = {}
+        outcomes: dict[tuple[ComputeOp, ...], int] = {}
         for allowance in 2, -8, 8:
             outcomes.setdefault(tuple(stages_to_inline(self.group, allowance)), allowance)
         allowance = self.decisions.pick("inline", outcomes.values()) if len(outcomes) > 1 else 2
@@ -130,24 +146,24 @@ class _Sketch:
         peak = points(op) / processor.lanes(op.output(0).dtype) * timing.THROUGHPUT["fma"]
         likely = [number for number, each in enumerate(found) if each.cycles <= _CLOSE * found[0].cycles][:3]
         plain = len(found)
-        number = self.decisions.pick("orientation", likely + [plain] * (found[0].cycles > 1.8 * peak), range(plain + 1))
-        if number != plain:
-            schedule_product(
-                self.s, Blocking(self.group, contraction, found[number], self.threads, processor, self.decisions)
-            )
-        return number != plain
+        if found[0].cycles > _FAR * peak and points(op) >= _WORTH_A_SECOND_FORM:
+            likely.append(plain)
+        number = self.decisions.pick("orientation", likely, range(plain + 1))
+        if number == plain:
+            return False
+        plan = Blocking(self.group, contraction, found[number], self.threads, processor, self.decisions)
+        schedule_product(self.s, plan)
+        return True
 
     def _nested_in(self, op: ComputeOp) -> ComputeOp | None:
         """A reduction whose results are the terms of `op`, one for each, in the same vectors."""
-        for read in loads(inlined_body(self.s[op])):
-            inner = read.source.op
-            if self.group.epilogues.get(inner, [op]) or self.group.readers(inner) != [op]:
+        for inner, epilogue in self.group.epilogues.items():
+            reads = reads_of(op, inner)
+            if epilogue or self.group.readers(inner) != [op] or not is_read_once(reads, op):
                 continue
-            across = [read.args[at] for at in long_dimensions(inner.shape)[-1:]]
-            same_lanes = [axis.var for axis in long_axes(op.axis)[-1:]]
-            is_alone = [each for each in loads(op.body) if each.source.op is inner]
-            if same_lanes and set(across) == set(same_lanes) and is_read_once(is_alone, op):
-                return inner  # type: ignore[no-any-return]
+            lanes, own_lanes = long_dimensions(inner.shape), long_axes(op.axis)
+            if lanes and own_lanes and reads[0].args[lanes[-1]] is own_lanes[-1].var:
+                return inner
         return None
 
     def _reduce(
@@ -156,12 +172,13 @@ class _Sketch:
         """The stage whose loops go through the reduction's tiles, and those tiles."""
         s, stage = self.s, self.s[op]
         has_few_results = threads > 1 and size(extents) < max(threads, self.processor.lanes(op.output(0).dtype)) * 4
-        first = max(op.reduce_axis[:1] + long_axes(op.reduce_axis)[:1], key=lambda axis: trip_count([axis]))
+        first = (long_axes(op.reduce_axis) or op.reduce_axis)[0]
         can_share = nested is None and has_fixed_bounds(op) and trip_count([first]) >= _SEGMENTS and can_regroup(op)
         if has_few_results and can_share and self.decisions.pick("segments", [size(extents) < threads, True], [False]):
             with because(s, f"`{op.name}` has too few results for the threads, so each reduces segments of the terms"):
                 made = s.rfactor(op.output(0), stage.split(first, nparts=_SEGMENTS)[0])
             stage = last = s[several(made)[0]]
             extents = [_SEGMENTS, *extents]
-        reduction = Reduction(s, stage, last, extents, threads, self.processor, self.decisions, nested and s[nested])
+        inner = s[nested] if nested else None
+        reduction = Reduction(s, stage, last, extents, threads, self.processor, self.decisions, inner)
         return last, reduction.tiling(self.decisions.pick("form", reduction.forms()))

@@ -226,7 +226,7 @@ def _spilled(values: list[Expr], registers: int) -> int:
     for value in values:
         visit(value)
     last_reader = {arg: node for node in order for arg in node.args}
-    live, spilled = set(), 0
+    live, spilled = set[Expr](), 0
     for node in order:
         live -= {arg for arg in node.args if last_reader[arg] is node}
         if len(live) >= registers - 2:

@@ -43,7 +43,7 @@ def _span(atom: Expr, moving: Moving) -> float:
         case Op("floordiv", (inner, Const(divisor))):
             return 1 + _reach(inner, moving) // abs(divisor)  # type: ignore[no-any-return]
         case Op("floormod", (inner, Const(divisor))):
-            return min(distinct(progressions(inner, moving)), abs(divisor))  # type: ignore[no-any-return]
+            return min(distinct(progressions(inner, moving)), abs(divisor))
         case Op("min" | "max", operands):
             return 1 + max(_reach(operand, moving) for operand in operands)
     return min(math.prod(moving.get(var, 1) for var in atom.free), atom.hi - atom.lo + 1)
@@ -73,7 +73,7 @@ def distinct(terms: Iterable[Progression]) -> float:
 
 def footprint(terms: Iterable[Progression], element_bytes: int) -> Footprint:
     run: float = element_bytes
-    apart = []
+    apart: list[Progression] = []
     for stride, count in merged(terms):
         if not apart and stride * element_bytes < run + LINE:  # no whole line lies between
             run += (count - 1) * stride * element_bytes

@@ -36,7 +36,7 @@ def winograd(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
 
     # The products. A panel of filters meets each of the block's strips of tiles in turn.
     sums = _in_registers(s, cfg, M, height, width)
-    down, across, row, column = s[M].tile(*M.op.axis[2:], height, width)
+    down, across, row, column = s[M].tile(M.op.axis[2], M.op.axis[3], height, width)
     s[M].reorder(across, *s[M].op.axis[:2], down)
     unroll_and_vectorize(s[M], row, column)
     sums.compute_at(s[M], down)
@@ -81,7 +81,7 @@ def winograd(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
 
 def _in_registers(s: Schedule, cfg: Config, M: Tensor, height: int, width: int) -> Stage:
     """The stage that holds a tile of the products' sums."""
-    s[M].tile(*M.op.axis[2:], height, width)
+    s[M].tile(M.op.axis[2], M.op.axis[3], height, width)
     sums = s[s.cache_write(M, "local")]
     (channel,), (*_, row, column) = sums.op.reduce_axis, sums.op.axis
     sums.reorder(channel, row, column)
