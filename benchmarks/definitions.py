@@ -161,4 +161,73 @@ SEEN = {
     "softmax, 3000 x 1001": partial(race, softmax, [(3000, 1001)], lambda t, x: t.softmax(x, 1)),
 }
 
-TABLES = [Table("Plain definitions", SEEN, mean_goal=1.5, each_goal=0.9)]
+
+def gram(A: Any) -> Any:
+    return einsum("ki,kj->ij", A, A)
+
+
+def cosine_similarities(A: Any, B: Any) -> Any:
+    dots = einsum("ik,jk->ij", A, B)
+    left, right = (by_row(te.sum, X, lambda i, k, X=X: X[i, k] * X[i, k], f"{X.name}2") for X in (A, B))
+    return te.compute(dots.shape, lambda i, j: dots[i, j] / te.sqrt(left[i] * right[j]), "cosines")
+
+
+def cosines_in_torch(torch: Any, a: Any, b: Any) -> Any:
+    return torch.nn.functional.normalize(a) @ torch.nn.functional.normalize(b).T
+
+
+def instance_norm(X: Any) -> Any:
+    def mean(term: Any, name: str) -> Any:
+        h, w = (te.reduce_axis((0, extent), name) for extent, name in zip(X.shape[2:], "hw", strict=True))
+        total = te.compute(X.shape[:2], lambda n, c: te.sum(term(n, c, h, w), [h, w]), name)
+        return lambda n, c: total[n, c] / int(X.shape[2] * X.shape[3])
+
+    centre = mean(X, "total")
+    spread = mean(lambda n, c, h, w: (X[n, c, h, w] - centre(n, c)) * (X[n, c, h, w] - centre(n, c)), "squares")
+    return te.compute(X.shape, lambda n, c, h, w: (X[n, c, h, w] - centre(n, c)) / te.sqrt(spread(n, c) + 1e-5), "Y")
+
+
+def column_norms(X: Any) -> Any:
+    k = te.reduce_axis((0, X.shape[0]), "k")
+    squares = te.compute(X.shape[1:], lambda j: te.sum(X[k, j] * X[k, j], k), "squares")
+    return te.compute(squares.shape, lambda j: te.sqrt(squares[j]), "Y")
+
+
+# These were written once the scheduler was finished, and nothing in it was tuned on them.
+HELD_OUT = {
+    "both transposed, 700 x 900 x 1100": contraction(
+        "ki,jk->ij", (900, 700), (1100, 900), matmul=lambda a, b: a.T @ b.T
+    ),
+    "Gram matrix, 10007 x 200": partial(race, gram, [(10007, 200)], lambda _, a: a.T @ a, lambda a: a.T @ a),
+    "attention's weighted values, 8 heads of 500 x 40": contraction(
+        "bhqk,bkhd->bqhd", (2, 8, 500, 500), (2, 500, 8, 40)
+    ),
+    "tensor contraction, aebf by dfce": contraction("aebf,dfce->abcd", (24, 20, 25, 21), (26, 21, 27, 20)),
+    "mode product, 60 x 70 x 81 by 50 x 70": contraction(
+        "ijk,lj->ilk", (60, 70, 81), (50, 70), matmul=lambda a, b: b @ a
+    ),
+    "dilated conv1d, 2 x 48 x 6000 to 48": convolution((2, 48, 6000), (48, 48, 3), padding=4, dilation=4),
+    "conv3d at stride 2, 8 x 31 x 41 x 41 to 24": convolution((2, 8, 31, 41, 41), (24, 8, 3, 3, 3), 2, 1),
+    "conv2d in 32 groups, 128 x 56 x 56 to 128": convolution((2, 128, 56, 56), (128, 4, 3, 3), padding=1, groups=32),
+    "Manhattan distances, 900 x 700 x 130": partial(
+        race, lambda A, B: distances(A, B, te.abs), [(900, 130), (700, 130)], lambda t, a, b: t.cdist(a, b, 1)
+    ),
+    "cosine similarities, 1201 x 803 x 96": partial(
+        race, cosine_similarities, [(1201, 96), (803, 96)], cosines_in_torch
+    ),
+    "instance norm, 4 x 48 x 97 x 101": partial(
+        race, instance_norm, [(4, 48, 97, 101)], lambda t, x: t.nn.functional.instance_norm(x)
+    ),
+    "column norms, 4099 x 1025": partial(
+        race,
+        column_norms,
+        [(4099, 1025)],
+        lambda t, x: t.linalg.vector_norm(x, dim=0),
+        lambda x: np.sqrt(np.einsum("kj,kj->j", x, x)),
+    ),
+}
+
+TABLES = [
+    Table("Plain definitions", SEEN, mean_goal=1.5, each_goal=0.9),
+    Table("Plain definitions, held out", HELD_OUT, mean_goal=1.5, each_goal=0.9),
+]

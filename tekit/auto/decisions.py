@@ -37,6 +37,10 @@ class Decisions:
     def path(self) -> Path:
         return tuple(decision.value for decision in self.made.values())
 
+    def are_set(self, *names: str) -> bool:
+        """Whether the config has a value for any of these knobs, so that the sketch should come to them."""
+        return self._config is not None and any(self.prefix + name in self._config.wanted for name in names)
+
     def pick(self, name: str, likely: Iterable[Value], others: Iterable[Value] = ()) -> Value:
         """Decide among the `likely` values, of which the first is the best guess. A knob offers the `others` too."""
         name = self.prefix + name
@@ -44,7 +48,9 @@ class Decisions:
             name += "'"
         likely = list(dict.fromkeys(likely))
         possible = sorted({*likely, *others})
-        value: Value = self._path[len(self.made)] if len(self.made) < len(self._path) else likely[0]
+        if len(self.made) >= len(self._path) or self._path[len(self.made)] not in possible:
+            self._path = ()
+        value: Value = self._path[len(self.made)] if self._path else likely[0]
         if self._config is not None:
             self._config.define_knob(name, possible, default=value)
             if self._config[name].val != value:

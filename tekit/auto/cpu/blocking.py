@@ -77,15 +77,15 @@ class Blocking:
     # Packing
 
     def _place(self, name: str, operands: Sequence[Operand], likely: Sequence[bool]) -> Place:
-        if not self._decisions.pick(name, likely, () if self.instruction else (False, True)):
-            return "in place"
+        is_copied = self._decisions.pick(name, likely, () if self.instruction else (False, True))
         if all(operand.tensor.op in self.group.constants for operand in operands) or self._is_on_both_sides(operands):
             ahead = [True]
         else:
             # Fetching a copy from another core's cache takes longer than making it, unless many jobs make the same.
             is_repeated = any(not operands[0].uses(digit) for digit in self.matrices.outer if digit.extent > 1)
             ahead = [False, True] if is_repeated or not can_pack(operands, self.sides.columns) else [False]
-        return "ahead" if self._decisions.pick(f"{name}_ahead", ahead, (False, True)) else "job"
+        is_ahead = self._decisions.pick(f"{name}_ahead", ahead if is_copied else ahead[:1], (False, True))
+        return "in place" if not is_copied else "ahead" if is_ahead else "job"
 
     def _is_on_both_sides(self, operands: Sequence[Operand]) -> bool:
         tensors = [operand.tensor for operand in self.contraction.operands]
@@ -137,11 +137,12 @@ class Blocking:
 
     def _slice(self) -> int:
         first, depth = self.sliced_step, extent_of(self.steps)
-        is_streamed = self.right == "in place" and self.rows <= _FEW_ROWS
-        is_streamed = is_streamed and can_pack(self.sides.right, self.sides.columns) and depth == first.extent
+        is_streamed = (
+            self.rows <= _FEW_ROWS and can_pack(self.sides.right, self.sides.columns) and depth == first.extent
+        )
         panel_bytes = depth * self.width * self._element_bytes
         likely = [0]
-        if is_streamed and self.columns >= 16 * self.width and depth > 2 * _STREAMED_STEPS:
+        if is_streamed and self.right == "in place" and self.columns >= 16 * self.width and depth > 2 * _STREAMED_STEPS:
             likely.insert(0, _STREAMED_STEPS)
         elif panel_bytes > (self._cache // 2 if self.right == "job" else 2 * self._cache):
             steps = ceil_div(_SLICE * first.extent, depth)

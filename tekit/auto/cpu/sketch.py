@@ -146,9 +146,10 @@ class _Sketch:
         peak = points(op) / processor.lanes(op.output(0).dtype) * timing.THROUGHPUT["fma"]
         likely = [number for number, each in enumerate(found) if each.cycles <= _CLOSE * found[0].cycles][:3]
         plain = len(found)
-        if found[0].cycles > _FAR * peak and points(op) >= _WORTH_A_SECOND_FORM:
+        is_narrow = found[0].cycles > _FAR * peak and points(op) >= _WORTH_A_SECOND_FORM
+        if is_narrow and not self.decisions.are_set("pack", "panels", "by_columns", "unroll"):
             likely.append(plain)
-        number = self.decisions.pick("orientation", likely, range(plain + 1))
+        number = self.decisions.pick("orientation", likely, range(plain))
         if number == plain:
             return False
         plan = Blocking(self.group, contraction, found[number], self.threads, processor, self.decisions)
