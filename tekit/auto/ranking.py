@@ -79,8 +79,11 @@ class _Search:
         best = self._descend(best, lambda decision: list(decision.likely), budget, _NEGLIGIBLE)
         if count > 1:
             self._descend(best, _nearest, budget + 2 * count, 0)
-        others = sorted((trial for trial in self.trials.values() if trial is not best), key=lambda each: each.seconds)
-        return [trial for trial in (best, *others) if trial.seconds < float("inf")]
+        # Trials of just the same time differ only in a decision that made no difference.
+        distinct: dict[float, Trial] = {}
+        for trial in best, *sorted(self.trials.values(), key=lambda each: each.seconds):
+            distinct.setdefault(trial.seconds, trial)
+        return [trial for trial in distinct.values() if trial.seconds < float("inf")]
 
     def _descend(self, best: Trial, values_of: Callable[[Decision], list[object]], budget: int, enough: float) -> Trial:
         position = 0

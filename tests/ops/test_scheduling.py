@@ -156,7 +156,7 @@ def test_tiles_stay_tight_on_real_sizes(seed):
     side = {letter: int(sizes.choice(choices)) for letter, choices in side.items()}
     kernel = 3 if algorithm == "winograd" else int(sizes.choice([1, 3]))
     filters = (kernel, kernel, side["C"], side["O"]) if layout == "NHWC" else (side["O"], side["C"], kernel, kernel)
-    with tune.Config({"depth": 0}, strict=False):  # sums that are taken in slices wait in a larger buffer
+    with tune.Config({"run": 0}, strict=False):  # sums that are taken in slices wait in a larger buffer
         s, args = ops.templates.conv2d([side[letter] for letter in layout], filters, 1, "SAME", 1, layout, algorithm)
     buffers = [stmt.buffer for stmt in ir.walk(tekit.lower(s, args)) if isinstance(stmt, ir.Allocate)]
     (sums,) = [buffer for buffer in buffers if buffer.name.endswith(".local")]

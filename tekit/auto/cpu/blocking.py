@@ -147,8 +147,8 @@ class Blocking:
         elif panel_bytes > (self._cache // 2 if self.right == "job" else 2 * self._cache):
             steps = ceil_div(_SLICE * first.extent, depth)
             likely.append(steps if steps == _SLICE else even_part(first.extent, steps))
-        others = [count for count in ((2, 4, 8, 16) if is_streamed else (64, 256, 512)) if count < first.extent]
-        return self._decisions.pick("run" if is_streamed else "depth", likely, others)
+        others = [count for count in (2, 4, 8, 16, 64, 256, 512) if count < first.extent]
+        return self._decisions.pick("run", likely, others)
 
     def _block(self) -> tuple[int, int]:
         """How many panels make a block, which should stay in the cache, and how many threads share the blocks out."""
