@@ -63,7 +63,7 @@ def test_tabs_and_runs_arrive_as_answers(kernel):
     assert "blockIdx.z" in page.bundle["text/html"]
     titles = re.findall(r'data-tab="([^"]+)"', page.state["_frame"]["bar"])
     views = {page.do("tab", tab=title) for title in titles}
-    assert len(views) == len(titles) == 7
+    assert len(views) == len(titles) == 8
     assert all(view and 'role="alert"' not in view for view in views)
     assert "Matches its definition" in page.do("run")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from dataclasses import dataclass
 
 from tekit.dsl.axes import several
@@ -10,6 +11,8 @@ from tekit.dsl.schedule import Schedule
 from tekit.dsl.steps import Step
 from tekit.dsl.tensor import Tensor
 from tekit.ir.expr import Var
+
+_WIDTH = 80  # so that a notebook need not break words
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True, repr=False)
@@ -49,7 +52,8 @@ class Advice:
         return "needed to run at all" if self.before == math.inf else f"estimated {self.rough_speedup} times as fast"
 
     def __repr__(self) -> str:
-        lines = [f"Limit: {self.limit}, at line {self.line}: {self.reason}.", self.remedy]
+        sentences = f"Limit: {self.limit}, at line {self.line}: {self.reason}.", self.remedy
+        lines = [line for sentence in sentences for line in textwrap.wrap(sentence, _WIDTH)]
         lines += [f"- {call}" for call in self.removed] + [f"+ {call}" for call in self.calls]
         return "\n    ".join([f"{self.title}: {self.prediction}", *lines])
 
@@ -59,7 +63,7 @@ class AdviceList(list[Advice]):
 
     def __repr__(self) -> str:
         pieces = [f"[{number}] {advice!r}" for number, advice in enumerate(self)]
-        return "\n".join(pieces) or "No advice: none of the changes that were tried would help, by the model."
+        return "\n\n".join(pieces) or "No advice: none of the changes that were tried would help, by the model."
 
 
 def spelt(step: Step) -> str:
