@@ -21,9 +21,11 @@ from tekit.ops import gpu
 Launch = tuple[str, Sequence[int], Sequence[int], Sequence[Any]]  # the kernel, its blocks and threads, its arguments
 
 
-def generated(template: Callable[..., Any], args: Sequence[Any], inputs: Sequence[Any]) -> tuple[Contestant, Any]:
-    """tekit's side with untuned knobs, and the values that they took."""
-    with tekit.Target("opencl"), tune.Config({}) as config:
+def generated(
+    template: Callable[..., Any], args: Sequence[Any], inputs: Sequence[Any], **fixed: Any
+) -> tuple[Contestant, Any]:
+    """tekit's side, and its knobs' values. They are untuned, but for those that the hand-written kernel has `fixed`."""
+    with tekit.Target("opencl"), tune.Config(fixed) as config:
         schedule, tensors = template(*args)
     function = tekit.build(schedule, tensors, "opencl")
     blank = np.full([int(side) for side in tensors[-1].shape], 99, "float32")
@@ -73,7 +75,7 @@ def tiles(knobs: Mapping[str, int], **extents: int) -> tuple[list[int], list[int
 def matmul(textures: bool, m: int, k: int, n: int) -> Race:
     a, b = random(m, k), random(k, n)[::-1].copy()
     template, args = (gpu.texture_matmul, (m, k, n)) if textures else (ops.templates.matmul, (a.shape, b.shape))
-    ours, knobs = generated(template, args, (a, b))
+    ours, knobs = generated(template, args, (a, b), columns_per_thread=4, memory="texture" if textures else "shared")
     A, B, C = on_device(a, b, np.zeros((m, n), "float32"))
     grid = tiles(knobs, columns=n, rows=m)
     launches: list[Launch] = [("matmul", *grid, (A, B, C))]
@@ -98,7 +100,10 @@ def conv2d(textures: bool, height: int, width: int, channels: int, outputs: int)
         w = w.reshape(3, 3, -1, 4, outputs // 4, 4).transpose(4, 2, 0, 1, 3, 5).copy()
         ours, knobs = generated(gpu.texture_conv2d, (x.shape, w.shape), (x, w))
     else:
-        ours, knobs = generated(ops.templates.conv2d, (x.shape, w.shape, 1, 1, 1, "NHWC", "direct"), (x, w))
+        args = x.shape, w.shape, 1, 1, 1, "NHWC", "direct"
+        ours, knobs = generated(
+            ops.templates.conv2d, args, (x, w), rows_per_thread=1, channels_per_thread=4, memory="shared"
+        )
     X, W, Y = on_device(x, w, np.zeros_like(y))
     launches: list[Launch] = [("conv2d", *tiles(knobs, channels=outputs, columns=width, rows=height), (X, W, Y))]
     if textures:

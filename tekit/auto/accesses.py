@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -95,6 +96,7 @@ def has_fixed_bounds(op: ComputeOp) -> bool:
     return op.reduction is None or all(is_static(end) for end in op.reduction.starts + op.reduction.extents)
 
 
+@lru_cache(64)
 def can_regroup(op: ComputeOp) -> bool:
     """Whether a reduction's terms may be taken in any order. One that breaks ties by order keeps its order."""
     combiner = op.combiner

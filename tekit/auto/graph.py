@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 from tekit.auto.accesses import is_elementwise, is_read_once, is_view, points, reads_of
 from tekit.auto.contractions import Contraction
-from tekit.auto.sizing import long_dimensions, unclamped
+from tekit.auto.sizing import long_dimensions, trip_count, unclamped
 from tekit.dsl.scan import ScanOp, cell_of
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import ComputeOp, Operation, Tensor
@@ -25,6 +25,7 @@ from tekit.ir.expr import Expr, Op, Var
 from tekit.ir.rewrite import nodes
 
 _MOST_STAGES = 48  # in a group or an epilogue, so that a long chain stays quick to lower
+_FEW_RESULTS = 64
 
 # For each axis of a group's sink, by number, the dimension of another stage that moves with it.
 Following = Mapping[int, int]
@@ -78,6 +79,7 @@ class Graph:
         # A scan runs these a row at a time, in its own memory.
         scans = [op for op in ops if isinstance(op, ScanOp)]
         scanned = {op for scan in scans for op in (*cell_of(scan, ops), *[tensor.op for tensor in scan.stored])}
+        self.scanned = [op for op in ops if op in scanned and isinstance(op, ComputeOp) and op not in taken]
         self.free = {op: None for op in ops if isinstance(op, ComputeOp) and op not in taken and op not in scanned}
 
     def take_epilogue(self, op: Operation) -> list[ComputeOp]:
@@ -99,15 +101,18 @@ class Graph:
             del self.free[follower]
         return found[:best]
 
-    def groups(self) -> list[Group]:
-        """Every free stage in one group, consumers first."""
+    def groups(self, most_untiled: int = 0) -> list[Group]:
+        """Every free stage in one group, consumers first.
+
+        Stages of up to `most_untiled` points may form a group that is a single tile, as a softmax of one row is.
+        """
         stages = list(self.free)
         epilogues = {op: self.take_epilogue(op) for op in reversed(stages) if op.reduction is not None}
         # A reduction and its epilogue join a group together, so from here on each is known by its last stage.
         units = {op: [op] for op in self.free if op not in epilogues}
         units |= {[op, *after][-1]: [op, *after] for op, after in epilogues.items()}
         self.free = dict.fromkeys(stages)
-        return _Grouping(self, units, epilogues).groups([op for op in reversed(stages) if op in units])
+        return _Grouping(self, units, epilogues, most_untiled).groups([op for op in reversed(stages) if op in units])
 
     def is_private(self, op: Operation, stages: Collection[Operation]) -> bool:
         """Whether only these stages read `op`."""
@@ -125,8 +130,9 @@ class _Grouping:
         graph: Graph,
         units: Mapping[ComputeOp, list[ComputeOp]],
         epilogues: Mapping[ComputeOp, Sequence[ComputeOp]],
+        most_untiled: int,
     ) -> None:
-        self.graph, self.units, self.epilogues = graph, units, epilogues
+        self.graph, self.units, self.epilogues, self.most_untiled = graph, units, epilogues, most_untiled
         self.pointwise = {op for op, unit in units.items() if unit[0].reduction is None}
         self.work: dict[Operation, int] = {}  # the most points of a stage or of any that it depends on
         for op in graph.free:
@@ -177,12 +183,18 @@ class _Grouping:
         if not costs_nothing:
             shared = [axis for axis in group.shared if axis in following]
             is_small = 4 * self.work[last] < points(group.sink)
-            if not shared or (is_small and shared != group.shared):
+            if not (shared or self._suits_one_tile(group, last, readers)) or (is_small and shared != group.shared):
                 return False
             group.shared = shared
         group.overlapping |= overlapping
         group.following |= dict.fromkeys(unit, following)
         return True
+
+    def _suits_one_tile(self, group: Group, op: ComputeOp, readers: Sequence[ComputeOp]) -> bool:
+        """A stage with many results of its own would rather be tiled along those."""
+        is_on_the_way = not group.shared and (op in self.pointwise or _costs_nothing_inlined(op, readers))
+        is_little = max(self.work[op], points(group.sink)) <= self.most_untiled
+        return is_little and (is_on_the_way or trip_count(op.axis) <= _FEW_RESULTS)
 
 
 def _costs_nothing_inlined(op: ComputeOp, readers: Sequence[ComputeOp]) -> bool:

@@ -17,6 +17,7 @@ from tekit.dsl.axes import IterVar
 from tekit.dsl.bounds_check import CheckedBody
 from tekit.dsl.reducers import Combiner
 from tekit.dsl.schedule import Schedule
+from tekit.dsl.stage import Stage
 from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 from tekit.errors import LimitError, ScheduleError
 from tekit.ir import values
@@ -34,8 +35,15 @@ _MOST_REMEMBERED = 512
 class Scheduler(Hashable, Protocol):
     """What a kind of target supplies."""
 
+    @property
+    def most_untiled(self) -> int:
+        """The most points of stages that are worth fusing though they share no axis."""
+
     def sketch(self, s: Schedule, group: Group, decisions: Decisions) -> None:
         """Schedule the stages of one group."""
+
+    def scanned(self, stage: Stage) -> None:
+        """Schedule a stage that a scan runs a step at a time."""
 
     def seconds(self, program: Program, constants: list[Tensor]) -> float:
         """Its cost model."""

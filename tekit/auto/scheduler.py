@@ -10,19 +10,22 @@ from typing import Any
 
 from tekit.auto.cpu.sketch import CpuScheduler
 from tekit.auto.decisions import Decisions, Path
+from tekit.auto.gpu.sketch import for_this_gpu
 from tekit.auto.graph import Graph, Group
 from tekit.auto.model.processor import Processor
 from tekit.auto.ranking import Scheduler, ranked
 from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import Operation, Tensor
 from tekit.ir.depth import recursive
+from tekit.runtime.target import Target
 from tekit.tune.config import Config
 
 Tensors = Tensor | Sequence[Tensor]
 
 
-def for_this_cpu() -> Scheduler:
-    return CpuScheduler(Processor.host())
+def scheduler_for(target: Target | str | None) -> Scheduler:
+    """The sketches and the cost model of a target, or of the current one."""
+    return for_this_gpu(target) if Target.of(target).name in ("opencl", "sim") else CpuScheduler(Processor.host())
 
 
 @recursive
@@ -37,7 +40,7 @@ def schedule(
 
     `constants` are the inputs that `build` will be given as such, so that packing them ahead costs nothing.
     """
-    return _scheduled(tensors, config, constants, scheduler or for_this_cpu(), {})
+    return _scheduled(tensors, config, constants, scheduler or scheduler_for("cpu"), {})
 
 
 def schedule_group(
@@ -67,7 +70,10 @@ def _scheduled(
     paths: Mapping[Operation, Path],
 ) -> Schedule:
     s = Schedule(tensors)
-    groups = Graph(s, constants=constants).groups()
+    graph = Graph(s, constants=constants)
+    groups = graph.groups(scheduler.most_untiled)
+    for op in graph.scanned:
+        scheduler.scanned(s[op])
     heads = [group.head for group in reversed(groups)]
     prefixes = knob_prefixes(heads, [group.head for group in groups if group.epilogues])
     with config or nullcontext():
@@ -94,8 +100,8 @@ def candidates(
 
     In a graph of several groups, each differs from the first in one group.
     """
-    scheduler = scheduler or for_this_cpu()
-    groups = Graph(Schedule(tensors), constants=constants).groups()
+    scheduler = scheduler or scheduler_for("cpu")
+    groups = Graph(Schedule(tensors), constants=constants).groups(scheduler.most_untiled)
     rankings = {group.head: trials for group in groups if (trials := ranked(group, scheduler, count))}
     total = sum(trials[0].seconds for trials in rankings.values())
     changes = [

@@ -6,42 +6,30 @@ A rule is a function `rule(s, cfg, result, last)`, registered for a family of ta
     cfg     where the rule declares its knobs; it holds tuned values if a log has them.
     result  the tensor with the tag. The rule schedules it, and all in `result.op.attrs["parts"]`.
     last    the end of the elementwise chain that follows `result`, or `result` itself. Those between are inlined.
-
-A family with no automatic scheduler has a rule for the tag "*", which takes each stage that is left.
-
-Reductions whose results are read along their own rows, as in a softmax, are fused with those readers (`rows.py`).
-A family's entry in `row_rules` schedules the last reader. Stages that it does not place get their own rules inside it.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from tekit import ir, te, tune
+from tekit import te, tune
 from tekit.auto.graph import Graph
-from tekit.auto.scheduler import for_this_cpu, knob_prefixes, schedule_group
+from tekit.auto.scheduler import knob_prefixes, schedule_group, scheduler_for
 from tekit.errors import ArgumentError, TargetError
 from tekit.ir.depth import recursive
 from tekit.ops.aliases import Extent, Workload
 from tekit.ops.checks import plain
-from tekit.ops.rows import RowRule, Rows, find_rows
-from tekit.ops.sizing import Readers, is_read_once, reads_of
 from tekit.runtime.target import Target
 from tekit.te import Operation, Schedule, Tensor
-from tekit.tir import IterVar
+from tekit.tune.config import applied
 
 Rule = Callable[[Schedule, tune.Config, Tensor, Tensor], None]
 
 _FAMILIES = {"cpu": "cpu", "numba": "cpu", "opencl": "gpu", "sim": "gpu"}
-_AUTOMATIC = {"cpu": for_this_cpu}
 _rules: dict[tuple[str, str], Rule] = {}
 _conditions: dict[tuple[str, str], Callable[[Operation], bool]] = {}
-row_rules: dict[str, RowRule] = {}
-# A stage is not inlined past this many operations, so that long chains stay cheap to lower.
-_LONGEST_INLINED = 200
 
 
 def rule(family: str, *tags: str, when: Callable[[Operation], bool] = lambda op: True) -> Callable[[Rule], Rule]:
@@ -93,31 +81,11 @@ def schedule(
     if not isinstance(config, tune.Config | None):
         raise ArgumentError(f"{config!r:.60} is not a config.", 'Write config=tune.Config({"rows": 4}).')
     target = Target.of(target)
-    family = _FAMILIES[target.kind.name]
     s = te.create_schedule(tensor)
     config = config or tune.logged_config(s.outputs, target)  # from a search of this whole definition
     ops = [stage.origin_op for stage in s.stages if not isinstance(stage.op, te.PlaceholderOp)]
-    if family in _AUTOMATIC:
-        with target, config or nullcontext():
-            _automatically(s, ops, target, config, _weights(ops) if constants is None else _checked(constants, s))
-        return s
-    groups, rows_of = _groups(s, ops, family)
-    heads = [op for op in ops if op in dict(groups)]
-    operators = [op for op in heads if _has_rule(op, family)] or [op for op in heads if op.reduce_axis]
-    prefixes = knob_prefixes(heads, operators)
     with target, config or nullcontext():
-        sites: dict[Rows, IterVar] = {}
-        for op, last in groups:
-            if s[op].attachment or s[op].inlined:  # its consumer's rule has placed it
-                continue
-            if rows := rows_of.get(last):
-                if last is rows.last:
-                    sites[rows] = row_rules[family].schedule(s, rows)
-                    continue
-                s[last].compute_at(s[rows.last], sites[rows])
-            chosen = _rules[family, op.tag] if _has_rule(op, family) else _rules[family, "*"]
-            with config.scope(prefixes[op]) if config else nullcontext(_config(op, target)) as cfg:
-                chosen(s, cfg, op.output(0), last.output(0))
+        _automatically(s, ops, target, config, _weights(ops) if constants is None else _checked(constants, s))
     return s
 
 
@@ -129,12 +97,13 @@ def _automatically(
     owners = {part.op: op for op in ops for part in op.attrs.get("parts", {}).values() if "workload" in op.attrs}
     parts = {part for part, owner in owners.items() if _has_rule(owner, family)}
     ruled = [op for op in ops if _has_rule(op, family) and op not in parts]
-    graph = Graph(s, {*ruled, *parts}, constants)
+    graph, scheduler = Graph(s, {*ruled, *parts}, constants), scheduler_for(target)
     epilogues = {op: graph.take_epilogue(op) if isinstance(op, te.ComputeOp) else [] for op in reversed(ruled)}
-    groups = {group.head: group for group in graph.groups()}
+    groups = {group.head: group for group in graph.groups(scheduler.most_untiled)}
     heads = [op for op in ops if op in groups or op in epilogues]
     prefixes = knob_prefixes(heads, [op for op in heads if op in epilogues or groups[op].epilogues])
-    scheduler = _AUTOMATIC[family]()
+    for op in graph.scanned:
+        scheduler.scanned(s[op])
     for op in reversed(heads):
         # A log knows a group by the operator that its reduction belongs to.
         reductions = [op] if op in epilogues else groups[op].epilogues
@@ -167,72 +136,11 @@ def _has_rule(op: Operation, family: str) -> bool:
     return (family, op.tag) in _rules and "parts" in op.attrs and _conditions[family, op.tag](op)
 
 
+def is_tuned(op: Operation) -> bool:
+    """Whether a config is being applied, or a log has one for this operator."""
+    return bool(applied.get()) or not _config(op, Target.of(None)).is_fallback
+
+
 def _config(op: Operation, target: Target) -> tune.Config:
     workload = op.attrs.get("workload") if "parts" in op.attrs else None
     return tune.config_for(f"ops.{workload[0]}", workload[1:], target) if workload else tune.Config()
-
-
-def _groups(
-    s: Schedule, ops: list[Operation], family: str
-) -> tuple[list[tuple[Operation, Operation]], dict[Operation, Rows]]:
-    """Inline what is best inlined, and pair each stage that is left with its last follower, consumers first.
-
-    Also say which stages are computed together, a few rows at a time.
-    """
-    readers: dict[Operation, list[Operation]] = defaultdict(list)
-    for op in ops:
-        for source in dict.fromkeys(tensor.op for tensor in op.input_tensors):
-            readers[source].append(op)
-    parts = {op: [part.op for part in op.attrs["parts"].values()] for op in ops if _has_rule(op, family)}
-    # A scan runs these a row at a time.
-    parts |= {op: [part.op for part in (*op.init, *op.update)] for op in ops if isinstance(op, te.ScanOp)}
-    owned = {part for its_parts in parts.values() for part in its_parts}
-    # An operator's rule chooses its own loops. Only a long sum's is content with a few rows of another stage's.
-    apart = {each for op, its_parts in parts.items() if op.tag != "comm_reduce" for each in (op, *its_parts)}
-    apart |= {each for op in ops if isinstance(op, te.ScanOp) for each in op.cell}
-    plain_ops = [op for op in ops if isinstance(op, te.ComputeOp) and op not in apart]
-    rows_of = find_rows(plain_ops, readers, s.outputs, row_rules[family].pays)
-    taken = owned | {rows.last for rows in rows_of.values()}
-    sizes: dict[Operation, int] = {}
-    groups: list[tuple[Operation, Operation]] = [(op, op) for op, rows in rows_of.items() if op is rows.last]
-    for op in ops:
-        if op in taken or not (isinstance(op, te.ComputeOp) or _has_rule(op, family)):
-            continue
-        chain: list[Operation] = [op]
-        if isinstance(op, te.ComputeOp) and (op.reduce_axis or _has_rule(op, family)):
-            while (follower := _follower(s, chain[-1], readers)) and follower not in taken:
-                if _has_rule(follower, family) or len(chain) * 4 > _LONGEST_INLINED:
-                    break
-                if rows_of.get(follower) is not rows_of.get(op):
-                    break
-                chain.append(follower)
-            for between in chain[1:-1]:
-                s[between].compute_inline()
-            taken.update(chain)
-        elif isinstance(op, te.ComputeOp) and op not in s.outputs and len(readers[op]) == 1:
-            (reader,) = readers[op]
-            size = len(list(ir.nodes(op.body))) + sum(sizes.get(tensor.op, 0) for tensor in op.input_tensors)
-            is_free = reader not in owned and not _has_rule(reader, family)
-            if is_free and size <= _LONGEST_INLINED and is_read_once(op, reader):
-                s[op].compute_inline()
-                sizes[op] = size
-                continue
-        groups.append((op, chain[-1]))
-    position = {op: number for number, op in enumerate(ops)}
-    return sorted(groups, key=lambda group: -position[group[1]]), rows_of
-
-
-def _follower(s: Schedule, op: Operation, readers: Readers) -> te.ComputeOp | None:
-    """The only reader of `op`, if it has the same shape and reads each element just where it writes it."""
-    if op in s.outputs or op.num_outputs > 1 or len(readers[op]) != 1:
-        return None
-    (reader,) = readers[op]
-    if not isinstance(reader, te.ComputeOp) or reader.reduce_axis or reader.num_outputs > 1:
-        return None
-    if reader.shape != op.output(0).shape:
-        return None
-    for read in reads_of(op, reader):
-        for at, axis, extent in zip(read.args, reader.axis, shape_of(op.output(0)), strict=True):
-            if at is not axis.var and not (isinstance(extent, int) and extent == 1 and not at.free):
-                return None
-    return reader

@@ -15,10 +15,10 @@ from tekit.dsl.schedule import Schedule
 from tekit.dsl.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, upstream
 from tekit.errors import ArgumentError
 from tekit.ir.expr import Var
+from tekit.runtime.target import KINDS
 from tekit.tune.config import Config
 from tekit.tune.dispatch import get_config, histories
 from tekit.tune.fingerprint import digest
-from tekit.tune.options import ON_A_CPU
 from tekit.tune.space import ListedSpace
 from tekit.tune.targets import AnyTarget
 from tekit.tune.task import Task
@@ -72,7 +72,7 @@ def task_of(given: object, target: AnyTarget | str | None, count: int, constants
 
     template.task_name = _NAME  # type: ignore[attr-defined]
     task = Task(template, _arguments_of(outputs), target)
-    if str(task.target) in ON_A_CPU and (settings := _candidates(task, results, count, fixed or [])):
+    if str(task.target) in KINDS and (settings := _candidates(task, results, count, fixed or [])):
         task.config_space = ListedSpace(task.config_space, settings)
     return task
 
@@ -81,7 +81,8 @@ def _candidates(task: Task, results: list[Tensor], count: int, constants: list[T
     """The untuned setting, and then the cost model's favourites; or none, if an operator has its own rule."""
     auto, untuned = importlib.import_module("tekit.auto"), Config({})
     steps = task.instantiate(untuned)[0].steps
-    if repr(auto.schedule(results, Config(untuned.values, strict=False), constants=constants).steps) != repr(steps):
+    options = {"constants": constants, "scheduler": auto.scheduler_for(task.target)}
+    if repr(auto.schedule(results, Config(untuned.values, strict=False), **options).steps) != repr(steps):
         return []
-    favourites = [each.choices for each in auto.candidates(results, count, constants=constants)]
+    favourites = [each.choices for each in auto.candidates(results, count, **options)]
     return [untuned.values, *[each for each in favourites if each != untuned.values]]

@@ -136,9 +136,9 @@ GRAPHS = {  # with the kernels that each takes
     "stacked": (lambda X: ops.softmax(ops.rms_norm(X)), lambda x: softmax(rms_norm(x, 1)), 1),
     "crossed": (lambda X: ops.softmax(ops.softmax(X, 0), 1), lambda x: softmax(softmax(x, 0), 1), 3),
     "transposed": (lambda X: ops.transpose(ops.softmax(X)), lambda x: softmax(x).T, 1),
-    "reshaped": (lambda X: ops.reshape(ops.softmax(X), -1), lambda x: softmax(x).ravel(), 2),
+    "reshaped": (lambda X: ops.reshape(ops.softmax(X), -1), lambda x: softmax(x).ravel(), 1),
     "entropy": (lambda X: ops.mean(ops.log_softmax(X) * X, 1), lambda x: (log_softmax(x, 1) * x).mean(1), 1),
-    "a sum last": (lambda X: ops.sum(ops.softmax(X) * X, 1), lambda x: (softmax(x) * x).sum(1), 2),
+    "a sum last": (lambda X: ops.sum(ops.softmax(X) * X, 1), lambda x: (softmax(x) * x).sum(1), 1),
     "products": (
         lambda X: ops.matmul(ops.softmax(ops.dense(X, X) * 0.1), X),
         lambda x: softmax(x @ x.T * 0.1) @ x,

@@ -48,9 +48,13 @@ _FEWEST_NEW_ROWS = 2  # at each step of a sliding window
 @dataclass(frozen=True, slots=True)
 class CpuScheduler:
     processor: Processor
+    most_untiled: int = 0
 
     def sketch(self, s: Schedule, group: Group, decisions: Decisions) -> None:
         _Sketch(s, group, self.processor, decisions).apply()
+
+    def scanned(self, stage: Stage) -> None:
+        """Its loops stay plain."""
 
     def seconds(self, program: Program, constants: list[Tensor]) -> float:
         return estimate(program, constants=constants, processor=self.processor).seconds

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tekit import te
+from tekit.auto.gpu.device import MOST_SHARED_BYTES, Device
 from tekit.auto.sizing import size
-from tekit.ops.gpu.grids import SHARED_BYTES, most_threads
 from tekit.ops.scheduling import rule
 from tekit.ops.sizing import knob
 from tekit.te import Schedule, Stage, Tensor
@@ -18,9 +18,9 @@ def attention(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     running, out = parts.pop("running"), s[last]
     # For each query: itself, a tile's scores and weights, two rows of sums, and a few single numbers.
     words = size(parts["queries"].op.shape[2:3]) + 2 * result.op.attrs["tile"] + 2 * size(result.shape[3:]) + 8
-    fitting = 2 * SHARED_BYTES // (words * (8 if result.dtype == "float64" else 4))
+    fitting = MOST_SHARED_BYTES // (words * (8 if result.dtype == "float64" else 4))
     queries = knob(cfg, "queries", (4, 8, 16, 32), max(count for count in (1, 2, 4, 8, 16) if count <= max(fitting, 1)))
-    others = knob(cfg, "threads", (4, 8, 16), max(min(most_threads() // queries, 8), 1))
+    others = knob(cfg, "threads", (4, 8, 16), max(min(Device.of().threads // queries, 8), 1))
 
     def share_out(stage: Stage, across: IterVar, down: IterVar | None) -> None:
         stage.bind(stage.split(across, queries)[1], te.thread_axis("threadIdx.x"))

@@ -7,15 +7,20 @@ Each texture template has the knob "memory", which runs the same tiling on plain
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tekit import te, tune
+from tekit.auto.gpu.device import Device, power_of_two
+from tekit.auto.gpu.reuse import Side
+from tekit.auto.gpu.threads import elementwise
+from tekit.auto.gpu.tiles import tile
+from tekit.auto.sizing import ceil_div, even_part, size
 from tekit.errors import DefinitionError
 from tekit.ops import convolution
-from tekit.ops.aliases import Padding, Sides
+from tekit.ops.aliases import Extent, Padding, Sides
 from tekit.ops.conversions import accumulator_type, converted
-from tekit.ops.gpu import sliding
-from tekit.ops.gpu.grids import Side, schedule_injective, tile, tile_knobs
+from tekit.ops.gpu import knobs
 from tekit.ops.sizing import knob
 from tekit.te import Schedule, Tensor
 from tekit.tir import PrimExpr
@@ -54,7 +59,7 @@ def conv2d_nhwc(
     shared = [s.cache_read(operand, "shared", [result]) for operand in (padded, W)]
     registers = [s.cache_read(cache, "local", [result]) for cache in shared]
     images, channels = map(Side, threads, each, virtual)
-    kernel = tile(s, result, Y, {0: images, 3: channels})
+    kernel = tile(s, s[result], s[Y], {0: images, 3: channels})
 
     ry, rx, rc = kernel.sums.op.reduce_axis
     outer, inner = kernel.sums.split(rc, step)
@@ -62,11 +67,25 @@ def conv2d_nhwc(
     # With rows of an odd length, the images that a warp reads at once start in different banks.
     s[shared[0]].storage_align(shared[0].op.axis[0], 2, 1)
     for cache, own in zip(shared, registers, strict=True):
-        kernel.cooperative_fetch(s[cache], rx)
+        kernel.cooperative_fetch(s[cache], rx, cache.op.axis)
         s[own].compute_at(kernel.sums, inner)
     s[registers[0]].unroll(registers[0].op.axis[0])
     s[registers[1]].vectorize(registers[1].op.axis[3])
     return s, [X, W, Y]
+
+
+def _tile_within(**limits: tuple[Extent, int, int]) -> dict[str, int]:
+    """Starting values of two knobs for each side, from `name=(extent, threads, elements for each)`.
+
+    The tile is at most that large, fits in a block, and overhangs the extents little.
+    """
+    counts, start = {name: threads for name, (_, threads, _) in limits.items()}, {}
+    while math.prod(counts.values()) > Device.of().threads:
+        counts[max(counts, key=counts.__getitem__)] //= 2
+    for name, (extent, _, most_each) in limits.items():
+        each = start[f"{name}_per_thread"] = min(most_each, power_of_two(size([extent])))
+        start[f"{name}_threads"] = even_part(ceil_div(size([extent]), each), counts[name])
+    return start
 
 
 def _as_texels(matrix: Tensor) -> Tensor:
@@ -94,12 +113,16 @@ def texture_matmul(rows: int, depth: int, columns: int, dtype: str = "float32") 
 
     C = converted(te.compute((rows, columns), element, "C"), narrow)
     s, cfg, result = _begin(C)
-    kernel = tile(s, result, C, dict(enumerate(tile_knobs(cfg, rows=(rows, 8, 4), columns=(columns, 16, 4)))))
+    start, sides = _tile_within(rows=(rows, 8, 4), columns=(columns, 16, 4)), {}
+    for dimension, name in enumerate(["rows", "columns"]):
+        each = knob(cfg, f"{name}_per_thread", knobs.PER_THREAD, start[f"{name}_per_thread"])
+        sides[dimension] = Side(knob(cfg, f"{name}_threads", knobs.THREADS, start[f"{name}_threads"]), each)
+    kernel = tile(s, s[result], s[C], sides)
     kernel.sums.unroll(kernel.sums.split(kernel.sums.op.reduce_axis[0], 4)[1])
     is_texture = knob(cfg, "memory", ("global", "texture"), "texture") == "texture"
     for texels in left, right:
         s[texels].set_scope("global.texture" if is_texture else "global")
-        schedule_injective(s, texels)
+        elementwise(s[texels], Device.of())
     return s, [A, B, C]
 
 
@@ -121,7 +144,8 @@ def texture_conv2d(
     X, W = _in_texels(x, w, dtype)
     Y = convolution.conv2d(X, W, stride, padding, dilation, "NCHWc", "direct")
     s, cfg, result = _begin(Y)
-    sliding.convolution(s, cfg, result, Y, "texture")
+    start = _tile_within(channels=(Y.shape[1], 8, 1), rows=(Y.shape[2], 4, 1), columns=(Y.shape[3], 8, 4))
+    knobs.operator(s, cfg, result, Y, {**start, "memory": "texture"})
     return s, [X, W, Y]
 
 
@@ -133,5 +157,6 @@ def texture_depthwise_conv2d(
     X, W = _in_texels(x, w, dtype)
     Y = convolution.depthwise_conv2d(X, W, stride, padding, dilation, "NCHWc")
     s, cfg, result = _begin(Y)
-    sliding.depthwise(s, cfg, result, Y, "texture")
+    start = _tile_within(channels=(Y.shape[1], 1, 1), rows=(Y.shape[2], 8, 2), columns=(Y.shape[3], 16, 1))
+    knobs.operator(s, cfg, result, Y, {**start, "memory": "texture"})
     return s, [X, W, Y]

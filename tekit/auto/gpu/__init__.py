@@ -1,0 +1,1 @@
+"""The automatic scheduler's sketches for "opencl" and "sim". Start at `sketch.py`."""
