@@ -58,7 +58,7 @@ def define_layer(kernel: Node, target: Target) -> Layer:
     for node in kernel.body.operations:
         output = operators.define(node.operator, [*map(tensors.get, node.inputs)], node.attributes, node.output)
         tensors[node] = output
-    return Layer(operands, output, ops.schedule(output, target))
+    return Layer(operands, output, ops.schedule(output, target, constants=weights))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,11 +17,11 @@ from tekit.te import Tensor
 from tekit.tir import PrimExpr
 
 
-def matmul(a: Tensor, b: Tensor, *, transB: int = 0) -> Tensor:
-    """As in NumPy, a vector stands for one row on the left and one column on the right. The layout pass sets transB."""
+def matmul(a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
+    """As in NumPy, a vector stands for one row on the left and one column on the right."""
     left = ops.expand_dims(a, 0) if a.ndim == 1 else a
     right = ops.expand_dims(b, 1) if b.ndim == 1 else b
-    product = ops.batch_matmul(left, right, transpose_b=bool(transB), out_dtype=a.dtype)
+    product = ops.batch_matmul(left, right, transpose_b=transpose_b, out_dtype=a.dtype)
     added = [axis for axis, operand in ((-2, a), (-1, b)) if operand.ndim == 1]
     return ops.squeeze(product, added) if added else product
 
@@ -39,7 +39,7 @@ def gemm(
     if transA and a.ndim > 1:
         result = ops.batch_matmul(a, b, True, bool(transB), a.dtype)
     else:
-        result = matmul(a, b, transB=transB)
+        result = matmul(a, b, bool(transB))
     if alpha != 1:
         result *= alpha
     if c is not None and beta != 0:

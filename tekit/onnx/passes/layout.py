@@ -1,4 +1,4 @@
-"""Images get their channels last, where a vector can run along them, and weights the order that their kernel reads.
+"""Images get their channels last, where a vector can run along them.
 
 before:  y = Conv(Relu(Conv(x)))
 between: y = T'(Conv(T(Relu(T'(Conv(T(x)))))))      T puts the channels last, and T' puts them back
@@ -24,7 +24,7 @@ _TO_NHWC, _TO_NCHW, _TO_HWIO = (0, 2, 3, 1), (0, 3, 1, 2), (2, 3, 1, 0)
 
 
 def choose_layouts(graph: Graph) -> Graph:
-    sunk = graph.rewritten(_global_pool, _weights_by_output, _channels_last, _past_transpose, simplified_transpose)
+    sunk = graph.rewritten(_global_pool, _channels_last, _past_transpose, simplified_transpose)
     return sunk.rewritten(_as_view)
 
 
@@ -66,16 +66,6 @@ def _global_pool(node: Node) -> Node | None:
     operator = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}.get(node.operator)
     axes = tuple(range(2, len(node.shape)))
     return apply(operator, node.inputs, node.name, {"axes": axes}) if operator and axes else None
-
-
-def _weights_by_output(node: Node) -> Node | None:
-    """The scheduler takes a matrix of (outputs, inputs) for a layer's weights, and packs it ahead of time."""
-    if node.operator not in ("MatMul", "Gemm") or node.attributes.get("transB"):
-        return None
-    x, w, *bias = node.inputs
-    if not w.read or len(w.shape) != 2:
-        return None
-    return apply(node.operator, [x, transposed(w, (1, 0), w.name), *bias], node.name, {**node.attributes, "transB": 1})
 
 
 def _channels_last(node: Node) -> Node | None:
