@@ -43,13 +43,15 @@ def load(
     passes = run_passes(import_graph(path, shapes or {}), winograd)
     nodes = [node for node in passes[-1][1].operations if node.body]
     layers: dict[Hashable, Layer] = {}
-    kernels, functions = [], []
-    for number, node in enumerate(tqdm(nodes, "Compiling", unit="kernel", leave=False, delay=1, disable=None)):
+    kernels, functions = {}, {}
+    # The largest weights go first, so that their passing copies do not come on top of all the others.
+    order = sorted(enumerate(nodes), key=lambda pair: -sum(each.bytes for each in pair[1].inputs if each.read))
+    for number, node in tqdm(order, "Compiling", unit="kernel", leave=False, delay=1, disable=None):
         if (key := structure(node)) not in layers:
             layers[key] = define_layer(node, target)
-        kernels.append(Kernel(number, node, layers[key], target))
-        functions.append(kernels[-1].build())
-    return Network(passes, kernels, functions, target)
+        kernels[node] = Kernel(number, node, layers[key], target)
+        functions[node] = kernels[node].build()
+    return Network(passes, [kernels[node] for node in nodes], [functions[node] for node in nodes], target)
 
 
 class Network(Executor):

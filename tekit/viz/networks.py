@@ -131,13 +131,14 @@ def _roofline(profile: Profile, flop: Mapping[Layer, float]) -> str:
     }
     if not dots:
         return ""
+    labelled = [*list(dots)[-3:], *sorted(dots, key=lambda name: dots[name][1])[:3]]
     roof = measure_roof(profile.network.target)
     about = note(
-        "The slowest kernels are numbered. One near the roof needs less work, not a better schedule. "
+        "The three longest kernels are numbered, and the three lowest. One near the roof needs less work, not a better schedule. "
         "One above it found its data in a cache, or saved arithmetic by Winograd's algorithm."
     )
     title = f"<h6>Roofline <span>measured on {escape(roof.device)}</span></h6>"
-    return f"<section>{title}{under_the_roof(dots, roof).svg()}{about}</section>"
+    return f"<section>{title}{under_the_roof(dots, roof, labelled).svg()}{about}</section>"
 
 
 def _plan(plan: MemoryPlan, steps: int) -> str:

@@ -78,11 +78,11 @@ def roofline(measurements: Mapping[str, Measurement], roof: Roof) -> Plot:
     points = {name: (each.flop / each.traffic, each.gflops) for name, each in measurements.items() if each.gflops}
     if not points:
         raise ArgumentError("none of these has GFLOP/s to plot.", 'Measure some arithmetic on "cpu" or "opencl".')
-    return under_the_roof(points, roof)
+    return under_the_roof(points, roof, list(points)[-_MOST_LABELS:])
 
 
-def under_the_roof(points: Mapping[str, tuple[float, float]], roof: Roof) -> Plot:
-    """The roofline of points by name, each (operations for each byte, GFLOP/s). The last few get labels."""
+def under_the_roof(points: Mapping[str, tuple[float, float]], roof: Roof, labelled: Iterable[str]) -> Plot:
+    """The roofline of points by name, each (operations for each byte, GFLOP/s)."""
     figure, axes = _figure((4.4, 2.9), "operations for each byte of memory traffic")
     ridge = roof.gflops / roof.gigabytes
     intensities, rates = zip(*points.values(), strict=True)
@@ -102,7 +102,7 @@ def under_the_roof(points: Mapping[str, tuple[float, float]], roof: Roof) -> Plo
     label(f"memory: {number_text(roof.gigabytes)} GB/s", (slope, slope * roof.gigabytes), (9, -5), "left")
     for name, point in points.items():
         axes.plot(*point, "o", color=_COLOURS[0], markeredgecolor="none", zorder=3, gid=f"dot {name}")
-    _label_dots(axes, dict([*points.items()][-_MOST_LABELS:]), roof.gflops)
+    _label_dots(axes, {name: points[name] for name in labelled}, roof.gflops)
     return Plot(figure, {name: rate for name, (_, rate) in points.items()})
 
 

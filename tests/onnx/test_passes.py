@@ -25,6 +25,7 @@ def test_a_residual_network(target):
         "fold constants",
         "fold batch norms",
         "recognise patterns",
+        "narrow",
         "choose layouts",
         "fuse",
     ]
@@ -87,6 +88,20 @@ def test_attention_as_the_newer_exporter_writes_it():
     assert titles(m.check(m.MatMul(m.Where(m.IsNaN(weights), 0.0, weights), v))) == ["FlashAttention"]
 
 
+@pytest.mark.parametrize(
+    ("pick", "rows"),
+    [
+        (lambda m, y: [m.Gather(y, -2, axis=1)], 1),
+        (lambda m, y: [m.Slice(y, [2], [-2], [-2])], 3),
+        (lambda m, y: [m.Gather(y, 0, axis=1), m.Gather(y, 1, axis=1)], 7),
+    ],
+)
+def test_only_the_tokens_that_are_read_are_computed(pick, rows):
+    m, y = encoder()
+    net = m.check(*pick(m, y))
+    assert [each.node.shape for each in net.kernels if "FlashAttention" in each.title] == [(2, 2, rows, 8)]
+
+
 def test_a_batch_norm_leaves_a_shared_convolution_alone():
     m = Model()
     y = m.conv(m.input(1, 3, 5, 7), 3, 4)
@@ -147,7 +162,7 @@ def test_random_graphs(seed):
     ]
     for number in m.rng.choice([0, 1, *range(len(steps))], 9):
         values.append(steps[number](values[-1], m.rng.choice(values)))
-    plan = m.check(values[-1], values[4]).memory
+    plan = m.check(m.Gather(values[-1], 1, axis=axis()) if seed % 2 else values[-1], values[4]).memory
     for a, b in itertools.combinations(plan.lives.values(), 2):
         assert a.block != b.block or a.last < b.first or b.last < a.first
 

@@ -9,6 +9,7 @@ from tekit.onnx.passes.batch_norm import fold_batch_norms
 from tekit.onnx.passes.constants import fold_constants
 from tekit.onnx.passes.fusion import fuse
 from tekit.onnx.passes.layout import choose_layouts
+from tekit.onnx.passes.narrowing import narrow
 from tekit.onnx.passes.patterns import recognise_patterns
 from tekit.onnx.passes.winograd import allow_winograd
 
@@ -19,6 +20,7 @@ def run_passes(graph: Graph, winograd: bool) -> list[tuple[str, Graph]]:
         ("fold constants", fold_constants),  # first, so that the others find plain numbers
         ("fold batch norms", fold_batch_norms),
         ("recognise patterns", recognise_patterns),  # before a new layout scatters their pieces
+        ("narrow", narrow),
         ("choose layouts", choose_layouts),
     ]
     if winograd:
