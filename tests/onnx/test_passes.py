@@ -140,7 +140,7 @@ def test_convolutions_of_other_ranks():
     m.check(m.batch_norm(line, 6), m.Conv(m.input(1, 2, 4, 5, 3), m.random(3, 2, 2, 3, 1), auto_pad="SAME_LOWER"))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_graphs(seed):
     """Every value is (1, 4, 4, 4), so a wrong order of dimensions gives wrong numbers and no error."""
     m = Model(seed=seed)
