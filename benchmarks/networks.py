@@ -75,9 +75,7 @@ def main() -> None:
     import tempfile
 
     settings.threads = os.cpu_count() or 1
-    print(
-        "| Model | Error | Import, load | Load | Peak memory | ONNX Runtime's |\n|---|---:|---:|---:|---:|---:|"
-    )
+    print("| Model | Error | Import, load | Load | Peak memory | ONNX Runtime's |\n|---|---:|---:|---:|---:|---:|")
     for name in sys.argv[1:] or MODELS:
         with tempfile.TemporaryDirectory() as folder:
             np.savez(inputs := Path(folder, "inputs.npz"), **session_and_inputs(name)[1])

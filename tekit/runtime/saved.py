@@ -18,15 +18,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tekit.analysis.code_size import unrolled_size_is_bounded
-from tekit.dsl.handwritten import check_names
 from tekit.errors import ArgumentError, DefinitionError
 from tekit.files import write_atomically
 from tekit.ir import dtypes
 from tekit.ir.depth import recursive
-from tekit.ir.stmt import Buffer, Program
-from tekit.lowering import checks
-from tekit.passes.bounds_checks import with_bounds_checks
+from tekit.ir.stmt import Program
 from tekit.runtime import program_json
 from tekit.runtime.executor import Executor, Place
 from tekit.runtime.function import Function
@@ -108,11 +104,7 @@ def _checking(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _function(content: Any, version: int) -> Saved:
-    program = program_json.decode(content["program"], version)
-    check_names(program.body, program.name, frozenset(program.params), frozenset[Buffer]())
-    checks.barriers_are_in_kernels(program.body)
-    program = with_bounds_checks(program, program.name)
-    unrolled_size_is_bounded(program.body)
+    program = program_json.made_safe(program_json.decode(content["program"], version))
     return Saved(program, content["target"], [_decoded(**entry) for entry in content["constants"]])
 
 

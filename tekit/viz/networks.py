@@ -134,7 +134,8 @@ def _roofline(profile: Profile, flop: Mapping[Layer, float]) -> str:
     labelled = [*list(dots)[-3:], *sorted(dots, key=lambda name: dots[name][1])[:3]]
     roof = measure_roof(profile.network.target)
     about = note(
-        "The three longest kernels are numbered, and the three lowest. One near the roof needs less work, not a better schedule. "
+        "The three longest kernels are numbered, and the three lowest. "
+        "One near the roof needs less work, not a better schedule. "
         "One above it found its data in a cache, or saved arithmetic by Winograd's algorithm."
     )
     title = f"<h6>Roofline <span>measured on {escape(roof.device)}</span></h6>"

@@ -17,18 +17,24 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_every_library_that_tekit_imports_is_declared():
-    imported = set()
+    users = {}
     for file in (ROOT / "tekit").rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_bytes())):
-            imported |= {alias.name for alias in node.names} if isinstance(node, ast.Import) else set()
+            imported = {alias.name for alias in node.names} if isinstance(node, ast.Import) else set()
             imported |= {node.module} if isinstance(node, ast.ImportFrom) and not node.level else set()
+            for name in imported:
+                users.setdefault(name.partition(".")[0], []).append(file.relative_to(ROOT))
     # pytest serves only the helpers in `tvm.testing`, which a person calls from their own pytest files.
     # JupyterLab comes with Notebook, and `tekit lab` says what to do where it does not.
     exempt = {"tekit", "pytest", "jupyterlab"}
-    outside = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names - exempt
+    outside = users.keys() - sys.stdlib_module_names - exempt
     providers = packages_distributions()
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert {providers[name][0].lower() for name in outside} <= {re.match(r"[\w-]+", line)[0] for line in declared}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]}
+    extra = {re.match(r"[\w-]+", line)[0] for line in project["optional-dependencies"]["onnx"]}
+    for name in outside:
+        only_for_networks = all("onnx" in file.parts or file.name == "resnet.py" for file in users[name])
+        assert providers[name][0].lower().replace("_", "-") in (declared | extra if only_for_networks else declared)
 
 
 @pytest.mark.parametrize(("options", "status"), [([], 0), (["--no-skips", "-p", "xdist", "-n", "1"], 1)])
