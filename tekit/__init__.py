@@ -15,6 +15,7 @@ from tekit.errors import (
     TekitError,
     TensorizeError,
 )
+from tekit.runtime.browser import IN_BROWSER as _IN_BROWSER
 
 __version__ = "0.1.0"
 
@@ -57,3 +58,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_MODULES, *_MEMBERS})
+
+
+if _IN_BROWSER:
+    importlib.import_module("tekit.viz.left_out").install()

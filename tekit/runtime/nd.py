@@ -16,7 +16,7 @@ import numpy as np
 
 from tekit.errors import ArgumentError, LimitError, Location, TargetError
 from tekit.ir import dtypes
-from tekit.runtime import dlpack
+from tekit.runtime import browser, dlpack
 from tekit.runtime.target import Target
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ _ALWAYS_FITS = 1 << 26
 
 def memory_limit() -> int:
     """The most bytes that tekit asks for at once: the machine's memory, or this user's share on a JupyterHub."""
+    if browser.IN_BROWSER:
+        return browser.MEMORY_BYTES
     import psutil
 
     share = os.environ.get("MEM_LIMIT", "")

@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tekit.backends import cpu
 from tekit.errors import ArgumentError, TargetError
+from tekit.runtime.browser import IN_BROWSER, refuse_in_browser
 from tekit.runtime.interrupts import WAKE_SECONDS
 from tekit.tune import worker
 from tekit.tune.config import Config
@@ -89,6 +90,8 @@ def _result(future: Future[_Result], limit: float = math.inf) -> _Result:
 
 
 def _step(plan: TrialPlan, name: str, limit: float, *args: bytes) -> tuple[MeasureErrorNo, Any]:
+    if IN_BROWSER:  # which has no processes, and so no way to end a trial that hangs
+        return worker.answer(name, *args)
     import loky  # slow to load, and only a search needs it
 
     key = plan.search, os.getpid(), threading.get_ident()
@@ -169,6 +172,8 @@ class Bench:
     """Measures settings of one task. Use it in a `with` block, which ends its workers."""
 
     def __init__(self, task: Task, option: MeasureOption) -> None:
+        if option.cost is None:
+            refuse_in_browser("A search by timing")
         self.task, self.option, self.executor = task, option, option.executor
         self.assignment = worker.Assignment(
             task.func, task.args, task.target, replace(option, executor=None), cpu.get_num_threads()

@@ -137,18 +137,24 @@ def _end_with(parent: int) -> None:
 
 
 def step(name: str, limit: float, *args: bytes) -> tuple[MeasureErrorNo, object]:
-    """Take a step. The answer is its result, or else the kind of failure and a message."""
+    """Take a step in a process of its own, which ends if the step hangs."""
     faulthandler.disable()  # the search reports a crash
     with open(os.devnull, "w") as nowhere:
         # If the search itself is killed while a step hangs with the GIL held, `_end_with` cannot run.
         faulthandler.dump_traceback_later(limit + _GRACE_SECONDS, exit=True, file=nowhere)
         try:
-            return MeasureErrorNo.NO_ERROR, getattr(_candidate, name)(*args)
-        except (Exception, SystemExit) as error:
-            message = error.cause if isinstance(error, TekitError) else f"{type(error).__name__}: {error}"
-            return _kind(name, error), message
+            return answer(name, *args)
         finally:
             faulthandler.cancel_dump_traceback_later()
+
+
+def answer(name: str, *args: bytes) -> tuple[MeasureErrorNo, object]:
+    """A step's result, or else the kind of failure and a message."""
+    try:
+        return MeasureErrorNo.NO_ERROR, getattr(_candidate, name)(*args)
+    except (Exception, SystemExit) as error:
+        message = error.cause if isinstance(error, TekitError) else f"{type(error).__name__}: {error}"
+        return _kind(name, error), message
 
 
 def _kind(step: str, error: BaseException) -> MeasureErrorNo:
