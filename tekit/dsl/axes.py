@@ -59,7 +59,7 @@ def _surely(verdict: object) -> bool:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Range:
+class Range(ExplainsAbsence):
     """`extent` integers, starting at `min`."""
 
     min: Expr

@@ -112,7 +112,7 @@ def _here() -> Origin:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class BufferVar:
+class BufferVar(ExplainsAbsence):
     """A buffer to read and assign by index: one index for each dimension, or one in row-major order."""
 
     builder: IRBuilder

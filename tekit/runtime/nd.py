@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from tekit.errors import ArgumentError, LimitError, Location, TargetError
+from tekit.errors import ArgumentError, ExplainsAbsence, LimitError, Location, TargetError
 from tekit.ir import dtypes
 from tekit.runtime import browser, dlpack
 from tekit.runtime.target import Target
@@ -61,7 +61,7 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.typing.NDArray[Any]:
 
 
 @dataclass(frozen=True)
-class Device:
+class Device(ExplainsAbsence):
     """Where arrays live. This class is the host, whose memory the CPU and the simulators use."""
 
     kind: str = "cpu"
@@ -91,7 +91,7 @@ class Device:
 HOST = Device()
 
 
-class NDArray:
+class NDArray(ExplainsAbsence):
     """An array on a device. Make one with `nd.array` or `nd.empty`, and get its values with `numpy()`."""
 
     def __init__(self, shape: tuple[int, ...], dtype: str, device: Device) -> None:

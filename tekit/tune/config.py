@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Protocol, SupportsFloat, TypeVar
 
-from tekit.errors import ScheduleError
+from tekit.errors import ExplainsAbsence, ScheduleError
 from tekit.tune import choices
 from tekit.tune.entities import Entity, InstantiationError, SplitEntity
 from tekit.tune.knobs import AxisLike, DeclaredKnob, VirtualAxis, annotate_knob, reorder_knob, split_knob, virtual_axis
@@ -29,7 +29,7 @@ class HasConfig(Protocol):
     def config(self) -> Config: ...
 
 
-class Config:
+class Config(ExplainsAbsence):
     """A setting of a template's knobs. Inside `with config:`, it is what `get_config()` returns.
 
         with tune.Config({"tile": 8}) as cfg:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
+from tekit.runtime.browser import IN_BROWSER, MODEL_FEATURES
 from tekit.runtime.interrupts import delaying_forks, uninterrupted
 
 
@@ -38,6 +39,8 @@ class Machine:
 @cache
 def host() -> Machine:
     """This machine's processor: `.name`, `.vector_bytes`, `.vector_registers` and `.features`."""
+    if IN_BROWSER:
+        return Machine("x86_64-unknown-linux-gnu", "a model with AVX2", MODEL_FEATURES)
     with delaying_forks(), uninterrupted():
         from llvmlite import binding
 

@@ -12,6 +12,7 @@ from functools import cache
 
 from tekit.errors import ArgumentError
 from tekit.runtime import internals
+from tekit.runtime.browser import IN_BROWSER, MODEL_THREADS
 from tekit.runtime.interrupts import delaying_forks, uninterrupted
 
 _SPINS = 2000  # some tens of microseconds
@@ -37,6 +38,8 @@ define void @release_pool() {{
 
 def _pool_size() -> int:
     """The size of numba's pool, by its own rule, without the time that importing it takes."""
+    if IN_BROWSER:
+        return MODEL_THREADS
     if "numba" in sys.modules:
         return int(sys.modules["numba"].config.NUMBA_NUM_THREADS)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
