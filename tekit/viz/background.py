@@ -6,10 +6,10 @@ While anything is pending the page polls, and the explorer collects the results 
 
 from __future__ import annotations
 
-import threading
+import time
 import traceback
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
 from tekit.errors import LimitError, TekitError
@@ -19,10 +19,12 @@ from tekit.viz.markup import error_html, note, plural
 from tekit.viz.runs import RunHistory, RunRecord
 from tekit.viz.scene import Scene
 from tekit.viz.views import Options, View
+from tekit.viz.workers import catch_up, worker
 
-# Shared by all explorers, so that there are two threads however many there are, and timings never overlap.
-_drawing = ThreadPoolExecutor(1, "tekit-views")
-_running = ThreadPoolExecutor(1, "tekit-runs")
+# Shared by all explorers, so that there are three threads however many there are, and timings never overlap.
+_drawing = worker("tekit-views")
+_running = worker("tekit-runs")
+_checking = worker("tekit-limits")
 
 _REST_SECONDS = 0.25
 
@@ -77,6 +79,7 @@ class Painter:
             self.html = self._jobs.popleft().result()
 
     def wait(self) -> None:
+        catch_up()
         wait(list(self._jobs))
 
     def clear(self) -> None:
@@ -160,11 +163,11 @@ class LimitCheck:
     def __init__(self) -> None:
         self._scene: Scene | None = None
         self._too_large: Scene | None = None  # the latest that did not fit
-        self._timer: threading.Timer | None = None
+        self._job: Future[None] | None = None
 
     @property
     def busy(self) -> bool:
-        return self._timer is not None and self._timer.is_alive()
+        return self._job is not None and not self._job.done()
 
     @property
     def misfit(self) -> LimitError | None:
@@ -174,15 +177,16 @@ class LimitCheck:
     def follow(self, scene: Scene) -> None:
         if scene is not self._scene and scene.has_limits:
             self.cancel()
-            self._scene, self._timer = scene, threading.Timer(_REST_SECONDS, self._check, [scene])
-            self._timer.start()
+            self._scene = scene
+            self._job = _checking.submit(self._check, scene, time.monotonic() + _REST_SECONDS)
 
     def cancel(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        if self._job:
+            self._job.cancel()
 
-    def _check(self, scene: Scene) -> None:
-        if scene.misfit and scene is self._scene:
+    def _check(self, scene: Scene, at_rest: float) -> None:
+        time.sleep(max(at_rest - time.monotonic(), 0))
+        if scene is self._scene and scene.misfit and scene is self._scene:
             self._too_large = scene
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import base64
-import io
 import math
+import struct
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
 
 from tekit.backends.inputs.sizes import by_key
 from tekit.backends.npu import Environment
@@ -180,10 +180,16 @@ def picture(
 
 
 def _png(grid: CellGrid, colour: NDArray[np.uint8], is_opaque: NDArray[np.bool_]) -> str:
-    """A data URL with a pixel for each cell."""
-    pixels, png = np.column_stack([colour, is_opaque.astype(np.uint8) * 255]), io.BytesIO()
-    Image.fromarray(pixels.reshape(grid.rows, grid.columns, 4)).save(png, "PNG")
-    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    """A data URL with a pixel for each cell. The views need NumPy at most, so this does without Pillow."""
+    pixels = np.column_stack([colour, is_opaque.astype(np.uint8) * 255]).reshape(grid.rows, -1)
+    rows = np.pad(pixels, [(0, 0), (1, 0)])  # a row starts with its filter, and 0 is none
+    header = struct.pack(">2I5B", grid.columns, grid.rows, 8, 6, 0, 0, 0)  # 8 bits each of red, green, blue and alpha
+    chunks = _chunk(b"IHDR", header) + _chunk(b"IDAT", zlib.compress(rows.tobytes())) + _chunk(b"IEND", b"")
+    return "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + chunks).decode()
+
+
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
 
 def shape_text(shape: Sequence[int]) -> str:

@@ -34,6 +34,7 @@ from tekit.viz.saved import still_picture
 from tekit.viz.scene import Argument, Scene
 from tekit.viz.session import Session
 from tekit.viz.views import View, check_options, view_called
+from tekit.viz.workers import catch_up
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.01, 0.2  # seconds
 
@@ -102,6 +103,7 @@ class Explorer(anywidget.AnyWidget):
         try:
             while not job.done():
                 self._refresh()  # the page's polls may have to wait for this cell to end
+                catch_up()
                 wait([job], _LONGEST_POLL)
         except KeyboardInterrupt:
             self._stop_run()
@@ -219,6 +221,7 @@ class Explorer(anywidget.AnyWidget):
         if "requests" in message:
             self._act(obey)
         else:
+            catch_up()
             self._refresh()
 
     def _act(self, action: Callable[[], None]) -> None:

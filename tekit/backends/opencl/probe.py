@@ -20,7 +20,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import psutil
 
 if TYPE_CHECKING:
     import pyopencl
@@ -149,6 +148,8 @@ def _problem(device: str, libraries: Sequence[str]) -> str | None:
 def _loaded_libraries() -> list[str]:
     if sys.platform == "darwin":  # which does not tell
         return []
+    import psutil  # the browser has none, and still prints OpenCL
+
     paths = [each.path for each in psutil.Process().memory_maps()]
     return [path for path in paths if {".so", ".dll"} & set(Path(path.lower()).suffixes) and os.path.isfile(path)]
 

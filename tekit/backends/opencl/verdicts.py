@@ -22,7 +22,6 @@ from functools import cache
 from pathlib import Path
 
 import platformdirs
-import psutil
 
 from tekit.backends.opencl import probe
 
@@ -41,6 +40,8 @@ class ProbeResult:
     failing_since: float
 
     def holds(self) -> bool:
+        import psutil  # the browser has none, and still prints OpenCL
+
         # It is believed for as long again as it has been failing, so the retries grow rare but never stop.
         retry_at = self.reached_at + max(FIRST_RETRY, self.reached_at - self.failing_since)
         if self.problem and time.time() > retry_at:
