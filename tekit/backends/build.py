@@ -19,6 +19,7 @@ from tekit.passes.lower import lower
 from tekit.passes.manager import Pass
 from tekit.runtime import nd
 from tekit.runtime.arguments import Signature, is_input
+from tekit.runtime.browser import IN_BROWSER
 from tekit.runtime.executor import Executor, Step
 from tekit.runtime.function import Function
 from tekit.runtime.interrupts import delaying_forks
@@ -88,7 +89,8 @@ def is_back_end(target: Any) -> bool:
 def _compile(program: Program, target: Any) -> Function:
     if is_back_end(target):
         return cast(Function, target.compile_program(program))
-    return cast(Function, importlib.import_module(f"tekit.backends.{target.name}").compile_program(program, target))
+    back_end = "stand_in" if IN_BROWSER and target.name != "sim" else target.name
+    return cast(Function, importlib.import_module(f"tekit.backends.{back_end}").compile_program(program, target))
 
 
 def _lowered(

@@ -23,6 +23,7 @@ from tekit.errors import TargetError
 from tekit.ir.depth import recursive
 from tekit.ir.stmt import Allocate, Buffer, For
 from tekit.runtime import nd
+from tekit.runtime.browser import NotInBrowser, refuse_in_browser
 from tekit.runtime.function import Function
 from tekit.runtime.sizes import value_of
 from tekit.tune import count_flop
@@ -36,7 +37,7 @@ _TURN_SECONDS, _TURNS = 0.04, 5
 class Measurement:
     """A setting that matched its definition, and what it costs. Less `cost` is better."""
 
-    report: Report
+    report: Report | None  # none if it was too large to check in the browser, and was only counted
     cost: float
     unit: str  # "seconds" on a device; "cycles", "estimated seconds" or "cache misses" on a simulator
     flop: float
@@ -73,12 +74,9 @@ def measure(scene: Scene, progress: Callable[[str], None] = lambda text: None) -
         for fault in sim.trace(scene.program, inputs=scene.given).faults:
             raise fault.error()
     progress("Checking against the definition")
-    given: dict[str, Any] = {"inputs": scene.inputs, "constants": scene.constants}
-    if any(step.primitive == "tensorize" for step in scene.schedule.steps):  # then its intrinsics are tried alone too
-        report = verify(scene.schedule, scene.args, scene.target, passes=scene.passes, **given)
-    else:
-        report = verify(function, **given)
-    arguments = scene.arguments(dict(report.sizes))
+    report = _verified(scene)
+    sizes = dict(report.sizes) if report else {}
+    arguments = scene.arguments(sizes)
     call = function.bind([nd.array(each, function.device) if np.ndim(each) else each for each in arguments])
     whole = [param for param in function.program.params if isinstance(param, Buffer)]
     whole += [stmt.buffer for stmt in function.program.body if isinstance(stmt, Allocate)] * 2
@@ -89,9 +87,9 @@ def measure(scene: Scene, progress: Callable[[str], None] = lambda text: None) -
         timeline = function.timeline(*arguments)
         counts = {"stalled": timeline.stalls, "micro-ops": len(timeline.sites)}
         return Measurement(report, timeline.cycles, "cycles", flop, traffic, tuple(counts.items()))
-    if str(scene.target) == "sim":
+    if str(function.target) == "sim":
         progress("Counting accesses")
-        trace = sim.trace(function.program, inputs=scene.inputs, sizes=dict(report.sizes), model=scene.model)
+        trace = sim.trace(function.program, inputs=scene.inputs, sizes=sizes, model=scene.model)
         counts = {name.replace("_", " ").replace("footprint", "bytes touched"): n for name, n in trace.tally().items()}
         cost, unit = (
             (trace.gpu_time, "estimated seconds") if scene.has_kernels else (trace.cache_misses, "cache misses")
@@ -99,6 +97,17 @@ def measure(scene: Scene, progress: Callable[[str], None] = lambda text: None) -
         return Measurement(report, cost, unit, flop, traffic, tuple(counts.items()))
     progress("Timing")
     return Measurement(report, best_seconds(functools.partial(function.measure, call)), "seconds", flop, traffic)
+
+
+def _verified(scene: Scene) -> Report | None:
+    assert scene.schedule is not None
+    given: dict[str, Any] = {"inputs": scene.inputs, "constants": scene.constants}
+    try:
+        if any(step.primitive == "tensorize" for step in scene.schedule.steps):  # its intrinsics are tried alone too
+            return verify(scene.schedule, scene.args, scene.target, passes=scene.passes, **given)
+        return verify(scene.function, **given)
+    except NotInBrowser:
+        return None
 
 
 def _may_race_unseen(scene: Scene) -> bool:
@@ -141,6 +150,7 @@ def measure_roof(target: AnyTarget = "cpu", at_least: float = 0.0) -> Roof:
     name = "cpu" if str(target) == "numba" else str(target)  # the roof is the processor's, which "cpu" comes closest to
     if name not in ("cpu", "opencl"):
         raise TargetError(f"{target} is simulated, so it has no speed to measure.", 'Use "cpu" or "opencl".')
+    refuse_in_browser("Measuring a roofline")
     key = nd.device(name), cpu.get_num_threads()
     if key not in _roofs or _roofs[key].gflops < at_least:
         new = _roof(name, *key)

@@ -18,6 +18,7 @@ from tekit.backends.oracle import telling_arguments
 from tekit.dsl.tensor import PlaceholderOp, Tensor
 from tekit.errors import ArgumentError
 from tekit.ir.depth import recursive
+from tekit.runtime.browser import refuse_in_browser
 from tekit.runtime.target import Target
 from tekit.viz.markup import Html, number_text
 from tekit.viz.measuring import Measurement, Roof, best_seconds, measure
@@ -145,6 +146,7 @@ def scaling(
 
     A baseline is called with the input arrays of the first schedule, and is credited with the same arithmetic.
     """
+    refuse_in_browser("Timing")
     sizes, baselines = list(sizes), baselines or {}
     if not isinstance(schedules, Mapping) or not isinstance(baselines, Mapping) or not schedules or not sizes:
         raise ArgumentError("scaling needs functions by name, and sizes.", 'Write scaling({"tiled": f}, [64, 128]).')
@@ -165,6 +167,7 @@ def scaling(
             bar.update()
         # Last, because a library's threads go on spinning after a call and would slow whatever came next.
         for (args, measured), (name, baseline) in itertools.product(firsts, baselines.items()):
+            assert measured.report is not None
             arrays = zip(args, telling_arguments(args, dict(measured.report.sizes)), strict=True)
             inputs = [array for arg, array in arrays if isinstance(arg, Tensor) and isinstance(arg.op, PlaceholderOp)]
             rates[name].append(measured.flop / _python_seconds(baseline, inputs) / 1e9)

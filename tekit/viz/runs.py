@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from tekit.ir.depth import recursive
 from tekit.ir.stmt import Program
+from tekit.runtime.browser import IN_BROWSER
 from tekit.viz.code import ir_html
 from tekit.viz.invented import invented_note
 from tekit.viz.knobs import caption_of, position_of
@@ -45,6 +46,8 @@ class RunRecord:
         if self.measurement is None:
             return f"✗ {type(self.error).__name__}"
         (cost, unit), *others = self.measurement.figures()
+        if self.measurement.report is None:
+            return f"{cost} {unit}, unchecked"
         return f"✓ {cost}, {' '.join(others[0])}" if self.measurement.unit == "seconds" else f"✓ {cost} {unit}"
 
     def __repr__(self) -> str:
@@ -103,6 +106,8 @@ class RunHistory:
         if run is None or run.applied is None or run.predicted is None or run.measurement is None:
             return ""
         advice, now = run.applied.advice, run.measurement
+        if now.unit == "cache misses":  # a CPU's program on the simulator, which has no time to compare
+            return ""
         measured = "measured" if now.unit == "seconds" else "simulated"
         times = [(seconds_text(run.predicted), "predicted time"), (now.figures()[0][0], f"{measured} time")]
         gains = [(f"{advice.rough_speedup}×", "predicted gain")]
@@ -116,8 +121,9 @@ class RunHistory:
     def draw(self, scene: Scene, options: Options) -> Html:
         runs = list(self.runs)
         if not runs:
+            where = "the simulator" if IN_BROWSER else scene.target
             return styled(
-                note(f"No results yet. Run checks a setting against its definition, and measures it on {scene.target}.")
+                note(f"No results yet. Run checks a setting against its definition, and measures it on {where}.")
             )
         mode = options.get("show", "history") if len(runs) > 1 else "history"
         modes = chooser("show", {"history": "History", "compare": "Side by side"}, mode) if len(runs) > 1 else ""
@@ -147,10 +153,16 @@ def _result(run: RunRecord | None) -> str:
     if run.measurement is None:
         assert run.error is not None
         return error_html(run.error)
-    report = run.measurement.report
+    return figures(run.measurement.figures()) + note(_how_it_was_checked(run.measurement)) + run.caution
+
+
+def _how_it_was_checked(measurement: Measurement) -> str:
+    report = measurement.report
+    where = "In the browser, Run uses the simulator, which counts and does not time. " if IN_BROWSER else ""
+    if report is None:
+        return f"{where}The results were not checked: at this size, that needs the native CPU."
     sizes = "".join(f", with {name} = {value}" for name, value in report.sizes)
-    check = f"✓ Matches its definition on {report.kinds[0]}{sizes}. {'; '.join(map(str, report.outputs))}."
-    return figures(run.measurement.figures()) + note(check) + run.caution
+    return f"{where}✓ Matches its definition on {report.kinds[0]}{sizes}. {'; '.join(map(str, report.outputs))}."
 
 
 def _setting(run: RunRecord, among: Sequence[RunRecord]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from tekit.errors import TekitError
+from tekit.runtime.browser import IN_BROWSER
 from tekit.viz.assembly import hot_loop
 from tekit.viz.code import MAX_LINES, highlight_source, listing, source_html
 from tekit.viz.markup import Html, chooser, error_html, figures, note, styled
@@ -60,7 +61,9 @@ def _kinds(scene: Scene) -> list[str]:
         return [kind for kind in scene.function.sources() if kind != "ir"] or ["ir"]
     if str(scene.target) == "numba":
         return ["python"]
-    return ["opencl", "cuda"] if scene.needs_opencl else ["asm", "llvm", "python"]
+    if scene.needs_opencl:
+        return ["opencl", "cuda"]
+    return ["python"] if IN_BROWSER else ["asm", "llvm", "python"]
 
 
 def _source(scene: Scene, kind: str) -> str:

@@ -98,7 +98,7 @@ class Workload:
             return min(self.taken(stmt), self.probabilities.get(stmt, 1) * self.steps(stmt))
         return self.probabilities.get(stmt, 1) * self.steps(stmt)
 
-    def _exceeds(self, limit: float) -> bool:
+    def exceeds(self, limit: float) -> bool:
         if self.accesses(self.program.body) <= limit:
             return False
         everywhere = np.ones(_GUARD_TRIALS, bool)
@@ -145,11 +145,11 @@ class Workload:
 
     def is_within(self, limit: int) -> bool:
         """Whether it takes about as long as `limit` accesses made many at a time, or less."""
-        return not self._exceeds(limit) and self.serial_steps(self.program.body) <= limit / 100
+        return not self.exceeds(limit) and self.serial_steps(self.program.body) <= limit / 100
 
     def check(self) -> None:
         """Refuse a run that is too long to wait for."""
-        if self._exceeds(MOST_ACCESSES):
+        if self.exceeds(MOST_ACCESSES):
             count = self.accesses(self.program.body)
             raise LimitError(
                 f"this program makes about {count:,.0f} accesses, past the simulator's limit of {MOST_ACCESSES:,}.",
@@ -186,7 +186,7 @@ class Workload:
 
     def trim(self, limit: float) -> None:
         """Leave out blocks and steps, outermost first, until about `limit` accesses remain."""
-        if not self._exceeds(limit):
+        if not self.exceeds(limit):
             return
         chosen = self.samples
         whole = control_buffers(self.program)
