@@ -4,9 +4,9 @@ PYTHON ?= python3
 VENV ?= .venv
 export VENV
 
-.PHONY: lab test lint bench test-arm test-windows
+.PHONY: lab test lint bench site test-arm test-windows
 
-lab test lint bench:
+lab test lint bench site:
 	$(PYTHON) make.py $@ $(ARGS)
 
 # The CPU's tests under qemu and under Wine. docs/machines.md says what these need.

@@ -4,8 +4,10 @@ python make.py lab      open the course, on your own copy of the notebooks
 python make.py test     run the tests, and run each notebook against its stored outputs
 python make.py lint     check the style, the types and the imports
 python make.py bench    race the peers
+python make.py site     build the course as a static site that runs in the browser, in build/site
 
-Further arguments go to JupyterLab, to pytest or to the benchmarks. The variable VENV names another folder.
+Further arguments go to JupyterLab, to pytest, to the benchmarks or to the site's builder.
+The variable VENV names another folder.
 """
 
 import os
@@ -31,6 +33,7 @@ TASKS = {
     "test": (["opencl", "onnx", "test"], [["pytest", *IN_PARALLEL, *WITH_NOTEBOOKS]]),
     "lint": (["lint", "onnx", "test"], [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
     "bench": (["opencl", "onnx", "bench"], [["python", "-m", "benchmarks"]]),
+    "site": ([], [["python", "-m", "lite"]]),
 }
 
 
@@ -42,14 +45,14 @@ def run(*command):
 def install(extras):
     """Each extra leaves a copy of pyproject.toml behind, so that it is installed again only when that changes."""
     declared = (ROOT / "pyproject.toml").read_bytes()
-    stamps = [VENV / f"has-{extra}" for extra in extras]
+    stamps = [VENV / f"has-{extra}" for extra in extras or ["tekit"]]
     if all(stamp.is_file() and stamp.read_bytes() == declared for stamp in stamps):
         return
     if not any(BIN.glob("pip*")):
         run(sys.executable, "-m", "venv", VENV)
     pip = [BIN / "python", "-m", "pip"]
     run(*pip, "uninstall", "-qq", "--yes", "pocl-binary-distribution")  # PoCL 3.0, which miscompiles barriers
-    run(*pip, "install", "--editable", f".[{','.join(extras)}]")
+    run(*pip, "install", "--editable", f".[{','.join(extras)}]" if extras else ".")
     for stamp in stamps:
         stamp.write_bytes(declared)
 
