@@ -48,8 +48,6 @@ def test_the_spellings_share_their_meanings():
         ("tvm.autotvm.RPCRunner", AttributeError, "LocalRunner"),
         ("tvm.ir_pass.LoopPartition", AttributeError, "tekit.ir.transform"),
         ("tvm.te.create_schedule(tvm.te.placeholder(1).op).stages[0].env_threads", AttributeError, "compute_at"),
-<<<<<<< ours
-=======
         ("(tvm.te.var('n') + 1).a", AttributeError, "args"),
         ("tvm.tir.Evaluate(tvm.tir.call_packed('f')).then_case", AttributeError, "tekit.ir.walk"),
         ("tvm.cpu().warp_size", AttributeError, "device_id"),
@@ -57,7 +55,6 @@ def test_the_spellings_share_their_meanings():
         ("tvm.te.reduce_axis((0, 3)).dom.span", AttributeError, "extent"),
         ("tvm.tir.ir_builder.create().allocate('float32', 3).asobject", AttributeError, "buffer"),
         ("tekit.tune.Config().code_hash", AttributeError, "define_split"),
->>>>>>> theirs
         ("tvm.te.placeholdr", AttributeError, "Did you mean `placeholder`"),
         ("tvm.get_global_func('relay.build')", tekit.TekitError, "relay.build"),
     ],
