@@ -122,3 +122,13 @@ def test_a_documented_knob_sets_the_tile_whatever_the_scheduler_would_choose():
     assert config.values == knobs
     (kernel,) = [stmt for stmt in ir.walk(program) if isinstance(stmt, ir.Kernel)]
     assert sorted(int(each.extent) for each in kernel.threads) == [3, 5, 14, 16 * 16 * 6 * 4]
+
+
+def test_the_step_starts_at_what_fits_beside_the_tile():
+    def step(count):
+        knobs = {f"{side}_{knob}": value for side in ("rows", "columns") for knob, value in count.items()}
+        with tekit.Target("sim"), tune.Config({**knobs, "memory": "shared"}) as config:
+            ops.templates.matmul((512, 512), (512, 512))
+        return config.values["step"]
+
+    assert [step({"threads": 16, "per_thread": each}) for each in (2, 4, 8)] == [32, 16, 8]

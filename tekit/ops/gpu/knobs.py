@@ -58,15 +58,15 @@ def product(s: Schedule, cfg: Config, group: Group) -> None:
     _tiles(s, cfg, group, {-2: "rows", -1: "columns"}, True, 0, {})
 
 
-def _automatic(group: Group, form: str) -> Config:
-    """The automatic scheduler's knobs for one form of kernel, at the values that it would choose."""
-    own = Config({"form": form}, strict=False)
+def _automatic(group: Group, wanted: Mapping[str, Any]) -> Config:
+    """The automatic scheduler's knobs. Those that are not `wanted` have the values that it would choose."""
+    own = Config(wanted, strict=False)
     schedule_group(te.create_schedule(group.sink), group, for_this_gpu(), own)
     return own
 
 
 def _rows(s: Schedule, cfg: Config, group: Group) -> None:
-    default = _automatic(group, "rows").values.get("reducing_threads", 1)
+    default = _automatic(group, {"form": "rows"}).values.get("reducing_threads", 1)
     threads = knob(cfg, "reducing_threads", (32, 64, 128, 256), default)
     wanted = {} if threads == default else {"form": "rows", "reducing_threads": threads}
     schedule_group(s, group, for_this_gpu(), Config(wanted, strict=False))
@@ -82,7 +82,7 @@ def _tiles(
     start: Mapping[str, Any],
 ) -> None:
     """`sides` names some of the result's dimensions. A layout's `block` of channels, if it has one, is the last."""
-    own, axes = _automatic(group, "tiles"), group.head.axis
+    own, axes = _automatic(group, {"form": "tiles"}), group.head.axis
     # Once a knob has moved, the tile is just what the knobs say.
     wanted: dict[str, Any] = {name: 1 for name in own.values if name.endswith(("_threads", "_per_thread"))}
     wanted |= {"form": "tiles", "parts": 1 if start else own.values["parts"]}
@@ -103,5 +103,6 @@ def _tiles(
         translate(f"{name}_threads", f"{axes[dimension].name}_threads", THREADS)
     translate("memory", "memory", own.knobs["memory"].choices)
     if has_step and wanted["memory"] == "shared":
+        own = _automatic(group, wanted) if moved else own  # the step that fits depends on the tile
         translate("step", "step", THREADS)
     schedule_group(s, group, for_this_gpu(), Config(wanted, strict=False) if moved else None)
