@@ -4,10 +4,11 @@
 `names` lists what each TVM name means here, and `absent` says what to use for the rest.
 """
 
-from tekit.classic import flat, libraries, namespaces, runtime, targets
+from tekit.classic import fields, flat, libraries, namespaces, runtime, targets
 from tekit.ir import promote
 
 namespaces.install()
+fields.install()
 libraries.register_cblas()
 promote.division_truncates.append(flat.division_truncates)
 targets.read_thread_count()

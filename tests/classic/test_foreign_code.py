@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tvm
+from llvmlite import binding
 from tvm import auto_scheduler, te
 from tvm.contrib import cc, clang, nvcc, pickle_memoize
 
@@ -25,14 +26,14 @@ def scaling(factor):
     """
 
 
-def calling(llvm):
+def calling(llvm, dtype="float32"):
     def body(ins, outs):
         ib = tvm.tir.ir_builder.create()
         with ib.for_range(0, 7) as i:
             ib.emit(outs[0].vstore(i, tvm.tir.call_extern("float32", "scale", ins[0].access_ptr("r"), i)))
         return ib.get()
 
-    A = te.placeholder((7,), name="A")
+    A = te.placeholder((7,), dtype, name="A")
     B = te.extern((7,), [A], body, name="B")
     C = te.compute((7,), lambda i: B[i] + 1, name="C")
     s = te.create_schedule(C.op)
@@ -83,6 +84,21 @@ CONSTRUCTOR = (
 def test_llvm_that_cannot_be_used_is_refused(llvm, words):
     with pytest.raises(tekit.DefinitionError, match=words):
         tvm.build(*calling(llvm), "llvm")
+
+
+def test_llvm_for_a_better_processor_is_refused():
+    lacking = next(name for name, has in sorted(binding.get_host_cpu_features().items()) if not has)
+    llvm = GOOD.replace("%i) {", "%i) #0 {") + f'attributes #0 = {{ "target-features"="+{lacking}" }}'
+    with pytest.raises(tekit.DefinitionError, match="which this processor lacks"):
+        tvm.build(*calling(llvm), "llvm")
+
+
+def test_bitcode_reads_float16(tmp_path):
+    widened = "%half = load half, ptr %at\n%value = fpext half %half to float"
+    text = GOOD.replace("getelementptr float", "getelementptr half").replace("%value = load float, ptr %at", widened)
+    (tmp_path / "half.bc").write_bytes(binding.parse_assembly(text).as_bitcode())
+    found = run(*calling(str(tmp_path / "half.bc"), "float16"), numbers(7, dtype="float16"))
+    same(found, abs(numbers(7)) * 2 + 1)
 
 
 @pytest.mark.needs("clang")

@@ -1,5 +1,6 @@
 """The name tables, the errors for what they lack, and `python -m tekit.classic`."""
 
+import dataclasses
 import importlib
 import os
 import subprocess
@@ -10,6 +11,7 @@ import topi
 import tvm
 
 import tekit
+from tekit.classic.fields import FIELDS
 from tekit.classic.names import MODULES
 
 
@@ -63,6 +65,12 @@ def test_a_missing_name_says_what_to_use(code, kind, advice):
     with pytest.raises(kind, match=advice) as caught:
         exec(code, {"tvm": tvm, "tekit": tekit})
     assert isinstance(caught.value, tekit.TekitError)
+
+
+def test_no_field_of_tekits_own_nodes_is_called_absent():
+    for kind, (names, _) in FIELDS.items():
+        own = {field.name for node in [kind, *kind.__subclasses__()] for field in dataclasses.fields(node)}
+        assert own.isdisjoint(names.split())
 
 
 def test_a_missing_name_is_just_missing_to_hasattr():
