@@ -11,7 +11,7 @@ from tekit.errors import TekitError
 # A pattern for the start of a name -> what to use instead. The first that matches is given.
 INSTEAD = {
     r"tvm\.(relay|relax|contrib\.graph_\w+|contrib\.debugger|autotvm\.graph_tuner|driver\.tvmc)|nnvm": (
-        "tekit has no graph compiler of TVM's. Chain the functions of tekit.ops, and schedule the result "
+        "Load a whole network with tekit.onnx.load, or chain the functions of tekit.ops and schedule the result "
         "with tekit.ops.schedule."
     ),
     r"vta": "Use tekit.npu, a simulated accelerator with scratchpads, DMA and tensor intrinsics.",
