@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from tekit import te
 from tekit.errors import DefinitionError
+from tekit.ops.aliases import Extent
 from tekit.ops.basic.indexing import strided_slice
 from tekit.ops.basic.shapes import concatenate, expand_dims
 from tekit.ops.checks import as_list, axis_number, known, need_tensor
@@ -19,7 +20,7 @@ def split(ary: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) 
     need_tensor("split", ary)
     axis = axis_number("split", axis, ary.ndim)
     if isinstance(indices_or_sections, Iterable):
-        cuts = list(indices_or_sections)
+        cuts: list[Extent] = list(indices_or_sections)
     else:
         count, extent = _count("split", indices_or_sections), ary.shape[axis]
         if known(extent % count) != 0:
@@ -33,8 +34,9 @@ def split(ary: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) 
 
 def stack(a: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Tensors of one shape and type, side by side along a new dimension `axis`."""
-    need_tensor("stack", *as_list(a))
-    return concatenate([expand_dims(each, axis) for each in as_list(a)], axis)
+    tensors: list[Tensor] = as_list(a)
+    need_tensor("stack", *tensors)
+    return concatenate([expand_dims(each, axis) for each in tensors], axis)
 
 
 def tile(a: Tensor, reps: int | Sequence[int]) -> Tensor:
