@@ -23,7 +23,8 @@ HEIGHT, WIDTH = 1536, 2560
 class Tekit:
     """A stage is a function of its indices, the outermost first."""
 
-    maximum, minimum, sqrt, abs, where = map(staticmethod, (te.max, te.min, te.sqrt, te.abs, te.if_then_else))
+    def __init__(self) -> None:
+        self.maximum, self.minimum, self.sqrt = te.max, te.min, te.sqrt
 
     @staticmethod
     def stage(name: str, shape: Sequence[int], body: Callable[..., Any]) -> Any:
@@ -35,8 +36,7 @@ class Halide:
         import halide
 
         self.halide = halide
-        self.maximum, self.minimum, self.sqrt, self.abs = halide.max, halide.min, halide.sqrt, halide.abs
-        self.where = halide.select
+        self.maximum, self.minimum, self.sqrt = halide.max, halide.min, halide.sqrt
         self.axes = [halide.Var(name) for name in "cyx"]
 
     def stage(self, name: str, shape: Sequence[int], body: Callable[..., Any]) -> Any:
@@ -130,7 +130,7 @@ def stencil_chain(language: Any, image: Any) -> Any:
 class NumPy:
     """The judge: each stage is a whole array, and an index is a slice."""
 
-    maximum, minimum, sqrt, abs, where = map(staticmethod, (np.maximum, np.minimum, np.sqrt, np.abs, np.where))
+    maximum, minimum, sqrt = np.maximum, np.minimum, np.sqrt
 
     class Span:
         def __init__(self, count: int, start: int = 0) -> None:
