@@ -15,7 +15,7 @@ from tekit.auto.graph import Graph, Group
 from tekit.auto.model.processor import Processor
 from tekit.auto.ranking import Scheduler, ranked
 from tekit.dsl.schedule import Schedule
-from tekit.dsl.tensor import Operation, Tensor
+from tekit.dsl.tensor import ComputeOp, Operation, Tensor
 from tekit.ir.depth import recursive
 from tekit.runtime.target import Target
 from tekit.tune.config import Config
@@ -67,7 +67,7 @@ def _scheduled(
     config: Config | None,
     constants: Collection[Tensor],
     scheduler: Scheduler,
-    paths: Mapping[Operation, Path],
+    paths: Mapping[ComputeOp, Path],
 ) -> Schedule:
     s = Schedule(tensors)
     graph = Graph(s, constants=constants)

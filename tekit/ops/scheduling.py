@@ -15,7 +15,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from tekit import te, tune
-from tekit.auto.graph import Graph
+from tekit.auto.graph import Graph, Group
 from tekit.auto.scheduler import knob_prefixes, schedule_group, scheduler_for
 from tekit.errors import ArgumentError, TargetError
 from tekit.ir.depth import recursive
@@ -99,11 +99,11 @@ def _automatically(
     ruled = [op for op in ops if _has_rule(op, family) and op not in parts]
     graph, scheduler = Graph(s, {*ruled, *parts}, constants), scheduler_for(target)
     epilogues = {op: graph.take_epilogue(op) if isinstance(op, te.ComputeOp) else [] for op in reversed(ruled)}
-    groups = {group.head: group for group in graph.groups(scheduler.most_untiled)}
+    groups: dict[Operation, Group] = {group.head: group for group in graph.groups(scheduler.most_untiled)}
     heads = [op for op in ops if op in groups or op in epilogues]
     prefixes = knob_prefixes(heads, [op for op in heads if op in epilogues or groups[op].epilogues])
-    for op in graph.scanned:
-        scheduler.scanned(s[op])
+    for step in graph.scanned:
+        scheduler.scanned(s[step])
     for op in reversed(heads):
         # A log knows a group by the operator that its reduction belongs to.
         reductions = [op] if op in epilogues else groups[op].epilogues

@@ -111,7 +111,7 @@ class Function:
 
     @recursive
     def get_source(self, kind: str = "") -> str:
-        """The program as text: "ir" anywhere, and by target "llvm", "asm", "python", "opencl" or "uop"."""
+        """The program as text: "ir" anywhere, and by target "llvm", "asm", "python", "opencl", "cuda" or "uop"."""
         sources = dict(self.sources())
         sources.setdefault("ir", lambda: str(self.program))
         if kind and kind not in sources:

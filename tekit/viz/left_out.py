@@ -105,7 +105,8 @@ def _say(text: str) -> None:
 
 def install() -> None:
     """Take over the running of statements in this kernel, if there is one."""
-    if shell := get_ipython():
+    shell: Any = get_ipython()  # untyped, since one of its methods is replaced
+    if shell:
         statements = Statements(shell)
         shell.run_code = statements.run
         shell.events.register("pre_run_cell", statements.start_cell)
