@@ -169,11 +169,15 @@ def in_halide(scheduler: str, pipeline: Callable[..., Any], pixels: Any, shape: 
     output.set_estimates([(0, side) for side in shape[::-1]])
     for axis, side in zip(output.args(), shape[::-1], strict=True):
         output.bound(axis, 0, side)
-    target = halide.get_host_target().with_feature(halide.TargetFeature.NoAsserts)
+    target = halide.get_host_target()
     whole = halide.Pipeline(output)
     whole.apply_autoscheduler(target, halide.AutoschedulerParams(scheduler, {"parallelism": str(settings.threads)}))
     function, out = whole.compile_to_callable([image], target), np.empty(shape, "float32")
-    buffers = halide.Buffer(pixels), halide.Buffer(out)
+    # A schedule may read past the image, for values that it then throws away. So it gets the margin that it asks for.
+    whole.infer_input_bounds(list(shape[::-1]), target)
+    buffers = image.get(), halide.Buffer(out)
+    buffers[0].fill(1)
+    buffers[0].copy_from(halide.Buffer(pixels))
     return timed(scheduler, lambda: function(*buffers), lambda: out)
 
 

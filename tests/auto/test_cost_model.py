@@ -118,3 +118,18 @@ def test_hand_written_loops_get_a_time():
 def test_every_random_schedule_gets_a_time(seed):
     pipeline, schedule = make("cpu", seed)
     assert 0 <= auto.estimate(schedule, pipeline.args).seconds < np.inf
+
+
+@pytest.mark.parametrize("rows", [2, 4])
+def test_unrolled_rows_of_a_stencil_still_move_the_whole_image(rows):
+    A = te.placeholder((4098, 4096), name="A")
+    B = te.compute((4096, 4096), lambda y, x: A[y, x] + A[y + 1, x] + A[y + 2, x], "B")
+
+    def traffic(height):
+        s = te.create_schedule(B.op)
+        _, _, row, column = s[B].tile(*B.op.axis, height, 8)
+        s[B].unroll(row)
+        s[B].vectorize(column)
+        return auto.estimate(s, [A, B], processor=CORE).by_limit["memory traffic"]
+
+    assert traffic(rows) == pytest.approx(traffic(1), rel=0.2)

@@ -36,7 +36,7 @@ def test_a_product_reads_like_one_written_by_hand():
     with tekit.Target("sim"):
         text = source(*ops.templates.matmul((128, 64), (64, 256)))
     innermost = re.search(r"for \(int k_inner = 0.*?}", text, re.DOTALL)[0]
-    assert re.search(r"matmul_local\[7\] = fmaf\(A_shared\[.*\], B_shared_value.w, matmul_local\[7\]\);", innermost)
+    assert re.search(r"matmul_local\[7\] = fmaf\(A_shared.*\[1\], B_shared.*\[3\], matmul_local\[7\]\);", innermost)
     assert innermost.count("*(float4 *)&B_shared[") == 1
     compiled = ptx(text)
     assert re.search(r"ld\.shared\.v4\.[fb]32", compiled) and re.search(r"st\.global\.v4\.[fb]32", compiled)

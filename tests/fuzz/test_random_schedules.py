@@ -6,7 +6,7 @@ import pytest
 import tekit
 from tekit.ir.evaluate import evaluate
 from tests.fuzz.tensorized import tensorized
-from tests.fuzz.trial import compare, trial
+from tests.fuzz.trial import compare, make, trial
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,6 @@ def test_legal_schedules_are_accepted_and_equal_numpy(kind, target, count):
         pytest.param("windows", 1126, "sim", id="a stencil past the end of a fused row"),
         pytest.param("windows", 3130, "sim", id="a rolling buffer inside a scan"),
         pytest.param("windows", 3175, "sim", id="a chain with an index that cannot be inverted"),
-        pytest.param("windows", 132, "sim", id="a stage of a scan whose region hangs over the next row"),
         *[
             pytest.param("gpu", seed, "opencl", id=f"barriers that trouble PoCL, {seed}")
             for seed in (2014, 2019, 9025, 30302, 40152, 40297)
@@ -35,6 +34,12 @@ def test_legal_schedules_are_accepted_and_equal_numpy(kind, target, count):
 )
 def test_rare_schedules(kind, seed, target):
     assert trial(kind, seed, [target]) == 1
+
+
+def test_a_stage_of_a_scan_whose_region_hangs_over_the_next_row():
+    pipeline, schedule = make("windows", 132)
+    schedule = schedule.replay(len(schedule.steps) - 1)  # the last call is a rolling buffer that cannot roll
+    compare(tekit.build(schedule, pipeline.args, "sim"), pipeline)
 
 
 @pytest.mark.parametrize(("target", "count"), [("sim", 600), ("cpu", 200)])

@@ -51,12 +51,12 @@ def test_private_arrays_never_overflow_the_stack():
     for count, length in (256, 1000), (256, 10_000), (widest, 30_000):
         try:
             f = tekit.build(*cached("local", count, length), "opencl")
+            a, b = whole_numbers(count, length), np.empty(count, "float32")
+            f(a, b)  # Intel's runtime has a limit of its own, known only once it has compiled the kernel
         except tekit.LimitError as error:
             assert length > 1000
-            assert f"{count:,} threads per block" in str(error)
+            assert f"{count:,} threads per block" in str(error) and "Shrink `Rows.local`" in str(error)
         else:
-            a, b = whole_numbers(count, length), np.empty(count, "float32")
-            f(a, b)
             np.testing.assert_array_equal(b, (a * a[:, ::-1]).sum(1))
 
 

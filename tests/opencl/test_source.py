@@ -14,13 +14,13 @@ def source(s, args):
 
 
 def test_a_product_reads_like_one_written_by_hand():
-    with tekit.Target("opencl"):
+    with tekit.Target("opencl"), tekit.tune.Config({"rows_per_thread": 4, "columns_per_thread": 4}):
         text = source(*ops.templates.matmul((128, 64), (64, 256)))
-    assert "__local float A_shared[" in text
+    assert "__local float A_shared" in text
     assert "float4 matmul_local[4];" in text
     assert "long" not in text
     innermost = re.search(r"for \(int k_inner = 0.*?}", text, re.DOTALL)[0]
-    assert re.search(r"matmul_local\[3\] = fma\(.*A_shared\[.*, B_shared_value, matmul_local\[3\]\);", innermost)
+    assert re.search(r"matmul_local\[3\] = fma\(.*A_shared.*\.s3\), B_shared.*, matmul_local\[3\]\);", innermost)
     assert innermost.count("*(__local float4 *)&B_shared[") == 1
     assert re.search(r"const int A_at = .*blockIdx.*threadIdx", text[: text.index("for (")])
 

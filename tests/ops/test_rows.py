@@ -92,7 +92,9 @@ def test_the_cpu_keeps_only_a_tile_of_rows(kind, axis, monkeypatch):
     X = te.placeholder((2000, 1500))
     Y = KINDS[kind][0](X, axis)
     (loop,) = tekit.lower(ops.schedule(Y), [X, Y]).body
-    assert max(int(stmt.buffer.bytes) for stmt in ir.walk(loop.body) if isinstance(stmt, ir.Allocate)) <= 1 << 20
+    largest = max(int(stmt.buffer.bytes) for stmt in ir.walk(loop.body) if isinstance(stmt, ir.Allocate))
+    # Rows that run down the array are taken some hundreds at a time, so that memory is read in long runs.
+    assert largest <= (1 << 20 if axis == 1 else 2 << 20)
 
 
 @pytest.mark.parametrize("target", ["cpu", "sim"])

@@ -27,7 +27,7 @@ _STREAMS = 16  # runs of lines that the hardware prefetcher follows at once
 
 @dataclass(slots=True, eq=False)
 class _Stream:
-    """A statement's accesses to one buffer that differ only by constants, as a stencil's taps do."""
+    """A block's accesses to one buffer that differ only by constants, as a stencil's taps or unrolled rows do."""
 
     nest: Nest
     statement: Statement
@@ -77,7 +77,7 @@ class Traffic:
 
     def _through_body(self, nest: Nest) -> list[_Stream]:
         """The streams in one step of `nest`. Those of one buffer share their lines, if the step fits in the cache."""
-        streams = [stream for statement in nest.block for stream in self._streams_of(nest, statement)]
+        streams = list(self._streams_of(nest))
         for inner in nest.inner:
             streams += self._through_loop(inner)
         lines: dict[Buffer, list[float]] = defaultdict(list)
@@ -119,19 +119,21 @@ class Traffic:
             # No cache evicts just the oldest line, so misses begin before it is full, and some hits last beyond.
             yield stream, min(max((1.4 - filled) / 0.8, 0), 1)
 
-    def _streams_of(self, nest: Nest, statement: Statement) -> Iterator[_Stream]:
-        groups: dict[tuple[object, ...], list[Load]] = defaultdict(list)
-        for access in loads(statement.expressions):
-            if access.source not in self._in_registers:
-                groups[access.source, *index.terms_of(self._nests.offset(access))[0].items()].append(access)
-        moving: dict[Var, float] = dict(statement.unrolled)
-        if statement.lane is not None:
-            moving[statement.lane] = statement.width
-        for accesses in groups.values():
-            buffer = accesses[0].source
-            most_lines = max(self._nests.number(buffer.bytes) / LINE, 1)
-            offset = self._nests.offset(accesses[0])
-            stream = _Stream(nest, statement, buffer, offset, self._taps(accesses), most_lines, dict(moving))
+    def _streams_of(self, nest: Nest) -> Iterator[_Stream]:
+        groups: dict[tuple[object, ...], list[tuple[Statement, Load]]] = defaultdict(list)
+        for statement in nest.block:
+            for access in loads(statement.expressions):
+                if access.source not in self._in_registers:
+                    terms, _ = index.terms_of(self._nests.offset(access))
+                    groups[access.source, *terms.items()].append((statement, access))
+        for group in groups.values():
+            statement, first = group[0]
+            moving: dict[Var, float] = dict(statement.unrolled)
+            if statement.lane is not None:
+                moving[statement.lane] = statement.width
+            most_lines = max(self._nests.number(first.source.bytes) / LINE, 1)
+            taps = self._taps([access for _, access in group])
+            stream = _Stream(nest, statement, first.source, self._nests.offset(first), taps, most_lines, moving)
             stream.measure()
             stream.misses = [stream.touched.lines] * len(self._caches)
             yield stream

@@ -69,10 +69,14 @@ class Workspace:
         extents = {each.tag: max(value_of(each.extent, self.sizes), 0) for each in source.kernel.threads}
         block = tuple([extents.get(f"threadIdx.{side}", 1) for side in "xyz"])
         grid = tuple([extents.get(f"blockIdx.{side}", 1) * count for side, count in zip("xyz", block, strict=True)])
-        # A kernel that needs many registers gets fewer threads than the device's best.
+        # A kernel that needs many registers, or large private arrays, gets fewer threads than the device's best.
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.info)
         if math.prod(block) > limit:
-            raise limits.too_many_threads(source.kernel, math.prod(block), limit, self.device.name)
+            error = limits.too_many_threads(source.kernel, math.prod(block), limit, self.device.name)
+            if arrays := limits.bytes_in(source, "private", self.sizes):
+                cause = f"{error.cause} Each thread keeps {sum(arrays.values()):,} bytes of private memory."
+                raise limits.overfull(cause, arrays, limits.origins_of(self.module), ", or use fewer threads")
+            raise error
         shared = {
             each.buffer: cl.LocalMemory(limits.elements(each, self.sizes) * each.element_bytes)
             for each in source.arrays
