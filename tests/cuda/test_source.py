@@ -33,7 +33,7 @@ def test_a_function_for_opencl_has_it():
 
 
 def test_a_product_reads_like_one_written_by_hand():
-    with tekit.Target("sim"):
+    with tekit.Target("sim"), tekit.tune.Config({"rows_per_thread": 2, "columns_per_thread": 4}):
         text = source(*ops.templates.matmul((128, 64), (64, 256)))
     innermost = re.search(r"for \(int k_inner = 0.*?}", text, re.DOTALL)[0]
     assert re.search(r"matmul_local\[7\] = fmaf\(A_shared.*\[1\], B_shared.*\[3\], matmul_local\[7\]\);", innermost)
