@@ -67,7 +67,7 @@ def _cost(x: Tensor, filters: Filters, window: SlidingWindow, tile: int) -> floa
     batch = known(filters.images.sizes(x)[0]) or 1
     tiles = batch * math.prod(ceil_div(size([side]), tile) for side in window.output)
     weights = points**2 * channels * outputs
-    # Fetching a weight takes as long as using it on several tiles, and longer once they outgrow the caches.
-    products, fetches = weights * tiles, weights * (12 if weights > 5e6 else 4)
+    # In a network the weights come from memory, and fetching one takes as long as using it on a dozen tiles.
+    products, fetches = weights * tiles, weights * 12
     transforms = 1.2 * points**3 * tiles * (max(channels, 8) + max(outputs, 8)) if tile > 1 else 0
     return max(products, fetches) + 0.3 * min(products, fetches) + transforms

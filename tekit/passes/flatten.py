@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tekit.ir import values
+from tekit.ir import index, values
 from tekit.ir.expr import Expr
 from tekit.ir.rewrite import substituter
 from tekit.ir.stmt import TEXTURE_SCOPES, Buffer, Prefetch, Program, Stmt, Store
@@ -25,8 +25,10 @@ def flatten(program: Program) -> Program:
         match stmt:
             case Store(buffer, indices, value):
                 return Store(buffer, _offset(buffer, [flat(at) for at in indices]), flat(value), origin=stmt.origin)
-            case Prefetch(buffer, indices):
-                return replace(stmt, indices=_offset(buffer, [flat(at) for at in indices]))
+            case Prefetch(buffer, indices) if buffer.scope not in TEXTURE_SCOPES:
+                # The last steps ask for what lies past the end, which is slow where no page is mapped.
+                offset = buffer.offset(tuple([flat(at) for at in indices]))
+                return replace(stmt, indices=(index.minimum(offset, index.shift(buffer.size, -1)),))
         return with_expressions(stmt, flat)
 
     return transform(program, rule)

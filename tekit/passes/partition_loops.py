@@ -124,7 +124,8 @@ class _Partitioner:
         found = steady_states(candidates, inner, is_wanted)
         for steady in sorted(found, key=lambda steady: counter not in steady.tile.free):
             start, stop = steady.statement_numbers[0], self._end_of_run(body, steady.statement_numbers)
-            if steady.first <= steady.last and start < stop and code_size(body[start:stop]) <= self.budget:
+            is_affordable = code_size(body[start:stop]) <= self.budget or _has_a_side_for_each(body, counter)
+            if steady.first <= steady.last and start < stop and is_affordable:
                 return _WorthCopying(steady, start, stop)
         return None
 
@@ -190,6 +191,12 @@ class _Partitioner:
             copy = copies.pop()
             result = guarded(cases[len(copies)].test, copy, body[0].origin, otherwise=result)
         return result
+
+
+def _has_a_side_for_each(body: Body, counter: Var | None) -> bool:
+    """Whether an innermost loop chooses between two codes, as an intrinsic and its tail. A split copies neither."""
+    choices = [stmt for stmt in walk(body) if isinstance(stmt, If) and counter in stmt.condition.free]
+    return any(choice.otherwise for choice in choices) and not has_rolled_loop(body)
 
 
 def _tests_inside(stmt: Stmt) -> bool:

@@ -23,6 +23,7 @@ from tekit.passes.partition_loops import partition_loops
 from tekit.passes.registers import promote_to_registers
 from tekit.passes.reuse_memory import reuse_memory
 from tekit.passes.select_instructions import select_instructions
+from tekit.passes.spread_prefetches import spread_prefetches
 from tekit.passes.strip_mine import cpu_widths, opencl_widths, strip_mine
 from tekit.passes.trim_loops import trim_loops
 from tekit.passes.unroll import unroll
@@ -34,12 +35,13 @@ LARGEST_ON_STACK = 1 << 14  # bytes of a temporary, on the CPU
 def cpu_passes(vector_bytes: int, features: Collection[str] = ()) -> list[NamedPass]:
     """For a processor whose vector registers are this wide, and that has these of LLVM's features."""
     return [
-        # These five come first, while the program is small: every later copy inherits what they did.
+        # These six come first, while the program is small: every later copy inherits what they did.
         NamedPass("outline", outline),
         NamedPass("reuse memory", partial(reuse_memory, largest_on_stack=LARGEST_ON_STACK)),
         NamedPass("select instructions", partial(select_instructions, features=features, vector_bytes=vector_bytes)),
         NamedPass("fuse multiply-adds", fuse_multiply_adds),
         NamedPass("trim loops", trim_loops),
+        NamedPass("spread prefetches", spread_prefetches),
         # Before partitioning, which treats an unrolled loop as part of a tile.
         NamedPass("unroll short loops", partial(unroll_short_loops, vector_bytes=vector_bytes)),
         NamedPass("strip-mine vectors", partial(strip_mine, widths=cpu_widths(vector_bytes), most_unrolled=16)),

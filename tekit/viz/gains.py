@@ -108,6 +108,7 @@ TELLING = {
     "fuse multiply-adds": ("fused multiply-adds",),
     "select instructions": ("instructions selected",),
     "trim loops": ("guards",),
+    "spread prefetches": ("loops",),
     "emulate tensor cores": ("calls", "loops"),
     "emulate shuffles": ("calls", "stores in all"),
     "unroll short loops": ("unrolled loops",),

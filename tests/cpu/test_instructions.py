@@ -117,3 +117,19 @@ def test_operands_that_are_too_narrow_get_wider_copies_as_a_remedy():
     match = tekit.match(s, C)
     assert "Python number" not in str(match)
     tekit.verify(match.remedies[0].schedule, [A, B, C], "sim")
+
+
+@pytest.mark.parametrize("sizes", [(13, 67, 61), (9, 64, 45), (10, 37, 64)])
+def test_a_ragged_product_keeps_the_instruction_and_has_no_scalar_tail(sizes):
+    rows, depth, columns = sizes
+    A, B = te.placeholder((rows, depth), "uint8", "A"), te.placeholder((depth, columns), "int8", "B")
+    k = te.reduce_axis((0, depth), "k")
+    C = te.compute((rows, columns), lambda i, j: te.sum(A[i, k].astype("int32") * B[k, j].astype("int32"), k), "C")
+    s = te.create_schedule(C.op)
+    _, _, lane, _ = s[C].tile(C.op.axis[1], k, 8, 4)
+    s[C].tensorize(lane, tir.dot_product("vpdpbusd.256"))
+    loops = [stmt for stmt in tekit.ir.walk(tekit.lower(s, [A, B, C])) if isinstance(stmt, tekit.ir.For)]
+    innermost = [loop for loop in loops if any(isinstance(stmt, tekit.ir.Store) for stmt in loop.body)]
+    assert all(loop.kind == "vectorized" for loop in innermost)
+    for target in "cpu", "sim":
+        tekit.verify(s, [A, B, C], target)

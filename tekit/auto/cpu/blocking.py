@@ -57,6 +57,7 @@ class Blocking:
         self.panels, self.ways = self._block()
         self.strips = self._band()
         self.unrolled = self._unrolled()
+        self.prefetches = self._prefetches()
 
     @property
     def sliced_step(self) -> Digit:
@@ -80,12 +81,18 @@ class Blocking:
         is_copied = self._decisions.pick(name, likely, () if self.instruction else (False, True))
         if all(operand.tensor.op in self.group.constants for operand in operands) or self._is_on_both_sides(operands):
             ahead = [True]
+        elif operands is self.sides.left and self._is_small_beside_the_right():
+            ahead = [True]  # threads will share out the columns, and each job would copy all the rows
         else:
             # Fetching a copy from another core's cache takes longer than making it, unless many jobs make the same.
             is_repeated = any(not operands[0].uses(digit) for digit in self.matrices.outer if digit.extent > 1)
             ahead = [False, True] if is_repeated or not can_pack(operands, self.sides.columns) else [False]
         is_ahead = self._decisions.pick(f"{name}_ahead", ahead if is_copied else ahead[:1], (False, True))
         return "in place" if not is_copied else "ahead" if is_ahead else "job"
+
+    def _is_small_beside_the_right(self) -> bool:
+        left_bytes = sum(size(operand.tensor.shape) * size_of(operand.tensor.dtype) for operand in self.sides.left)
+        return 2 * self.rows < self.columns and left_bytes <= 2 * self._cache
 
     def _is_on_both_sides(self, operands: Sequence[Operand]) -> bool:
         tensors = [operand.tensor for operand in self.contraction.operands]
@@ -111,7 +118,10 @@ class Blocking:
         jumps = is_view or any(operand.stride(self.steps[-1]) not in (0, 1) for operand in left)
         if self.instruction:
             return self._place("pack_rows", left, [jumps or left[0].tensor.dtype != self.instruction.left])
-        if any(is_computed(operand, self.group) or operand.tensor.dtype != self.result.dtype for operand in left):
+        if any(is_computed(operand, self.group) for operand in left):
+            # A test for padding in each row of the tile would take more registers than the tile leaves.
+            return self._place("pack_rows", left, [True])
+        if any(operand.tensor.dtype != self.result.dtype for operand in left):
             return self._place("pack_rows", left, [True, False])
         return self._place("pack_rows", left, [False, True] if jumps else [False])
 
@@ -194,6 +204,17 @@ class Blocking:
         else:
             longest = 1
         return even_part(strips, longest, ceil_div(self.threads, self.ways * self._batches()))
+
+    def _prefetches(self) -> bool:
+        """Weights are cold when their turn comes in a network, so a block's first strip would wait for memory."""
+        right = self.sides.right
+        if self.right != "ahead" or not can_pack(right, self.sides.columns):
+            return False
+        is_constant = all(operand.tensor.op in self.group.constants for operand in right)
+        has_blocks = self.slice > 0 or self.panels * self.width * self.ways < self.columns
+        is_large = extent_of(self.steps) * self.columns * self._element_bytes > self._cache
+        pays = is_constant and is_large and has_blocks and self.strips > 1
+        return bool(self._decisions.pick("prefetch", [pays], (False, True)))
 
     def _unrolled(self) -> int:
         """A few steps of the innermost loop, as many as divide it."""

@@ -114,12 +114,12 @@ def _rated(
     if instruction:
         vectors, steps = ceil_div(columns, instruction.lanes), ceil_div(depth, instruction.group)
         tile = register_tile(processor, rows, vectors, steps, _DOT_PRODUCT, run)
-        # What is left over from whole instructions runs as scalars.
-        scalar = (
-            columns % instruction.lanes / columns
+        # What is left over from whole instructions runs as plain vectors.
+        plain = (
+            bool(columns % instruction.lanes) / vectors
             + instruction.step.extent % instruction.group / instruction.step.extent
         )
-        cycles = tile.cycles * extent_of(outer) + size(op.shape) * depth * scalar
+        cycles = tile.cycles * extent_of(outer) + size(op.shape) * depth / lanes * plain
     else:
         tile = register_tile(processor, rows, ceil_div(columns, lanes), depth, _update(op, lanes), run)
         cycles = tile.cycles * extent_of(outer)

@@ -144,6 +144,9 @@ def _copy(
             stage = s[change_layout(s, copy, *[axis for axis in stage.op.axis if axis is not inner], inner)]
         if place == "job":
             stage.compute_at(*site)
+    if plan.prefetches and operand in plan.sides.right:
+        with because(s, f"the next block of `{stage.name}` comes from memory while this one is used"):
+            site[0].prefetch(stage.op.output(0), site[1], 1)
     if panels:
         parallelize_outer(stage, outer_steps(stage), threads)
     else:

@@ -25,7 +25,7 @@ def register_tile(
 
     def cycles(height: int, width: int) -> float:
         step = max(height * width * update, (height + width) * timing.LOAD, 1.05 * timing.LATENCY)
-        step += 0.02 * height + 0.08 * width  # loads count a little even when hidden, since some miss the cache
+        step += 0.02 * height + 0.12 * width  # loads count a little even when hidden, since some miss the cache
         return step * depth + 10 + (8 * height if run % height else 0)
 
     def total(height: int, width: int) -> float:
@@ -42,7 +42,10 @@ def register_tile(
     )
 
 
-def _parts(extent: int, side: int) -> list[tuple[int, int]]:
-    """`(count, side)` of the full tiles along an extent, and of the ragged one."""
+def _parts(extent: int, side: int) -> list[tuple[float, int]]:
+    """`(count, side)` of the full tiles along an extent, and of the ragged one.
+
+    That counts for more than its size, since it leaves one thread with less to do, and needs code of its own.
+    """
     full, rest = divmod(extent, side)
-    return [(full, side), (1, rest)] if rest else [(full, side)]
+    return [(full, side), (0.5, rest), (0.5, side)] if rest else [(full, side)]

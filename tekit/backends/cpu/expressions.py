@@ -242,7 +242,7 @@ class ExpressionWriter:
         # first, it steps that pointer and adds constants for the others, which is best anyway.
         is_first = self._first_starts.setdefault(base.name, start) == start
         hides_base, is_in_pairs = not (is_first or self.is_plain), steps[1:2] == (2,) and _is_in_pairs(footprint)
-        return Address(buffer, buffer.dtype, base, start, steps, False, hides_base, is_in_pairs)
+        return Address(buffer, buffer.dtype, base, start, steps, False, hides_base, is_in_pairs, footprint.is_in_range)
 
     def _advance(self, pointer: Value, kind: str, offset: Expr) -> Value:
         """A step for each term, so that LLVM sees which part of the address a loop moves."""

@@ -27,6 +27,7 @@ class Address:
     is_own: bool = False  # every lane is in range, and no other thread is near: a mask can be a blend
     hides_base: bool = False  # from LLVM's analysis of loops
     is_in_pairs: bool = False  # an even element and the next are both in the buffer, or both outside it
+    is_in_range: bool = False  # every lane is, so a load needs no mask
 
     @property
     def lanes(self) -> int:
@@ -49,7 +50,7 @@ def are_neighbours(addresses: Sequence[Address]) -> bool:
 
 def load(code: Builder, address: Address, mask: Value | None = None) -> Value:
     """The elements at `address`. Lanes that `mask` leaves out are not touched, and hold any number."""
-    raw = _load(code, address, None if address.is_own else mask)
+    raw = _load(code, address, None if address.is_own or address.is_in_range else mask)
     if address.dtype == BOOL:
         return code.binary("icmp ne", raw, 0)
     return halves.from_bits(code, raw) if address.dtype == "float16" else raw

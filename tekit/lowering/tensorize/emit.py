@@ -13,7 +13,7 @@ from dataclasses import replace
 from tekit.dsl.extern import signed
 from tekit.ir import values
 from tekit.ir.expr import Expr
-from tekit.ir.stmt import Body, Intrinsic
+from tekit.ir.stmt import Body, For, Intrinsic
 from tekit.ir.visit import guarded
 from tekit.lowering import threads
 from tekit.lowering.operands import bind_operands
@@ -35,6 +35,8 @@ def tensorized_loops(writer: StageWriter) -> Guarded:
     guards = plan.spatial_guards + threads.writers(plan, alone=True, by_warps=intrinsic.is_warp_wide)
 
     def loops(some: Sequence[Loop], inner: Guarded) -> Guarded:
+        if intrinsic.form is not None and all(loop.kind in ("tensorized", "serial") for loop in claimed):
+            return _as_a_vector(writer, some, inner)
         return writer.nest(some, writer.sink(inner, among=claimed), main=False)
 
     def tile(body: Body | None, ordinary: Guarded, full: Expr = match.full) -> Guarded:
@@ -61,6 +63,14 @@ def tensorized_loops(writer: StageWriter) -> Guarded:
     )
     steps = writer.nest(outside[first:], tile(intrinsic.reduce_update, update))
     return writer.nest(outside[:first], writer.join(reset, steps))
+
+
+def _as_a_vector(writer: StageWriter, loops: Sequence[Loop], inner: Guarded) -> Guarded:
+    """The tail of a CPU's instruction is still a vector of its lanes, so that the tile around it stays in registers."""
+    *rest, lanes = [*[loop for loop in loops if loop.axis.is_reduction], *_spatial(loops)]
+    body, guards = writer.nest([lanes], inner, main=False)
+    vector = tuple([replace(stmt, kind="vectorized") if isinstance(stmt, For) else stmt for stmt in body])
+    return writer.nest([replace(loop, kind="unrolled") for loop in rest], (vector, guards), main=False)
 
 
 def _spatial(loops: Sequence[Loop]) -> list[Loop]:

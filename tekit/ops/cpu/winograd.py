@@ -74,6 +74,8 @@ def winograd(s: Schedule, cfg: Config, result: Tensor, last: Tensor) -> None:
     panel, i, j, channel, column = filters.op.axis
     filters.reorder(channel, column, i, j)
     _transform(filters, s[Gg], column, i, j, lanes)
+    if knob(cfg, "prefetch", (False, True), strips > 1):  # the next matrix of filters, while strips share this one
+        s[M].prefetch(filters.op.output(0), s[M].op.axis[1], 1)
     if threads > 1:
         stage.parallel(job)
         filters.parallel(panel)
