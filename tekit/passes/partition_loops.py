@@ -208,11 +208,12 @@ def _tests_inside(stmt: Stmt) -> bool:
 
 
 def _accumulates(loop: For) -> bool:
-    """Whether each step updates the same elements. A test inside would keep those out of registers."""
-    statements = list(walk(loop.body))
+    """Whether each step updates the same few elements. A test inside would keep those out of registers."""
+    statements = list(walk([loop]))
+    rolled = {stmt.var for stmt in statements if isinstance(stmt, For) and stmt.kind == "serial"}
     own = {stmt.buffer for stmt in statements if isinstance(stmt, Allocate)}
     stores = [stmt for stmt in statements if isinstance(stmt, Store) and stmt.buffer not in own]
-    return any(all(loop.var not in at.free for at in store.indices) for store in stores)
+    return any(all(rolled.isdisjoint(at.free) for at in store.indices) for store in stores)
 
 
 def _clamp(value: Expr, least: Expr, most: Expr) -> Expr:

@@ -155,9 +155,12 @@ class Blocking:
         if is_streamed and self.right == "in place" and self.columns >= 16 * self.width and depth > 2 * _STREAMED_STEPS:
             likely.insert(0, _STREAMED_STEPS)
         elif panel_bytes > (self._cache // 2 if self.right == "job" else 2 * self._cache):
-            steps = ceil_div(_SLICE * first.extent, depth)
-            likely.append(steps if steps == _SLICE else even_part(first.extent, steps))
-        others = [count for count in (2, 4, 8, 16, 64, 256, 512) if count < first.extent]
+            # A job that packs takes short slices, so that its block is wide and the rows are read few times.
+            in_half_of_l1 = self.processor.caches[0].size // 2 // (self.width * self._element_bytes)
+            length = min(2 ** int(math.log2(max(in_half_of_l1, 1))), _SLICE) if self.right == "job" else _SLICE
+            steps = ceil_div(length * first.extent, depth)
+            likely.append(steps if steps == length else even_part(first.extent, steps))
+        others = [count for count in (2, 4, 8, 16, 64, 128, 256, 512) if count < first.extent]
         return self._decisions.pick("run", likely, others)
 
     def _block(self) -> tuple[int, int]:

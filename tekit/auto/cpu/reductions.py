@@ -125,7 +125,9 @@ class Reduction:
         for name, at, most in zip(("rows", "columns"), sharing, limits, strict=False):
             sides[at] = self.decisions.pick(name, [even_part(self.extents[at], most)], range(1, 9))
             room = max(room // sides[at], 1)
-        likely = [even_part(vectors, min(room, 4))]
+        # Narrow operands need more vectors for each step to read whole lines.
+        is_widened = any(2 * size_of(read.type) < size_of(self.op.output(0).dtype) for read in self.reads)
+        likely = [even_part(vectors, min(room, 8 if is_widened else 4))]
         if any(stride(read, self.op.axis[column].var) is None for read in self.reads):
             likely += [2, 1]  # a narrower tile may stay within one quotient
         count = self.decisions.pick("vectors", likely, (1, 2, 4, 8))
