@@ -111,6 +111,7 @@ def _rated(
     lanes, depth = processor.lanes(op.output(0).dtype), extent_of(contraction.reduced)
     rows, columns = extent_of(sides.rows), extent_of(sides.columns)
     run = sides.rows[-1].extent if len(sides.rows) > 1 and not can_pack(sides.left, sides.rows) else 0
+    strided = [operand for operand in sides.right if operand.stride(sides.columns[-1]) != 1]
     if instruction:
         vectors, steps = ceil_div(columns, instruction.lanes), ceil_div(depth, instruction.group)
         tile = register_tile(processor, rows, vectors, steps, _DOT_PRODUCT, run)
@@ -121,18 +122,16 @@ def _rated(
         )
         cycles = tile.cycles * extent_of(outer) + size(op.shape) * depth / lanes * plain
     else:
-        tile = register_tile(processor, rows, ceil_div(columns, lanes), depth, _update(op, lanes), run)
+        unpacked = [operand for operand in strided if not can_pack([operand], sides.columns)]
+        moves = sum(min(abs(operand.stride(sides.columns[-1]) or lanes), lanes) for operand in unpacked)
+        gather = moves * timing.LOAD
+        tile = register_tile(processor, rows, ceil_div(columns, lanes), depth, _update(op, lanes), run, gather)
         cycles = tile.cycles * extent_of(outer)
     has_temporaries = _update(op, lanes) > timing.THROUGHPUT["fma"]
     if sides.columns[-1] is not last_digit(contraction):
         cycles += size(op.shape) * _MOVED_ALONE
-    for operand in sides.right:
-        if operand.stride(sides.columns[-1]) == 1:
-            continue
-        if not can_pack([operand], sides.columns):
-            moves = min(abs(operand.stride(sides.columns[-1]) or lanes), lanes)
-            cycles += size(op.shape) * depth / lanes / tile.height * moves * timing.LOAD
-        elif operand.tensor.op not in group.constants:
+    for operand in strided:
+        if can_pack([operand], sides.columns) and operand.tensor.op not in group.constants:
             cycles += size(operand.tensor.shape) * _MOVED_ALONE
     return Matrices(sides, outer, tile, instruction, has_temporaries, cycles)
 

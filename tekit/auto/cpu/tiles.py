@@ -16,16 +16,23 @@ class RegisterTile(NamedTuple):
 
 
 def register_tile(
-    processor: Processor, rows: int, vectors: int, depth: int, update: float = timing.THROUGHPUT["fma"], run: int = 0
+    processor: Processor,
+    rows: int,
+    vectors: int,
+    depth: int,
+    update: float = timing.THROUGHPUT["fma"],
+    run: int = 0,
+    gather: float = 0,
 ) -> RegisterTile:
     """The best tile for `rows` by `vectors` of sums, each of `depth` updates that take `update` cycles.
 
     If the rows are evenly spaced only in pieces of `run`, as an image's pixels are, a height that divides it is best.
+    It takes `gather` cycles to put a vector of the right operand together, if its lanes are not neighbours.
     """
 
     def cycles(height: int, width: int) -> float:
         step = max(height * width * update, (height + width) * timing.LOAD, 1.05 * timing.LATENCY)
-        step += 0.02 * height + 0.12 * width  # loads count a little even when hidden, since some miss the cache
+        step += 0.02 * height + (0.12 + gather) * width  # even hidden loads count, since some miss the cache
         return step * depth + 10 + (8 * height if run % height else 0)
 
     def total(height: int, width: int) -> float:
