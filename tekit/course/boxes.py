@@ -1,10 +1,11 @@
-"""Boxes on the photograph: a stand-in for a detector's guesses, pictures of them, and an explorer that redraws them."""
+"""Boxes on the photograph: a detector's and made-up ones, pictures of them, and an explorer that redraws them."""
 
 from __future__ import annotations
 
 import base64
 import io
 from collections.abc import Callable, Mapping
+from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +31,13 @@ _STYLES: dict[int, dict[str, Any]] = {
 }
 # The face, the cap, the ribbons and the name tag, in pixels.
 _OBJECTS = np.array([[160, 125, 372, 335], [145, 25, 372, 185], [318, 480, 458, 534], [72, 476, 174, 526]])
+
+
+def detected_faces() -> tuple[Data, Data]:
+    """The 24 best boxes `[x1, y1, x2, y2]` of Google's BlazeFace on the photograph, and their scores, best first."""
+    lines = resources.files("tekit.course").joinpath("faces.csv").read_text("utf-8").splitlines()
+    rows = np.loadtxt(lines, np.float32, delimiter=",")
+    return rows[:, 1:].copy(), rows[:, 0].copy()
 
 
 def guesses(count: int = 24) -> tuple[Data, Data]:

@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 from tekit import te
-from tekit.course.boxes import DROPPED, KEPT, explore_boxes, guesses
+from tekit.course.boxes import DROPPED, KEPT, detected_faces, explore_boxes, guesses
 from tekit.course.exercises import nms as exercises
 from tests.course.lessons import fails, solutions
 
@@ -74,3 +75,11 @@ def test_the_picture_follows_the_threshold():
     assert "4 kept, 0 waiting, 20 dropped" in explorer.html
     explorer.set(threshold=1)
     assert "24 kept, 0 waiting, 0 dropped" in explorer.html
+
+
+def test_the_detector_is_sure_only_of_the_face():
+    boxes, scores = detected_faces()
+    assert boxes.shape == (24, 4)
+    assert np.all(np.diff(scores) <= 0)
+    nose = [0.52, 0.42]
+    assert np.all((boxes[scores > 0.5, :2] < nose) & (boxes[scores > 0.5, 2:] > nose))
