@@ -1,5 +1,7 @@
 """Run Google's BlazeFace on the photograph, and store its best boxes for lesson 12.
 
+It needs none of tekit:
+
     pip install ai-edge-litert matplotlib
     pip download --no-deps mediapipe==0.10.21    # the model is in this wheel
     python tests/course/store_faces.py mediapipe-0.10.21-*.whl
