@@ -132,7 +132,7 @@ def _roofline(profile: Profile, flop: Mapping[Layer, float]) -> str:
     if not dots:
         return ""
     labelled = [*list(dots)[-3:], *sorted(dots, key=lambda name: dots[name][1])[:3]]
-    roof = measure_roof(profile.network.target)
+    roof = measure_roof(profile.network.target, at_least=max(rate for _, rate in dots.values()))
     about = note(
         "The three longest kernels are numbered, and the three lowest. "
         "One near the roof needs less work, not a better schedule. "

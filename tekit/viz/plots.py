@@ -99,8 +99,8 @@ def under_the_roof(points: Mapping[str, tuple[float, float]], roof: Roof, labell
         axes.annotate(text, at, offset, ha=side, va="center", **style)
 
     label(f"peak: {number_text(roof.gflops)} GFLOP/s", (ridge, roof.gflops), (0, 9), "left")
-    slope = (left * ridge) ** 0.5 / 1.5
-    label(f"memory: {number_text(roof.gigabytes)} GB/s", (slope, slope * roof.gigabytes), (9, -5), "left")
+    slope = ridge / 1.5  # this label stands over the slope, since the dots' labels go under it
+    label(f"memory: {number_text(roof.gigabytes)} GB/s", (slope, slope * roof.gigabytes), (-8, 2), "right")
     for name, point in points.items():
         axes.plot(*point, "o", color=_COLOURS[0], markeredgecolor="none", zorder=3, gid=f"dot {name}")
     _label_dots(axes, {name: points[name] for name in labelled}, roof.gflops)

@@ -36,7 +36,8 @@ def test_a_schedule_replaces_all_the_equal_kernels(built):
 
 
 def test_the_pictures_show_every_kernel_and_array(built, monkeypatch):
-    monkeypatch.setattr("tekit.viz.networks.measure_roof", lambda target: tekit.viz.measuring.Roof(100, 10, "a CPU"))
+    roof = tekit.viz.measuring.Roof(100, 10, "a CPU")
+    monkeypatch.setattr("tekit.viz.networks.measure_roof", lambda target, at_least: roof)
     net = built[2]
     profile = net.profile()
     assert (
