@@ -34,6 +34,7 @@ def conv2d(
     output_size: Sides | None = None,
     tile: int | None = None,
     points: Sequence[Point] | None = None,
+    cold_weights: bool = False,
 ) -> Tensor:
     """Convolve the images `x` with the filters `w`.
 
@@ -46,6 +47,8 @@ def conv2d(
     out_dtype: the result's type. Without it, integers of 8 and 16 bits give int32.
     widen: as for `matmul`.
     tile, points: for "winograd", the m of F(m, r) and the finite points to interpolate at.
+    cold_weights: other work pushes the filters out of the caches between calls, as in a network. Winograd's filters
+        grow with its tile, so a smaller one is then chosen.
     """
     images = ImageLayout.of(x, layout)
     filters = Filters(w, images)
@@ -60,9 +63,11 @@ def conv2d(
     window = SlidingWindow.over(x.name, image, kernel, stride, padding, dilation, output=output_size)
     wide, result = accumulator_type("conv2d", x, w, out_dtype, widen)
     if algorithm == "auto":
-        algorithm = "winograd" if groups == 1 and winograd_choice.pays(x, filters, window, wide) else "direct"
+        algorithm = (
+            "winograd" if groups == 1 and winograd_choice.pays(x, filters, window, wide, cold_weights) else "direct"
+        )
     if algorithm == "winograd":
-        transforms = winograd_choice.transforms_for(x, filters, window, wide, tile, points)
+        transforms = winograd_choice.transforms_for(x, filters, window, wide, tile, points, cold_weights)
         tile = transforms.tile
     options = (window.stride, window.padding, window.dilation, images.name, algorithm, x.dtype, tile)
     workload: Workload = ("conv2d", shape_of(x), shape_of(w), *options)

@@ -1,4 +1,8 @@
-"""When Winograd's algorithm applies, when it pays, and with which tile. No target has a say: both are estimates."""
+"""When Winograd's algorithm applies, when it pays, and with which tile. No target has a say: both are estimates.
+
+A tuning log knows a convolution by the algorithm and the tile chosen here. So a change of choice, unless it is asked
+for as `cold` is, would leave people's logs unused.
+"""
 
 from __future__ import annotations
 
@@ -21,17 +25,23 @@ _ERROR = {3: 1e-7, 4: 1e-7, 5: 1e-6, 6: 1e-6, 7: 1.5e-6, 8: 1.5e-6}
 _MOST_ERROR = 0.5e-4
 
 
-def pays(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str) -> bool:
+def pays(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, cold: bool) -> bool:
     """Whether some tile is both accurate enough and clearly faster than the direct sums."""
     is_wide = all(each in ("float32", "float64") for each in (x.dtype, filters.tensor.dtype, dtype))
     if not is_wide or _obstacle(window, dtype) or None in map(known, (*filters.sizes, *window.output)):
         return False
-    tile = _best_tile(x, filters, window, dtype)
-    return tile > 1 and _cost(x, filters, window, tile) < 0.75 * _cost(x, filters, window, 1)
+    tile = _best_tile(x, filters, window, dtype, cold)
+    return tile > 1 and _cost(x, filters, window, tile, cold) < 0.75 * _cost(x, filters, window, 1, cold)
 
 
 def transforms_for(
-    x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, tile: int | None, points: Sequence[Point] | None
+    x: Tensor,
+    filters: Filters,
+    window: SlidingWindow,
+    dtype: str,
+    tile: int | None,
+    points: Sequence[Point] | None,
+    cold: bool,
 ) -> Transforms:
     """The matrices for this convolution, which is refused unless Winograd's algorithm computes it."""
     if obstacle := _obstacle(window, dtype):
@@ -40,7 +50,7 @@ def transforms_for(
         )
     taps = int(window.kernel[0])
     if tile is None:
-        tile = max(_best_tile(x, filters, window, dtype), 2) if points is None else len(points) - taps + 2
+        tile = max(_best_tile(x, filters, window, dtype, cold), 2) if points is None else len(points) - taps + 2
     return winograd_matrices(tile, taps, points)
 
 
@@ -53,21 +63,21 @@ def _obstacle(window: SlidingWindow, dtype: str) -> str:
     return "" if dtype.startswith("float") else f"its matrices hold fractions, which {dtype} sums cannot"
 
 
-def _best_tile(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str) -> int:
+def _best_tile(x: Tensor, filters: Filters, window: SlidingWindow, dtype: str, cold: bool) -> int:
     """The fastest tile among those that are accurate enough, or 1 if there is none."""
     spread = 0 if dtype == "float64" else math.sqrt(size(filters.sizes[1:2]))
     tiles = [points - int(window.kernel[0]) + 1 for points, error in _ERROR.items() if error * spread <= _MOST_ERROR]
-    return min([tile for tile in tiles if tile > 1], key=lambda tile: _cost(x, filters, window, tile), default=1)
+    return min([tile for tile in tiles if tile > 1], key=lambda tile: _cost(x, filters, window, tile, cold), default=1)
 
 
-def _cost(x: Tensor, filters: Filters, window: SlidingWindow, tile: int) -> float:
+def _cost(x: Tensor, filters: Filters, window: SlidingWindow, tile: int, cold: bool) -> float:
     """Roughly the time with this tile, counted in multiply-adds. A tile of 1 stands for the direct sums."""
     outputs, channels = (size([extent]) for extent in filters.sizes[:2])
     points = tile + int(window.kernel[0]) - 1
     batch = known(filters.images.sizes(x)[0]) or 1
     tiles = batch * math.prod(ceil_div(size([side]), tile) for side in window.output)
     weights = points**2 * channels * outputs
-    # In a network the weights come from memory, and fetching one takes as long as using it on a dozen tiles.
-    products, fetches = weights * tiles, weights * 12
+    # Fetching a weight takes as long as using it on several tiles, and longer if it comes from memory.
+    products, fetches = weights * tiles, weights * (12 if cold or weights > 5e6 else 4)
     transforms = 1.2 * points**3 * tiles * (max(channels, 8) + max(outputs, 8)) if tile > 1 else 0
     return max(products, fetches) + 0.3 * min(products, fetches) + transforms

@@ -83,3 +83,10 @@ def test_auto_stays_within_its_error_bound(channels):
     expected = reference.images_as("NHWC", reference.conv2d(x, w, padding=(1, 1, 1, 1)))
     assert Y.op.tag == "conv2d_winograd"
     assert np.abs(run(Y, inputs) - expected).max() < 0.5e-4 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize(("side", "channels", "warm", "cold"), [(56, 64, 6, 6), (14, 256, 5, 4), (7, 512, 2, 2)])
+def test_the_default_tile_stays_as_logs_know_it_and_cold_weights_shrink_it(side, channels, warm, cold):
+    x, w = te.placeholder((1, side, side, channels)), te.placeholder((3, 3, channels, channels))
+    made = [ops.conv2d(x, w, 1, 1, layout="NHWC", algorithm="auto", cold_weights=each) for each in (False, True)]
+    assert [each.op.attrs["workload"][-1] for each in made] == [warm, cold]

@@ -20,6 +20,8 @@ def lesson(tmp_path_factory):
         expect(site.page.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text("00_index")
         site.open_lesson("10_tensorize")
         expect(site.run_cell("import tekit")).to_contain_text("tekit is running in your browser")
+        site.run_cell("def call_add")
+        site.run_cell("def any_rows")
         site.run_cell("def stripe_unit")
         yield site
 
@@ -60,5 +62,5 @@ def test_what_needs_the_cpu_is_a_line_and_the_lesson_goes_on(site):
     timed = site.run_cell("def padded_rows", "time = 0\ntime = course.seconds(print)\nprint(time)\nprint('went on')")
     expect(timed).to_contain_text("Timing needs the native CPU")
     expect(timed.locator("pre")).to_have_text("went on")
-    expect(site.run_cell("def im2col", "print(time)")).to_contain_text("This needs `time`, from an earlier step")
+    expect(site.run_cell("def im2col", "print(time)")).to_contain_text("This needs time, from an earlier step")
     expect(site.run_cell("print(time)", "print(tiem)")).to_contain_text("NameError")

@@ -97,7 +97,7 @@ def conv(
     window = _slide(_image(x, layout), kernel, strides, dilations, pads, auto_pad)
     if x.ndim == 4:
         options = tuple(strides) or 1, _padding(window), tuple(dilations) or 1
-        result = ops.conv2d(x, w, *options, layout, algorithm, groups=group)
+        result = ops.conv2d(x, w, *options, layout, algorithm, groups=group, cold_weights=True)
     else:
         result = _convolved(x, w, window, group)
     if bias is not None:
