@@ -35,9 +35,9 @@ def site(lesson):
 def test_a_slider_turns_the_tensorize_verdict_and_run_uses_the_simulator(site):
     site.run_cell("tekit.explore(fused")
     verdict = site.view.locator(".tk-verdict")
-    expect(verdict).to_contain_text("does not match stripe_unit: stripe 2, lane 4")
+    expect(verdict).to_contain_text("does not match stripe16: stripe 2, lane 4")
     site.move("stripe", 10)
-    expect(verdict).to_have_text("✓ conv matches stripe_unit")
+    expect(verdict).to_have_text("✓ conv matches stripe12")
     site.explorer.get_by_role("button", name="Run", exact=True).click()
     expect(site.view).to_contain_text("Run uses the simulator, which counts and does not time. ✓ Matches")
 
