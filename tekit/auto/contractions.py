@@ -103,10 +103,16 @@ class Contraction:
         for right in dict.fromkeys(reversed(users.values())):
             columns = [digit for digit in users if users[digit] == right]
             rows = [digit for digit in users if users[digit] and set(users[digit]).isdisjoint(right)]
-            if right and rows:
-                left = [operand for operand in self.operands if any(map(operand.uses, rows))]
+            left = [operand for operand in self.operands if any(map(operand.uses, rows))]
+            if not rows and self._has_narrow_integers():  # their dot products pay even on a matrix of one row
+                rows = [digit for digit in self.spatial if digit.extent == 1][-1:]
+                left = [operand for operand in self.operands if operand not in right]
+            if right and rows and left:
                 found.append(Orientation(rows, columns, left, right))
         return found
+
+    def _has_narrow_integers(self) -> bool:
+        return all(operand.tensor.dtype in ("int8", "uint8", "int16") for operand in self.operands)
 
 
 def extent_of(digits: Iterable[Digit]) -> int:

@@ -6,14 +6,14 @@ s[B].prefetch(A, i, 2)       for i in range(64):
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tekit.dsl.stage import Stage
 from tekit.dsl.tensor import Tensor
 from tekit.errors import ScheduleError
 from tekit.ir import index
 from tekit.ir.dtypes import size_of
-from tekit.ir.expr import Expr, Var, loop_variable
+from tekit.ir.expr import Const, Expr, Var, loop_variable
 from tekit.ir.index import ONE, ZERO
 from tekit.ir.rewrite import loads, substituter
 from tekit.ir.stmt import Body, For, Prefetch
@@ -49,7 +49,7 @@ def prefetches(loop: Loop, plans: Mapping[Stage, Plan], places: Mapping[Tensor, 
         later: dict[Var, Expr] = {each.var: ZERO for each in path if each.kind in SUNK and each.var is not None}
         if loop.var is not None:
             later[loop.var] = index.shift(later.get(loop.var, loop.var), request.offset)
-        steps = [*[1 for _ in region.shape[:-1]], CACHE_LINE // size_of(tensor.dtype)]
+        steps = _steps_of_a_line(region.shape, tensor)
         counts = [index.ceildiv(size, index.number(step)) for size, step in zip(region.shape, steps, strict=False)]
         counters = [ZERO if count is ONE else loop_variable(f"{tensor.name}.line", count) for count in counts]
         starts = map(substituter(later), region.start)
@@ -59,3 +59,12 @@ def prefetches(loop: Loop, plans: Mapping[Stage, Plan], places: Mapping[Tensor, 
             body = (For(counter, count, "serial", body, origin=origin),) if isinstance(counter, Var) else body
         result += body
     return result
+
+
+def _steps_of_a_line(region: Sequence[Expr], tensor: Tensor) -> list[int]:
+    """How far one line reaches along each dimension. Short rows that are read whole share it."""
+    steps, reach = [], CACHE_LINE // size_of(tensor.dtype)
+    for side, whole in zip(reversed(region), reversed(tensor.shape), strict=True):
+        steps.append(reach)
+        reach = max(reach // int(side.hi), 1) if side is whole and side.hi > 0 and type(side) is Const else 1
+    return steps[::-1]

@@ -136,3 +136,15 @@ def test_small_integers_use_a_dot_product_and_are_exact(name, types):
     y = np.full([int(side) for side in Y.shape], 77, "int32")
     tekit.build(s, [X, W, Y])(x, w, y)
     np.testing.assert_array_equal(y, expected(x.astype("int64"), w.astype("int64")).astype("int64").astype("int32"))
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_one_row_of_bytes_uses_a_dot_product_only_if_the_weights_are_packed_once(is_constant):
+    x, w = extremes((1, 515), "uint8"), extremes((515, 530), "int8")
+    X, W = te.placeholder(x.shape, "uint8"), te.placeholder(w.shape, "int8")
+    Y = ops.matmul(X, W)
+    s = auto.schedule(Y, scheduler=CpuScheduler(AVX2), constants=[W] * is_constant)
+    assert ("vpmaddwd" in repr(s)) is is_constant
+    y = np.empty((1, 530), "int32")
+    tekit.build(s, [X, W, Y])(x, w, y)
+    np.testing.assert_array_equal(y, x.astype("int32") @ w.astype("int32"))

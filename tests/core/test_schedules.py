@@ -109,6 +109,14 @@ def test_prefetch_asks_for_each_line_of_a_later_step():
     assert "for A.line in range(3):\n            prefetch(A[i + 2, A.line * 16])" in str(tekit.lower(s, [A, B]))
 
 
+def test_short_rows_share_one_prefetch():
+    A = te.placeholder((8, 32, 4), "int8", "A")
+    B = te.compute(A.shape, lambda i, j, k: A[i, j, k], "B")
+    s = te.create_schedule(B.op)
+    s[B].prefetch(A, B.op.axis[0], 1)
+    assert "for A.line in range(2):\n            prefetch(A[i + 1, A.line * 16, 0])" in str(tekit.lower(s, [A, B]))
+
+
 @pytest.mark.parametrize(
     ("helper", "inlined"),
     [("AutoInlineElemWise", "P"), ("AutoInlineBroadcast", "PT"), ("AutoInlineInjective", "PTS")],

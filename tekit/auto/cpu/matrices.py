@@ -121,6 +121,10 @@ def _rated(
             + instruction.step.extent % instruction.group / instruction.step.extent
         )
         cycles = tile.cycles * extent_of(outer) + size(op.shape) * depth / lanes * plain
+        # The instruction needs its groups side by side, which a few rows do not repay unless that is done just once.
+        regrouped = [*sides.right, *[operand for operand in sides.left if operand.stride(instruction.step) != 1]]
+        moved = sum(size(operand.tensor.shape) for operand in regrouped if operand.tensor.op not in group.constants)
+        cycles += moved * _MOVED_ALONE / instruction.group
     else:
         unpacked = [operand for operand in strided if not can_pack([operand], sides.columns)]
         moves = sum(min(abs(operand.stride(sides.columns[-1]) or lanes), lanes) for operand in unpacked)
