@@ -177,7 +177,7 @@ TABLES = [
     # The peers sum directly too, close to the machine's peak, so the default can only draw level with them.
     Table("3 x 3 conv2d, direct (the default)", _rows(THREE_BY_THREE), mean_goal=1),
     Table("Other conv2d, direct (the default)", _rows(OTHER), mean_goal=1),
-    Table('3 x 3 conv2d, algorithm="auto" (Winograd)', _rows(_with_auto(THREE_BY_THREE)), mean_goal=2.5, each_goal=1.2),
+    Table('3 x 3 conv2d, algorithm="auto" (Winograd)', _rows(_with_auto(THREE_BY_THREE)), mean_goal=3, each_goal=1.2),
     Table('Other conv2d, algorithm="auto" (Winograd)', _rows(_with_auto(OTHER)), each_goal=1),
     Table("Depthwise conv2d", _rows(DEPTHWISE), each_goal=1.5),
     Table("Pooling", _rows(POOLING), each_goal=1),

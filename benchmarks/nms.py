@@ -86,4 +86,4 @@ ROWS = {
     for classes in (1, 80)
     for count in (1000, 5003, 25_000)
 }
-TABLES = [Table("NMS with its sort", ROWS, mean_goal=5)]
+TABLES = [Table("NMS with its sort", ROWS, mean_goal=10)]
