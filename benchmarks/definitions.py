@@ -193,8 +193,7 @@ def column_norms(X: Any) -> Any:
     return te.compute(squares.shape, lambda j: te.sqrt(squares[j]), "Y")
 
 
-# These were written once the scheduler was finished, and nothing in it was tuned on them.
-HELD_OUT = {
+SEEN |= {
     "both transposed, 700 x 900 x 1100": contraction(
         "ki,jk->ij", (900, 700), (1100, 900), matmul=lambda a, b: a.T @ b.T
     ),
@@ -225,6 +224,51 @@ HELD_OUT = {
         lambda t, x: t.linalg.vector_norm(x, dim=0),
         lambda x: np.sqrt(np.einsum("kj,kj->j", x, x)),
     ),
+}
+
+
+def rms_norm(X: Any, G: Any) -> Any:
+    squares = by_row(te.sum, X, lambda i, k: X[i, k] * X[i, k], "squares")
+    return te.compute(X.shape, lambda i, j: X[i, j] * G[j] / te.sqrt(squares[i] / int(X.shape[1]) + 1e-6), "Y")
+
+
+def log_sum_exp(X: Any) -> Any:
+    most = by_row(te.max, X, lambda i, k: X[i, k], "most")
+    total = by_row(te.sum, X, lambda i, k: te.exp(X[i, k] - most[i]), "total")
+    return te.compute(total.shape, lambda i: most[i] + te.log(total[i]), "Y")
+
+
+def gaussian_kernel(A: Any, B: Any) -> Any:
+    return distances(A, B, lambda d: d * d, lambda squared: te.exp(-squared / 64))
+
+
+# These were written once the scheduler was finished, and nothing in it was tuned on them.
+HELD_OUT = {
+    "tall A times B transposed, 5001 x 129 x 300": contraction(
+        "ik,jk->ij", (5001, 129), (300, 129), matmul=lambda a, b: a @ b.T
+    ),
+    "batched A transposed times B, 30 of 150 x 200 x 111": contraction(
+        "bki,bkj->bij", (30, 200, 150), (30, 200, 111), matmul=lambda a, b: a.swapaxes(1, 2) @ b
+    ),
+    "vector times matrix, 2500 x 3003": contraction("k,kj->j", (2500,), (2500, 3003), matmul=lambda a, b: a @ b),
+    "projection into 12 heads, 333 x 768 x 64": contraction("sd,hde->hse", (333, 768), (12, 768, 64)),
+    "channel mixing, 6 x 70 x 31 x 45 to 90": contraction("nchw,oc->nohw", (6, 70, 31, 45), (90, 70)),
+    "conv1d at stride 3, 3 x 40 x 9001 to 72, 7 taps": convolution((3, 40, 9001), (72, 40, 7), stride=3),
+    "conv3d in 4 groups, 48 x 9 x 25 x 27 to 64": convolution((1, 48, 9, 25, 27), (64, 12, 3, 3, 3), 1, 1, groups=4),
+    "dilated conv2d, 2 x 56 x 49 x 65 to 40": convolution((2, 56, 49, 65), (40, 56, 3, 3), padding=2, dilation=2),
+    "transposed conv2d, 96 x 20 x 27 to 40": partial(
+        race,
+        transposed_convolution,
+        [(1, 96, 20, 27), (96, 40, 4, 4)],
+        lambda t, x, w: t.conv_transpose2d(x, w, None, 2, 1),
+    ),
+    "Gaussian kernel, 1300 x 950 x 33": partial(
+        race, gaussian_kernel, [(1300, 33), (950, 33)], lambda t, a, b: t.exp(-(t.cdist(a, b) ** 2) / 64)
+    ),
+    "RMS norm, 1500 x 1283": partial(
+        race, rms_norm, [(1500, 1283), (1283,)], lambda t, x, g: t.nn.functional.rms_norm(x, (1283,), g, 1e-6)
+    ),
+    "log-sum-exp, 700 x 5003": partial(race, log_sum_exp, [(700, 5003)], lambda t, x: t.logsumexp(x, 1)),
 }
 
 TABLES = [
