@@ -13,6 +13,9 @@ MODELS = {
     "ViT-S": ("timm/vit_small_patch16_224.augreg_in21k_ft_in1k", "dynamo"),
     "EfficientNet-B0": ("timm/efficientnet_b0.ra_in1k", "dynamo"),
     "DistilBERT": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "torchscript"),
+    # Nothing was tuned on these two.
+    "ConvNeXt-T": ("timm/convnext_tiny.in12k_ft_in1k", "dynamo"),
+    "RoBERTa": ("FacebookAI/roberta-base", "torchscript"),
 }
 
 
