@@ -87,7 +87,7 @@ def convolution(x: Any, w: Any, stride: int = 1, padding: int = 0, dilation: int
     return partial(race, partial(convolve, **options), (x, w), lambda torch, *xw: getattr(torch, name)(*xw, **options))
 
 
-def transposed_convolution(X: Any, W: Any) -> Any:
+def convolve_transposed(X: Any, W: Any) -> Any:
     """Stride 2 and padding 1: an output takes the taps that fall on an input."""
     channels, outputs, side, _ = map(int, W.shape)
     P = padded(X, [1, 1])
@@ -98,6 +98,10 @@ def transposed_convolution(X: Any, W: Any) -> Any:
         return te.sum(P[n, c, (y + 3 - r) // 2, (x + 3 - s) // 2] * W[c, o, r, s], [c, r, s], where=hits)
 
     return te.compute((X.shape[0], outputs, *[2 * extent + side - 4 for extent in X.shape[2:]]), element, "Y")
+
+
+def transposed_convolution(x: Any, w: Any) -> Any:
+    return partial(race, convolve_transposed, (x, w), lambda torch, *xw: torch.conv_transpose2d(*xw, None, 2, 1))
 
 
 def distances(A: Any, B: Any, term: Any, finish: Any = None) -> Any:
@@ -125,41 +129,6 @@ def softmax(X: Any) -> Any:
     E = te.compute(X.shape, lambda i, j: te.exp(X[i, j] - most[i]), "E")
     total = by_row(te.sum, X, lambda i, k: E[i, k], "total")
     return te.compute(X.shape, lambda i, j: E[i, j] / total[i], "Y")
-
-
-# The scheduler was developed on these.
-SEEN = {
-    "A times B transposed, 1000 x 777 x 1203": contraction(
-        "ik,jk->ij", (1000, 777), (1203, 777), matmul=lambda a, b: a @ b.T
-    ),
-    "A transposed times B, 515 x 2048 x 640": contraction(
-        "ki,kj->ij", (2048, 515), (2048, 640), matmul=lambda a, b: a.T @ b
-    ),
-    "batched product, 96 of 67 x 45 x 83": contraction(
-        "bik,bkj->bij", (96, 67, 45), (96, 45, 83), matmul=lambda a, b: a @ b
-    ),
-    "attention scores, 12 heads of 384 x 64": contraction("bqhd,bkhd->bhqk", (2, 384, 12, 64), (2, 384, 12, 64)),
-    "matrix times vector, 3001 x 1999": contraction("ik,k->i", (3001, 1999), (1999,), matmul=lambda a, b: a @ b),
-    "conv1d, 4 x 64 x 4001 to 96, 5 taps": convolution((4, 64, 4001), (96, 64, 5), padding=2),
-    "conv3d, 16 x 12 x 30 x 30 to 32": convolution((1, 16, 12, 30, 30), (32, 16, 3, 3, 3), padding=1),
-    "conv2d in 8 groups, 128 x 28 x 28 to 128": convolution((4, 128, 28, 28), (128, 16, 3, 3), padding=1, groups=8),
-    "transposed conv2d, 64 x 33 x 33 to 48": partial(
-        race,
-        transposed_convolution,
-        [(2, 64, 33, 33), (64, 48, 4, 4)],
-        lambda t, x, w: t.conv_transpose2d(x, w, None, 2, 1),
-    ),
-    "Euclidean distances, 1500 x 1100 x 50": partial(
-        race,
-        lambda A, B: distances(A, B, lambda d: d * d, te.sqrt),
-        [(1500, 50), (1100, 50)],
-        lambda t, a, b: t.cdist(a, b),
-    ),
-    "layer norm, 2000 x 771": partial(
-        race, layer_norm, [(2000, 771), (771,), (771,)], lambda t, x, g, b: t.layer_norm(x, (771,), g, b)
-    ),
-    "softmax, 3000 x 1001": partial(race, softmax, [(3000, 1001)], lambda t, x: t.softmax(x, 1)),
-}
 
 
 def gram(A: Any) -> Any:
@@ -193,7 +162,48 @@ def column_norms(X: Any) -> Any:
     return te.compute(squares.shape, lambda j: te.sqrt(squares[j]), "Y")
 
 
-SEEN |= {
+def rms_norm(X: Any, G: Any) -> Any:
+    squares = by_row(te.sum, X, lambda i, k: X[i, k] * X[i, k], "squares")
+    return te.compute(X.shape, lambda i, j: X[i, j] * G[j] / te.sqrt(squares[i] / int(X.shape[1]) + 1e-6), "Y")
+
+
+def log_sum_exp(X: Any) -> Any:
+    most = by_row(te.max, X, lambda i, k: X[i, k], "most")
+    total = by_row(te.sum, X, lambda i, k: te.exp(X[i, k] - most[i]), "total")
+    return te.compute(total.shape, lambda i: most[i] + te.log(total[i]), "Y")
+
+
+def gaussian_kernel(A: Any, B: Any) -> Any:
+    return distances(A, B, lambda d: d * d, lambda squared: te.exp(-squared / 64))
+
+
+# The scheduler was developed on these.
+SEEN = {
+    "A times B transposed, 1000 x 777 x 1203": contraction(
+        "ik,jk->ij", (1000, 777), (1203, 777), matmul=lambda a, b: a @ b.T
+    ),
+    "A transposed times B, 515 x 2048 x 640": contraction(
+        "ki,kj->ij", (2048, 515), (2048, 640), matmul=lambda a, b: a.T @ b
+    ),
+    "batched product, 96 of 67 x 45 x 83": contraction(
+        "bik,bkj->bij", (96, 67, 45), (96, 45, 83), matmul=lambda a, b: a @ b
+    ),
+    "attention scores, 12 heads of 384 x 64": contraction("bqhd,bkhd->bhqk", (2, 384, 12, 64), (2, 384, 12, 64)),
+    "matrix times vector, 3001 x 1999": contraction("ik,k->i", (3001, 1999), (1999,), matmul=lambda a, b: a @ b),
+    "conv1d, 4 x 64 x 4001 to 96, 5 taps": convolution((4, 64, 4001), (96, 64, 5), padding=2),
+    "conv3d, 16 x 12 x 30 x 30 to 32": convolution((1, 16, 12, 30, 30), (32, 16, 3, 3, 3), padding=1),
+    "conv2d in 8 groups, 128 x 28 x 28 to 128": convolution((4, 128, 28, 28), (128, 16, 3, 3), padding=1, groups=8),
+    "transposed conv2d, 64 x 33 x 33 to 48": transposed_convolution((2, 64, 33, 33), (64, 48, 4, 4)),
+    "Euclidean distances, 1500 x 1100 x 50": partial(
+        race,
+        lambda A, B: distances(A, B, lambda d: d * d, te.sqrt),
+        [(1500, 50), (1100, 50)],
+        lambda t, a, b: t.cdist(a, b),
+    ),
+    "layer norm, 2000 x 771": partial(
+        race, layer_norm, [(2000, 771), (771,), (771,)], lambda t, x, g, b: t.layer_norm(x, (771,), g, b)
+    ),
+    "softmax, 3000 x 1001": partial(race, softmax, [(3000, 1001)], lambda t, x: t.softmax(x, 1)),
     "both transposed, 700 x 900 x 1100": contraction(
         "ki,jk->ij", (900, 700), (1100, 900), matmul=lambda a, b: a.T @ b.T
     ),
@@ -226,22 +236,6 @@ SEEN |= {
     ),
 }
 
-
-def rms_norm(X: Any, G: Any) -> Any:
-    squares = by_row(te.sum, X, lambda i, k: X[i, k] * X[i, k], "squares")
-    return te.compute(X.shape, lambda i, j: X[i, j] * G[j] / te.sqrt(squares[i] / int(X.shape[1]) + 1e-6), "Y")
-
-
-def log_sum_exp(X: Any) -> Any:
-    most = by_row(te.max, X, lambda i, k: X[i, k], "most")
-    total = by_row(te.sum, X, lambda i, k: te.exp(X[i, k] - most[i]), "total")
-    return te.compute(total.shape, lambda i: most[i] + te.log(total[i]), "Y")
-
-
-def gaussian_kernel(A: Any, B: Any) -> Any:
-    return distances(A, B, lambda d: d * d, lambda squared: te.exp(-squared / 64))
-
-
 # These were written once the scheduler was finished, and nothing in it was tuned on them.
 HELD_OUT = {
     "tall A times B transposed, 5001 x 129 x 300": contraction(
@@ -256,12 +250,7 @@ HELD_OUT = {
     "conv1d at stride 3, 3 x 40 x 9001 to 72, 7 taps": convolution((3, 40, 9001), (72, 40, 7), stride=3),
     "conv3d in 4 groups, 48 x 9 x 25 x 27 to 64": convolution((1, 48, 9, 25, 27), (64, 12, 3, 3, 3), 1, 1, groups=4),
     "dilated conv2d, 2 x 56 x 49 x 65 to 40": convolution((2, 56, 49, 65), (40, 56, 3, 3), padding=2, dilation=2),
-    "transposed conv2d, 96 x 20 x 27 to 40": partial(
-        race,
-        transposed_convolution,
-        [(1, 96, 20, 27), (96, 40, 4, 4)],
-        lambda t, x, w: t.conv_transpose2d(x, w, None, 2, 1),
-    ),
+    "transposed conv2d, 96 x 20 x 27 to 40": transposed_convolution((1, 96, 20, 27), (96, 40, 4, 4)),
     "Gaussian kernel, 1300 x 950 x 33": partial(
         race, gaussian_kernel, [(1300, 33), (950, 33)], lambda t, a, b: t.exp(-(t.cdist(a, b) ** 2) / 64)
     ),
